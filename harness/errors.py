@@ -1,0 +1,54 @@
+"""Errors that are the user's to mend, and the phrases that they share."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """Bad input. The message says where, what, and what to do."""
+
+
+class DataUnavailableError(InputError):
+    """A built-in data set is neither on this machine nor reachable."""
+
+
+def unknown(noun: str, name: str, known: Iterable[str]) -> str:
+    """Say that there is no `noun` called `name`, and suggest what was meant."""
+    spellings = {option.lower(): option for option in known}
+    close = difflib.get_close_matches(name.lower(), spellings, n=1)
+    if close:
+        return f'no {noun} "{name}". Did you mean "{spellings[close[0]]}"?'
+    options = list(spellings.values())
+    if not options:
+        return f'no {noun} "{name}".'
+    more = ", ..." if len(options) > 16 else "."
+    return f'no {noun} "{name}". Choose from {", ".join(options[:16])}{more}'
+
+
+def cause(error: BaseException) -> str:
+    """An exception in one line, without the call details that Keras appends."""
+    message = str(error).split("Arguments received by")[0].replace("\x1b[1m", "")
+    message = " ".join(message.replace("\x1b[0m", "").split())
+    return f"{type(error).__name__}: {message[:400]}".removesuffix(": ")
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put `place` before the message of any input error raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}") from error.__cause__
+
+
+@contextmanager
+def blamed_on(place: str) -> Iterator[None]:
+    """Treat any failure inside as bad input at `place`: for calls made with the user's values."""
+    with located(place):
+        try:
+            yield
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise InputError(cause(error)) from error

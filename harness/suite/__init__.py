@@ -1,0 +1,1 @@
+"""TOML, to a validated suite, to cells and trials."""

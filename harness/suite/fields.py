@@ -1,0 +1,120 @@
+"""The building blocks of a suite's tables."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
+
+from harness.errors import unknown
+
+T = TypeVar("T")
+
+
+def as_list(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+Many = Annotated[list[T], BeforeValidator(as_list), Field(min_length=1)]
+"""A list, for which a single value may stand."""
+
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def code_name(code: object) -> str:
+    """What to call a name, function or object in labels and saved results."""
+    return code if isinstance(code, str) else getattr(code, "__name__", type(code).__name__)
+
+
+def _name_or_callable(value: object) -> object:
+    if not (isinstance(value, str) or callable(value)):
+        raise ValueError(f"should be a name in quotes, not {value!r}")
+    return value
+
+
+Code = Annotated[
+    str | Callable[..., Any],
+    PlainValidator(_name_or_callable),
+    PlainSerializer(code_name, when_used="json"),
+]
+"""A Keras name, `file.py:name` or `package.module:name`; from Python, also the thing itself."""
+
+
+class Table(BaseModel):
+    """A TOML table that takes no unknown key, and no value of another type."""
+
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            for key in given:
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", str(key), cls.model_fields))
+        return given
+
+
+class Spec(BaseModel):
+    """A Keras object with its arguments: `"adam"`, or `{ type = "SGD", momentum = 0.9 }`."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    type: Code
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_name(cls, given: Any) -> Any:
+        return given if isinstance(given, dict | Spec) else {"type": given}
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    @property
+    def name(self) -> str:
+        """The type in lower case, without the file that holds it."""
+        return code_name(self.type).rpartition(":")[2].lower()
+
+    @property
+    def label(self) -> str:
+        return with_arguments(self.name, dict(sorted(self.arguments.items())))
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether this names the user's code, here or in an argument."""
+        nested = (item for value in self.arguments.values() for item in as_list(value))
+        return (
+            not isinstance(self.type, str)
+            or ":" in self.type
+            or any(callable(item) or (is_spec(item) and Spec(**item).is_custom) for item in nested)
+        )
+
+
+def is_spec(value: object) -> bool:
+    return isinstance(value, dict) and "type" in value
+
+
+def spell(value: Any) -> str:
+    """A value as it stands in a cell's id."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spell, value))}]"
+    if is_spec(value):
+        return Spec(**value).label
+    return code_name(value) if callable(value) else str(value)
+
+
+def with_arguments(name: str, arguments: dict[str, Any]) -> str:
+    """`sgd(momentum=0.9)`, or the name alone."""
+    listed = ",".join(f"{key}={spell(value)}" for key, value in arguments.items())
+    return f"{name}({listed})" if listed else name

@@ -1,0 +1,111 @@
+"""Finding a suite, reading it, and refusing all that can be refused without Keras."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from harness.errors import InputError, located, unknown
+from harness.suite.cells import Cell, cells_of, require_match
+from harness.suite.schema import Suite
+
+DEFAULT_SUITES = ("price", "price-scaled", "binary", "wine", "wine-tail", "digits", "fashion-mnist")
+MAX_SUITE_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class LoadedSuite:
+    name: str
+    suite: Suite
+    cells: list[Cell]
+    folder: Path
+    """What the suite's paths are relative to."""
+    place: str
+    """What error messages call the suite."""
+    built_in: bool = False
+
+
+def built_in_suites() -> dict[str, Path]:
+    package = Path(__file__).parent.parent
+    # A wheel holds the suites inside the package; a checkout, beside it.
+    folder = package / "suites" if (package / "suites").is_dir() else package.parent / "suites"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"), key=lambda p: p.stem)}
+
+
+def load_suite(source: str | Path, seeds: int | None = None) -> LoadedSuite:
+    """Read a suite from a file, or a built-in one by name. `seeds` replaces the file's number."""
+    built_in = built_in_suites()
+    path = built_in.get(str(source), Path(source))
+    if not path.is_file():
+        if path.suffix or path.parent != Path():
+            raise InputError(f"{source}: no such file. `harness init` writes a suite.")
+        raise InputError(unknown("suite", str(source), built_in))
+    is_built_in = str(source) in built_in
+    place = path.name if is_built_in else str(source)
+    with located(place):
+        suite, cells = _validate(_read(path), seeds)
+    return LoadedSuite(path.stem, suite, cells, path.resolve().parent, place, is_built_in)
+
+
+def suite_from_tables(name: str, tables: Mapping[str, Any], seeds: int | None) -> LoadedSuite:
+    """A suite given in Python, with its paths relative to the working folder."""
+    with located(name):
+        suite, cells = _validate(dict(tables), seeds)
+    return LoadedSuite(name, suite, cells, Path.cwd(), name)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_SUITE_BYTES:
+        raise InputError(f"is over {MAX_SUITE_BYTES:,} bytes, too large for a suite.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError("is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = "" if path.suffix == ".toml" else " `harness init` writes a suite for a data file."
+        raise InputError(f"is not valid TOML: {error}.{hint}") from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}.") from None
+
+
+def _validate(tables: dict[str, Any], seeds: int | None) -> tuple[Suite, list[Cell]]:
+    if seeds is not None and isinstance(tables.get("matrix"), dict):
+        tables = {**tables, "matrix": {**tables["matrix"], "seeds": seeds}}
+    try:
+        suite = Suite.model_validate(tables)
+    except ValidationError as error:
+        raise InputError(_first_problem(error)) from None
+    cells = cells_of(suite)
+    if suite.recipe is not None:
+        with located("recipe"):
+            if (count := len(require_match(cells, suite.recipe))) > 1:
+                raise InputError(f"matches {count} cells. Name more axes, so that it matches one.")
+    for index, check in enumerate(suite.check):
+        for key, where in check.selections.items():
+            with located(f"check[{index}].{key}"):
+                require_match(cells, where)
+        if check.needs_criterion and suite.criterion is None:
+            raise InputError(f"check[{index}]: is about convergence. Add a [criterion].")
+    if suite.criterion and suite.criterion.sustained_epochs > min(cell.epochs for cell in cells):
+        raise InputError("criterion.sustained_epochs: is more than a trial's epochs. Lower it.")
+    return suite, cells
+
+
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+    if problem["type"] == "value_error":
+        message = problem["msg"].removeprefix("Value error, ")
+    elif problem["type"] == "missing":
+        message = "is missing. Add it."
+    elif problem["type"] == "too_short":
+        message = "is empty. Give at least one."
+    else:
+        rule = problem["msg"].removeprefix("Input ")
+        if problem["type"] in ("model_type", "dict_type"):
+            rule = "should be a table"
+        message = f"{rule}, not {problem['input']!r:.80}."
+    return f"{place.removeprefix('.')}: {message}" if place else message

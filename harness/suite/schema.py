@@ -1,0 +1,112 @@
+"""A suite as it stands in its TOML file."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from harness.suite.checks import Check, Criterion, Where
+from harness.suite.fields import Code, Count, Many, Spec, Table, as_list
+from harness.suite.task import Task
+
+
+class ModelSpec(Table):
+    """One `[models.NAME]` table."""
+
+    layers: Many[Spec] | None = None
+    builder: Code | None = None
+    arguments: dict[str, Many[Any]] = Field(default_factory=dict)
+    file: str | None = None
+    custom_objects: list[str] = Field(default_factory=list)
+    keep_weights: bool = False
+    jit_compile: bool | None = None
+    steps_per_execution: Count | None = None
+    run_eagerly: bool | None = None
+    dtype_policy: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if sum(source is not None for source in (self.layers, self.builder, self.file)) != 1:
+            raise ValueError("give exactly one of layers, builder and file")
+        if self.arguments and self.builder is None:
+            raise ValueError("only a builder takes arguments")
+        if (self.keep_weights or self.custom_objects) and self.file is None:
+            raise ValueError("keep_weights and custom_objects go with a file")
+        if self.dtype_policy and self.file:
+            raise ValueError("a file's layers keep their saved dtype policy. Remove dtype_policy.")
+        for name in self.arguments:
+            if name in Axes.model_fields:
+                raise ValueError(f'the argument "{name}" has the name of an axis. Rename it.')
+        return self
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether code other than Keras's own may run in this model."""
+        return self.layers is None or any(layer.is_custom for layer in self.layers)
+
+
+class LogSpaced(Table):
+    """`count` learning rates from `min` to `max`, each the same factor above the last."""
+
+    min: Annotated[float, Field(gt=0)]
+    max: Annotated[float, Field(gt=0)]
+    count: Annotated[int, Field(ge=2, le=1000)]
+
+    def values(self) -> list[float]:
+        factor = (self.max / self.min) ** (1 / (self.count - 1))
+        return [float(f"{self.min * factor**step:.3g}") for step in range(self.count)]
+
+
+def _spread_rates(given: object) -> list[Any]:
+    rates: list[Any] = []
+    for item in as_list(given):
+        if isinstance(item, dict) and "type" in item:
+            raise ValueError(
+                "a schedule goes in the optimizer, and starts from each rate: "
+                'optimizer = { type = "Adam", schedule = { type = "CosineDecay", ... } }'
+            )
+        rates += LogSpaced(**item).values() if isinstance(item, dict) else [item]
+    return rates
+
+
+Rates = Annotated[Many[Annotated[float, Field(gt=0)]], BeforeValidator(_spread_rates)]
+
+
+class Axes(Table):
+    """A block of further cells. An axis left out takes the matrix's values."""
+
+    model: Many[str] | None = None
+    optimizer: Many[Spec] | None = None
+    learning_rate: Rates | None = None
+    batch_size: Many[Count] | None = None
+    epochs: Count | None = None
+
+
+class Matrix(Table):
+    model: Many[str] | None = None
+    optimizer: Many[Spec]
+    learning_rate: Rates
+    batch_size: Many[Count]
+    epochs: Count
+    seeds: Count = 5
+    include: list[Axes] = Field(default_factory=list)
+    exclude: list[Where] = Field(default_factory=list)
+
+
+class Suite(Table):
+    title: str | None = None
+    notes: list[str] = Field(default_factory=list)
+    recipe: Where | None = None
+    task: Task
+    models: Annotated[dict[str, ModelSpec], Field(min_length=1)]
+    matrix: Matrix
+    callback: list[Spec] = Field(default_factory=list)
+    criterion: Criterion | None = None
+    check: list[Check] = Field(default_factory=list)
+
+    def metrics_read(self) -> list[tuple[str, str]]:
+        """Each metric that judges cells after training, with the place that names it."""
+        return [
+            (f"check[{index}]", metric)
+            for index, check in enumerate(self.check)
+            for metric in check.metrics
+        ]
