@@ -1,0 +1,1 @@
+"""Criteria, checks and statistics: pure functions of results."""

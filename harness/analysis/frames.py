@@ -1,0 +1,61 @@
+"""Results as DataFrames."""
+
+from typing import Any
+
+import pandas as pd
+
+from harness.analysis.ranking import rank
+from harness.results import Results
+from harness.suite.cells import Cell
+
+
+def _axes(cell: Cell) -> dict[str, Any]:
+    return {
+        "model": cell.model.label,
+        "optimizer": cell.optimizer.label,
+        "learning_rate": cell.learning_rate,
+        "batch_size": cell.batch_size,
+    }
+
+
+def trials_frame(results: Results) -> pd.DataFrame:
+    pairs = [(cell, trial) for cell in results.cells for trial in results.by_cell[cell.id]]
+    fixed = pd.DataFrame(
+        _axes(cell)
+        | {
+            "seed": trial.seed,
+            "status": trial.status.value,
+            "epochs_to_target": trial.epochs_to_target,
+            "steps_to_target": trial.steps_to_target,
+            "engine": trial.engine,
+        }
+        for cell, trial in pairs
+    ).astype({"epochs_to_target": "Int64", "steps_to_target": "Int64"})
+    metrics = pd.DataFrame(trial.final for _, trial in pairs)
+    rest = pd.DataFrame({"cell": cell.id, "error": trial.error} for cell, trial in pairs)
+    return pd.concat([fixed, metrics, rest.dropna(axis="columns", how="all")], axis="columns")
+
+
+def epochs_frame(results: Results) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"cell": cell.id, **_axes(cell), "seed": trial.seed, "epoch": epoch}
+        | dict(zip(trial.history, values, strict=True))
+        for cell in results.cells
+        for trial in results.by_cell[cell.id]
+        for epoch, values in enumerate(zip(*trial.history.values(), strict=True), start=1)
+    )
+
+
+def cells_frame(results: Results) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"cell": standing.cell.id, **_axes(standing.cell)}
+        | {
+            name: getattr(standing, name)
+            for name in (
+                *("seeds", "converged", "held", "diverged", "errors"),
+                *("epochs_to_target", "steps_to_target", "step_time_ms", "seconds_to_target"),
+            )
+        }
+        | standing.final
+        for standing in rank(results)
+    ).set_index("cell")

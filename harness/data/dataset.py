@@ -1,0 +1,93 @@
+"""Data in memory, and what one seed makes of it. Workers import this, so it needs NumPy alone."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.suite.task import Kind
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Every row of a task, before splitting and scaling."""
+
+    inputs: tuple[Array, ...]
+    """One array for each input of the model."""
+    target: Array
+    """A class's position in `classes`; for regression a number, or a row of numbers."""
+    kind: Kind
+    form: Literal["table", "images", "arrays"]
+    classes: tuple[str, ...] = ()
+    """In a binary task the positive class is the second."""
+    one_hot: bool = False
+    """Whether the source's targets were one-hot, as the user's own loss will expect them."""
+    feature_names: tuple[str, ...] = ()
+    input_names: tuple[str, ...] | None = None
+    """Set where the model takes its inputs as a dictionary."""
+    validation_rows: Array | None = None
+    """Set where the validation rows are the same for every seed."""
+    test_rows: Array | None = None
+    credit: str = ""
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    @property
+    def outputs(self) -> int:
+        """How many units a model's last layer needs."""
+        if self.kind == "regression":
+            return int(np.prod(self.target.shape[1:]))
+        return 1 if self.kind == "binary" else len(self.classes)
+
+    def arrange(self, per_input: list[Any]) -> Any:
+        """One value for each input, as a model takes them: alone, in a tuple or by name."""
+        if self.input_names is not None:
+            return dict(zip(self.input_names, per_input, strict=True))
+        return per_input[0] if len(per_input) == 1 else tuple(per_input)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Fitted preprocessing: fill the gaps, subtract `offset`, divide by `scale`."""
+
+    offset: Array | None = None
+    scale: Array | None = None
+    fill: Array | None = None
+
+    def apply(self, values: Array) -> Array:
+        if self.fill is not None:
+            values = np.where(np.isnan(values), self.fill, values)
+        if self.offset is not None:
+            values = values - self.offset
+        if self.scale is not None:
+            values = values / self.scale
+        return values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
+
+    def undo(self, values: Array) -> Array:
+        if self.scale is not None:
+            values = values * self.scale
+        return values if self.offset is None else values + self.offset
+
+
+@dataclass(frozen=True)
+class Split:
+    """One seed's rows, and the preprocessing fitted on its training rows."""
+
+    seed: int
+    train: Array
+    validation: Array
+    test: Array | None
+    input_scalings: tuple[Scaling, ...]
+    target_scaling: Scaling | None = None
+    """Where a regression target is standardised: one offset for each output, one scale for all."""
+    class_weights: Array | None = None
+    """For each class, the weight of its training rows."""
+
+    def inputs(self, dataset: Dataset, rows: Array) -> list[Array]:
+        """The rows as a model sees them."""
+        pairs = zip(self.input_scalings, dataset.inputs, strict=True)
+        return [scaling.apply(values.take(rows, axis=0)) for scaling, values in pairs]

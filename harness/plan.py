@@ -1,0 +1,63 @@
+"""What the parent of a run and its workers tell each other."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.data.dataset import Dataset, Split
+from harness.results import Engine, ModelSummary, Status, TrialResult
+from harness.suite.cells import Trial
+from harness.suite.schema import Suite
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All that a suite's trials share. Each worker gets it once."""
+
+    suite: Suite
+    folder: Path
+    dataset: Dataset
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What one seed draws: its split, and with that the criterion's bound."""
+
+    split: Split
+    target: float | None
+
+    def steps_per_epoch(self, batch_size: int) -> int:
+        return -(-len(self.split.train) // batch_size)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Trials that one traced program can serve."""
+
+    trials: list[Trial]
+    draws: dict[int, Draw]
+    engine: Engine
+    cost: float
+    """A guess at its seconds, from its definition alone. It orders the work and moves the bar."""
+
+    def failure(self, trial: Trial, cause: str) -> TrialResult:
+        return TrialResult(
+            cell=trial.cell.id,
+            seed=trial.seed,
+            status=Status.ERROR,
+            engine=self.engine,
+            steps_per_epoch=self.draws[trial.seed].steps_per_epoch(trial.cell.batch_size),
+            error=cause,
+        )
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What the preflight learnt of a model."""
+
+    summary: ModelSummary
+    metrics: list[str]
+    """The names that a trial reports, without `val_` or `test_`."""
+    multiplications: int
+    """Roughly, in one example's forward pass."""
+    eager: bool
+    notes: list[str]

@@ -1,0 +1,177 @@
+"""What a run found, as it is saved in results.json."""
+
+import json
+import math
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from harness.errors import InputError
+from harness.suite.cells import Cell, cells_of
+from harness.suite.fields import code_name
+from harness.suite.schema import Suite
+from harness.suite.task import Kind
+
+FORMAT_VERSION = 1
+RESULTS_FILE = "results.json"
+
+Engine = Literal["compiled", "fit"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+class Status(StrEnum):
+    CONVERGED = "converged"
+    MISSED = "missed"
+    DIVERGED = "diverged"
+    ERROR = "error"
+    FINISHED = "finished"
+
+
+class Predictions(Record):
+    """What a trained model answers: on the test rows if there are any, else on validation rows."""
+
+    part: Literal["validation", "test"]
+    rows: list[int]
+    """A sample of the data set's rows."""
+    true: list[float]
+    predicted: list[float]
+    """For those rows, class positions; or numbers in the target's units (its first output)."""
+    confusion: list[list[int]] | None = None
+    """Over all the part's rows: true class by predicted class. Left out above 50 classes."""
+
+
+class TrialResult(Record):
+    cell: str
+    seed: int
+    status: Status
+    engine: Engine
+    mode: str | None = None
+    """How the steps were executed: lean, graph, xla or eager. It changes rounding."""
+    steps_per_epoch: int
+    target: float | None = None
+    """The criterion's bound for this seed."""
+    epochs_to_target: int | None = None
+    history: dict[str, list[float]] = Field(default_factory=dict)
+    """Each metric's value after each epoch."""
+    test: dict[str, float] = Field(default_factory=dict)
+    """The trained model's metrics on the test rows, as `test_loss` and so on."""
+    error: str | None = None
+    predictions: Predictions | None = None
+
+    @property
+    def steps_to_target(self) -> int | None:
+        return self.epochs_to_target and self.epochs_to_target * self.steps_per_epoch
+
+    @property
+    def final(self) -> dict[str, float]:
+        """The last epoch's metrics, and the test metrics."""
+        return {name: values[-1] for name, values in self.history.items()} | self.test
+
+    def final_value(self, metric: str) -> float:
+        """NaN where the trial has no such figure."""
+        return self.final.get(metric, math.nan)
+
+
+class Finding(Record):
+    text: str
+    """Plain text, never Markdown."""
+    serious: bool = False
+    """Whether it casts doubt on the scores."""
+
+
+class DataSummary(Record):
+    kind: Kind
+    form: str
+    input_shapes: list[list[int]]
+    rows: dict[str, int]
+    """For the first seed: how many rows are in `train`, `validation` and `test`."""
+    classes: list[str]
+    class_counts: dict[str, list[int]]
+    fixed_validation: bool
+    scale: str
+    target_scaled: bool
+    credit: str
+    findings: list[Finding]
+
+
+class LayerSummary(Record):
+    type: str
+    output_shape: list[int | None] | None
+    parameters: int
+
+
+class ModelSummary(Record):
+    parameters: int
+    layers: list[LayerSummary]
+    outputs: Literal["probabilities", "logits", "values"]
+
+
+class Timing(Record):
+    """Steps of plain `model.fit`, for the cells with this `step_id`."""
+
+    step_id: str
+    first_step_ms: float
+    warmup_steps: int
+    samples_ms: list[float]
+    """Each is the mean of a run of consecutive steps."""
+
+
+class Results(Record):
+    format_version: int = FORMAT_VERSION
+    name: str
+    label: str | None = None
+    source: str | None = None
+    """The suite's folder, relative to these results. None for a built-in suite."""
+    suite: Suite
+    environment: dict[str, str]
+    data: DataSummary
+    models: dict[str, ModelSummary]
+    notes: list[str] = Field(default_factory=list)
+    """What the harness decided, such as why `auto` took `fit`. Plain text."""
+    timings: list[Timing] = Field(default_factory=list)
+    trials: list[TrialResult]
+
+    @cached_property
+    def by_cell(self) -> dict[str, list[TrialResult]]:
+        grouped: dict[str, list[TrialResult]] = {}
+        for trial in self.trials:
+            grouped.setdefault(trial.cell, []).append(trial)
+        return grouped
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        """The cells that were trained, in the matrix's order."""
+        return [cell for cell in cells_of(self.suite) if cell.id in self.by_cell]
+
+    def to_json(self) -> str:
+        """One line for each trial or timing, so that diffs stay small."""
+        whole = json.loads(self.model_dump_json(exclude_none=True, fallback=code_name))
+        compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+        lines = []
+        for key, value in whole.items():
+            if value and isinstance(value, list):
+                lines.append(f'"{key}":[\n' + ",\n".join(map(compact, value)) + "\n]")
+            else:
+                lines.append(f'"{key}":{compact(value)}')
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def read_results(folder: Path) -> Results:
+    path = folder / RESULTS_FILE
+    if not path.is_file():
+        raise InputError(
+            f"{folder}: has no {RESULTS_FILE}. Name a suite's folder, as reports/wine."
+        )
+    try:
+        saved = json.loads(path.read_bytes())
+        if saved["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path}: was written by a newer harness. Upgrade to read it.")
+        return Results.model_validate(saved)
+    except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: is damaged, or is not the harness's. Run it again.") from error

@@ -1,0 +1,1 @@
+"""Everything that needs Keras. Only workers import these modules."""

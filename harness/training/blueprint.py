@@ -1,0 +1,99 @@
+"""One model of a suite, ready to be built and compiled for any trial."""
+
+from functools import cached_property
+from typing import Any
+
+import keras
+import numpy as np
+
+from harness.data.dataset import Array, Split
+from harness.errors import InputError, blamed_on
+from harness.plan import Plan
+from harness.suite.cells import Cell, Variant
+from harness.training import tensorflow_backend as backend
+from harness.training.models import ModelSource
+from harness.training.objective import Objective
+from harness.training.optimizers import make_optimizer
+from harness.training.outputs import probe_output
+
+Batch = tuple[Any, ...]
+"""Inputs and labels; in training with class weights, also each row's weight."""
+
+_COMPILE_SETTINGS = {"jit_compile", "steps_per_execution", "run_eagerly"}
+_EXAMPLE_ROWS = 4
+_EVALUATION_ROWS = 256
+_EVALUATION_VALUES = 1 << 20
+
+
+class Blueprint:
+    def __init__(self, plan: Plan, variant: Variant, split: Split) -> None:
+        self.plan = plan
+        self._split = split
+        self._example_rows = split.train[:_EXAMPLE_ROWS]
+        self.example_inputs = self.inputs(split, self._example_rows)
+        self.source = ModelSource(plan, variant, self.example_inputs)
+        scaled = split.target_scaling is not None
+        model = self.source.build(seed=0)
+        with blamed_on(self.source.place):
+            if not model.trainable_weights:
+                raise InputError("has no weights to train. Add a layer that has some.")
+            output = probe_output(model, self.example_inputs, plan.dataset, scaled)
+        spec = self.source.spec
+        self.came_compiled: bool = model.compiled
+        self._settings = {key: getattr(model, key) for key in _COMPILE_SETTINGS if model.compiled}
+        self._settings |= spec.model_dump(include=_COMPILE_SETTINGS, exclude_none=True)
+        self.mode = backend.choose_mode(model, self.example_inputs, self._settings)
+        if self.mode == "eager":
+            self._settings |= {"run_eagerly": True, "jit_compile": False}
+        self.objective = Objective(plan, output, scaled)
+
+    @cached_property
+    def is_custom(self) -> bool:
+        """Whether the user's code takes part in a step, the optimizer aside."""
+        specs = [self.objective.loss_spec, *self.objective.metric_specs]
+        return self.source.spec.is_custom or any(spec.is_custom for spec in specs)
+
+    @cached_property
+    def row_values(self) -> int:
+        return sum(values[0].size for values in self.plan.dataset.inputs)
+
+    def example(self, weighted: bool) -> Batch:
+        return self.batch(self._split, self._example_rows, weighted)
+
+    def inputs(self, split: Split, rows: Array) -> Any:
+        return self.plan.dataset.arrange(split.inputs(self.plan.dataset, rows))
+
+    def batch(self, split: Split, rows: Array, weighted: bool = False) -> Batch:
+        target = self.plan.dataset.target.take(rows, axis=0)
+        batch = self.inputs(split, rows), self.objective.labels(target, split)
+        if weighted and split.class_weights is not None:
+            return (*batch, split.class_weights[target].astype(np.float32))
+        return batch
+
+    def evaluation_batch_size(self, cell: Cell) -> int:
+        """Large where the batch cannot change a score, which only Keras's own code promises."""
+        if self.is_custom or "reduction" in self.objective.loss_spec.arguments:
+            return cell.batch_size
+        return max(cell.batch_size, min(_EVALUATION_ROWS, _EVALUATION_VALUES // self.row_values))
+
+    def compiled_model(self, cell: Cell, split: Split) -> keras.Model:
+        """A new model, at the start of the trial of `cell` with this split's seed."""
+        model = self.source.build(split.seed)
+        objective = self.objective
+        model.compile(
+            optimizer=make_optimizer(cell.optimizer, cell.learning_rate, self.plan.folder),
+            loss=objective.loss(),
+            metrics=objective.metrics(),
+            **self._settings,
+        )
+        # ScheduleFreeAdamW copies the weights when it is built, which must not be inside a trace.
+        model.optimizer.build(model.trainable_variables)
+        values = objective.unit_values(split)
+        for variable, value in zip(objective.unit_variables, values, strict=True):
+            variable.assign(value)
+        return model
+
+
+def epoch_order(split: Split, epoch: int) -> Array:
+    """The training rows in the order of an epoch (counted from 0), whatever the cell or engine."""
+    return np.random.default_rng([split.seed, epoch]).permutation(split.train)

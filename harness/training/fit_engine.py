@@ -1,0 +1,92 @@
+"""The reference engine: a new model for each trial, and `model.fit`."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+
+from harness.data.dataset import Array, Split
+from harness.errors import InputError, blamed_on
+from harness.plan import Draw, Plan
+from harness.results import TrialResult
+from harness.suite.cells import Cell
+from harness.training import names
+from harness.training.blueprint import Batch, Blueprint, epoch_order
+from harness.training.recording import Recording
+
+
+class _Batches(keras.utils.PyDataset):
+    """Prepares each batch when it is asked for, so that the data need not fit in memory."""
+
+    def __init__(
+        self, blueprint: Blueprint, split: Split, rows: Array, size: int, weighted: bool = False
+    ) -> None:
+        super().__init__()
+        self.rows = rows
+        self._size = size
+        self._prepare = partial(blueprint.batch, split, weighted=weighted)
+
+    def __len__(self) -> int:
+        return -(-len(self.rows) // self._size)
+
+    def __getitem__(self, index: int) -> Batch:
+        return self._prepare(self.rows[index * self._size : (index + 1) * self._size])
+
+
+def make_callbacks(plan: Plan) -> list[keras.callbacks.Callback]:
+    callbacks = []
+    for index, spec in enumerate(plan.suite.callback):
+        with blamed_on(f"callback[{index}]"):
+            for callback in keras.tree.flatten(names.create("callback", spec, plan.folder)):
+                if not isinstance(callback, keras.callbacks.Callback):
+                    raise InputError(f"gave {type(callback).__name__}, not a Keras callback.")
+                callbacks.append(callback)
+    return callbacks
+
+
+class FitTrial:
+    """Trains on construction."""
+
+    def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> None:
+        self._blueprint = blueprint
+        self._split = split = draw.split
+        self._evaluation_size = blueprint.evaluation_batch_size(cell)
+        self.model = blueprint.compiled_model(cell, split)
+        self.recording = Recording(blueprint, cell, draw, self)
+        self._train = _Batches(blueprint, split, split.train, cell.batch_size, weighted=True)
+        # First in the list, so that the user's callbacks can monitor all that is recorded.
+        recorder = keras.callbacks.LambdaCallback(
+            on_epoch_begin=self._begin_epoch, on_epoch_end=self._end_epoch
+        )
+        self.model.fit(
+            self._train,
+            validation_data=self._batches(split.validation),
+            epochs=cell.epochs,
+            shuffle=False,
+            callbacks=[recorder, *make_callbacks(blueprint.plan)],
+            verbose=0,
+        )
+
+    def result(self) -> TrialResult:
+        mode = self._blueprint.mode
+        return self.recording.result("fit", "graph" if mode == "lean" else mode)
+
+    def evaluate(self, rows: Array) -> Mapping[str, Any]:
+        return dict(self.model.evaluate(self._batches(rows), verbose=0, return_dict=True))
+
+    def predict(self, rows: Array) -> Array:
+        return np.asarray(self.model.predict(self._batches(rows), verbose=0))
+
+    def _batches(self, rows: Array) -> _Batches:
+        return _Batches(self._blueprint, self._split, rows, self._evaluation_size)
+
+    def _begin_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
+        self._train.rows = epoch_order(self._split, epoch)
+
+    def _end_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
+        train = {name: value for name, value in logs.items() if not name.startswith("val_")}
+        validation = {name.removeprefix("val_"): logs[name] for name in logs.keys() - train.keys()}
+        logs.update(self.recording.add_epoch(train, validation))
+        self.model.stop_training |= self.recording.finished

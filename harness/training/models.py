@@ -1,0 +1,124 @@
+"""Building a suite's model from layers, a builder or a file, with one seed's weights."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import keras
+
+from harness.errors import InputError, blamed_on
+from harness.plan import Plan
+from harness.suite.cells import Variant
+from harness.suite.fields import code_name
+from harness.training import names
+
+
+def all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
+    """The layers of a model, with nested models opened."""
+    if isinstance(layer, keras.Model):
+        for inner in layer.layers:
+            yield from all_layers(inner)
+    else:
+        yield layer
+
+
+class ModelSource:
+    """Builds one variant of a model, as often as asked."""
+
+    def __init__(self, plan: Plan, variant: Variant, example: Any) -> None:
+        self.spec = plan.suite.models[variant.name]
+        self.place = f"models.{variant.name}"
+        self._plan = plan
+        self._variant = variant
+        self._example = example
+        self._builder = None
+        with blamed_on(f"{self.place}.builder"):
+            if self.spec.builder is not None:
+                self._builder = names.resolve(self.spec.builder, plan.folder)
+
+    def build(self, seed: int) -> keras.Model:
+        """What a plain script gets from `keras.utils.set_random_seed(seed)` and then building."""
+        # The user's modules may have set a policy when they were imported.
+        policy = keras.config.dtype_policy()
+        # Layers' numbered names order the graph's operations, and so could change rounding.
+        keras.backend.clear_session(free_memory=False)
+        try:
+            with blamed_on(f"{self.place}.dtype_policy"):
+                keras.config.set_dtype_policy(self.spec.dtype_policy or policy)
+            model = self._construct(seed)
+            if not model.built:
+                with blamed_on(self.place):
+                    model(keras.tree.map_structure(keras.ops.convert_to_tensor, self._example))
+        finally:
+            keras.config.set_dtype_policy(policy)
+        return model
+
+    def _construct(self, seed: int) -> keras.Model:
+        if self.spec.file is not None:
+            with blamed_on(f"{self.place}.file"):
+                return self._from_file(seed)
+        keras.utils.set_random_seed(seed)
+        if self._builder is None:
+            return self._from_layers()
+        dataset = self._plan.dataset
+        shape = dataset.arrange([values.shape[1:] for values in dataset.inputs])
+        with blamed_on(f"{self.place}.builder"):
+            model = self._builder(shape, dataset.outputs, **self._variant.arguments)
+            if not isinstance(model, keras.Model):
+                raise InputError(f"returned {type(model).__name__}. Return a keras.Model.")
+        return model
+
+    def _from_layers(self) -> keras.Model:
+        dataset = self._plan.dataset
+        if len(dataset.inputs) > 1 or dataset.input_names:
+            raise InputError(f"{self.place}: the data has several inputs. Use a builder.")
+        shape = dataset.inputs[0].shape[1:]
+        layers = []
+        for index, spec in enumerate(self.spec.layers or []):
+            with blamed_on(f"{self.place}.layers[{index}]"):
+                layers.append(names.create("layer", spec, self._plan.folder))
+        flow = inputs = keras.Input(shape)
+        for index, layer in enumerate(layers):
+            with blamed_on(f"{self.place}.layers[{index}]"):
+                flow = layer(flow)
+        return keras.Model(inputs, flow)
+
+    def _from_file(self, seed: int) -> keras.Model:
+        saved = self._saved
+        keras.utils.set_random_seed(seed)
+        with keras.saving.custom_object_scope(self._custom_objects):
+            model = type(saved).from_config(saved.get_config())
+        if not model.built:
+            model(self._example)
+        if self.spec.keep_weights:
+            model.set_weights(saved.get_weights())
+        for old, new in zip(all_layers(saved), all_layers(model), strict=True):
+            # A frozen base or an adapted Normalization would never learn its weights again.
+            if old.weights and not old.trainable_weights:
+                new.set_weights(old.get_weights())
+        return model
+
+    @cached_property
+    def _custom_objects(self) -> dict[str, Any]:
+        found = (names.resolve(code, self._plan.folder) for code in self.spec.custom_objects)
+        return {code_name(member): member for member in found}
+
+    @cached_property
+    def _saved(self) -> keras.Model:
+        path = self._plan.folder / str(self.spec.file)
+        if path.suffix != ".keras" or not path.is_file():
+            raise InputError(f"no .keras file {self.spec.file}. Paths are relative to the suite.")
+        try:
+            return keras.saving.load_model(
+                path, custom_objects=self._custom_objects, compile=False, safe_mode=True
+            )
+        except (TypeError, ValueError) as error:
+            if "Could not locate" in str(error):
+                raise InputError(
+                    'holds a class of your own. Name it: custom_objects = ["file.py:Class"].'
+                ) from error
+            if "safe_mode" in str(error):
+                raise InputError(
+                    "holds Python code (a Lambda layer), which safe mode refuses. Use a builder."
+                ) from error
+            raise

@@ -1,0 +1,114 @@
+"""From a name in a suite to the Keras object, or the user's own."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from harness.errors import InputError, located, unknown
+from harness.suite.fields import Code, Spec, is_spec
+from harness.user_code import find_code
+
+_FAMILIES = {
+    "layer": (keras.layers, keras.layers.Layer),
+    "optimizer": (keras.optimizers, keras.optimizers.Optimizer),
+    "schedule": (keras.optimizers.schedules, keras.optimizers.schedules.LearningRateSchedule),
+    "loss": (keras.losses, keras.losses.Loss),
+    "metric": (keras.metrics, keras.metrics.Metric),
+    "callback": (keras.callbacks, keras.callbacks.Callback),
+    "initializer": (keras.initializers, keras.initializers.Initializer),
+    "regularizer": (keras.regularizers, keras.regularizers.Regularizer),
+    "constraint": (keras.constraints, keras.constraints.Constraint),
+}
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
+@cache
+def keras_classes(noun: str) -> dict[str, type]:
+    module, base = _FAMILIES[noun]
+    return {
+        name: member
+        for name, member in inspect.getmembers(module, inspect.isclass)
+        if issubclass(member, base) and member is not base
+    }
+
+
+def resolve(code: Code, folder: Path) -> Callable[..., Any]:
+    """The user's own function, class or object."""
+    found: Callable[..., Any] = find_code(code, folder) if isinstance(code, str) else code
+    return found
+
+
+def find(noun: str, spec: Spec, folder: Path) -> Callable[..., Any]:
+    """The class or function that `spec` names, in any letter case."""
+    name = spec.type
+    if not isinstance(name, str) or ":" in name:
+        return resolve(name, folder)
+    classes = keras_classes(noun)
+    by_plain_name = {_plain(known): member for known, member in classes.items()}
+    if _plain(name) in by_plain_name:
+        return by_plain_name[_plain(name)]
+    if noun in ("loss", "metric"):
+        # Keras knows short names such as "mse" only through `get`.
+        try:
+            function: Callable[..., Any] = _FAMILIES[noun][0].get(name.lower())
+        except ValueError:
+            known = [n for n in dir(_FAMILIES[noun][0]) if n[0] != "_" and "serialize" not in n]
+            spelt_alike = [n for n in known if n.islower() == name.islower()]
+            raise InputError(unknown(noun, name, ["accuracy", *spelt_alike])) from None
+        return by_plain_name.get(_plain(getattr(function, "__name__", "")), function)
+    raise InputError(unknown(noun, name, map(str.lower, classes) if name.islower() else classes))
+
+
+def create(noun: str, spec: Spec, folder: Path, **settings: Any) -> Any:
+    """A new object of `spec`'s type, from its arguments and from `settings`."""
+    maker = find(noun, spec, folder)
+    if isinstance(maker, _FAMILIES[noun][1]):
+        # An object in use holds state, so each trial gets a copy.
+        return type(maker).from_config(maker.get_config() | settings)
+    return call(maker, arguments_of(spec, folder) | settings)
+
+
+def arguments_of(spec: Spec, folder: Path) -> dict[str, Any]:
+    return {key: _argument(key, value, folder) for key, value in spec.arguments.items()}
+
+
+def call(maker: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Call `maker`; where it refuses an argument's name, suggest the right one."""
+    try:
+        return maker(**arguments)
+    except (TypeError, ValueError):
+        known = parameters(maker)
+        for key in arguments:
+            if key not in known:
+                raise InputError(unknown("argument", key, known)) from None
+        raise
+
+
+def parameters(maker: Callable[..., Any]) -> list[str]:
+    """The names that a function takes, or that a class and its parents take."""
+    makers = maker.__mro__[:-1] if inspect.isclass(maker) else (maker,)
+    names = (
+        parameter.name
+        for each in makers
+        for parameter in inspect.signature(each).parameters.values()
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    )
+    return list(dict.fromkeys(names))
+
+
+def _argument(key: str, value: Any, folder: Path) -> Any:
+    """A table with a `type` is an object too. Its key tells the family: `kernel_regularizer`."""
+    if isinstance(value, list):
+        return [_argument(key, item, folder) for item in value]
+    if not is_spec(value):
+        return value
+    family = key.rpartition("_")[2]
+    with located(key):
+        return create(family if family in _FAMILIES else "layer", Spec(**value), folder)

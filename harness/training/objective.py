@@ -1,0 +1,200 @@
+"""The loss and the metrics, fitted to what the model gives and to the target's units."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from harness.data.dataset import Array, Split
+from harness.errors import InputError, blamed_on
+from harness.plan import Plan
+from harness.suite.fields import Spec, code_name
+from harness.training import names
+from harness.training.outputs import Output
+
+EXACT_METRICS = ("auc", "pr_auc")
+"""Computed from all predictions at once, where Keras's AUC would bin them."""
+
+Adapter = Callable[[Any, Any], tuple[Any, Any]]
+
+
+class AdaptedMetric(keras.metrics.Metric):
+    """A metric that is shown the labels and predictions in the form that it expects."""
+
+    def __init__(self, metric: keras.metrics.Metric, adapt: Adapter) -> None:
+        super().__init__(name=metric.name)
+        self._metric = metric
+        self._adapt = adapt
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        self._metric.update_state(*self._adapt(y_true, y_pred), sample_weight=sample_weight)
+
+    def result(self) -> Any:
+        return self._metric.result()
+
+    def reset_state(self) -> None:
+        self._metric.reset_state()
+
+
+class Objective:
+    def __init__(self, plan: Plan, output: Output, scaled: bool) -> None:
+        task, dataset = plan.suite.task, plan.dataset
+        self.output = output
+        self._folder = plan.folder
+        self._dataset = dataset
+        self._loss_degree = task.loss_degree or 0
+        self._two_units = dataset.kind == "binary" and output.units == 2
+        self.loss_spec = task.loss_for("multiclass" if self._two_units else dataset.kind)
+        self.metric_specs = task.metrics_for(dataset.kind)
+        self.exact = [spec.label for spec in self.metric_specs if spec.label in EXACT_METRICS]
+        if self.exact and not dataset.classes:
+            raise InputError(f"task.metrics: {self.exact[0]} needs classes. Use mae or mse.")
+        if not self.loss_spec.is_custom:
+            self.one_hot = "sparse" not in self.loss_spec.name
+        else:
+            self.one_hot = dataset.one_hot if task.one_hot is None else task.one_hot
+        self.one_hot &= bool(dataset.classes) and output.units > 1
+        # Variables, not constants, so that one traced program serves every seed's scaling.
+        self.unit_variables = [
+            keras.Variable(np.zeros(shape, np.float32), trainable=False)
+            for shape in (output.shape, ())
+            if scaled
+        ]
+
+    def unit_values(self, split: Split) -> list[Array]:
+        """The values that `unit_variables` take for a seed."""
+        scaling = split.target_scaling
+        if scaling is None:
+            return []
+        offset = np.asarray(scaling.offset, np.float32).reshape(self.output.shape)
+        return [offset, np.asarray(scaling.scale, np.float32)]
+
+    def loss_factor(self, split: Split) -> float:
+        """What turns the loss on a standardised target into the loss in the target's units."""
+        values = self.unit_values(split)
+        return float(values[1]) ** self._loss_degree if values else 1.0
+
+    def labels(self, target: Array, split: Split) -> Array:
+        """Targets as the loss takes them."""
+        if self.one_hot:
+            return np.asarray(target[:, np.newaxis] == np.arange(self.output.units), np.float32)
+        if self._dataset.classes and self.output.units > 1:
+            return target.astype(np.int32)
+        if split.target_scaling is not None:
+            target = split.target_scaling.apply(target.reshape(len(target), -1))
+        return target.astype(np.float32).reshape(-1, *self.output.shape)
+
+    def answers(self, outputs: Array, split: Split) -> Array:
+        """A model's outputs as one probability a class, or as values in the target's units."""
+        outputs = outputs.astype(np.float64).reshape(len(outputs), -1)
+        if split.target_scaling is not None:
+            return split.target_scaling.undo(outputs)
+        if self.output.meaning == "logits":
+            if outputs.shape[1] == 1:
+                outputs = np.hstack([np.zeros_like(outputs), outputs])
+            return np.asarray(np.exp(outputs - np.logaddexp.reduce(outputs, 1, keepdims=True)))
+        if self._dataset.classes and outputs.shape[1] == 1:
+            return np.hstack([1 - outputs, outputs])
+        return outputs
+
+    def loss(self) -> Any:
+        spec = self.loss_spec
+        with blamed_on("task.loss"):
+            maker = names.find("loss", spec, self._folder)
+            if inspect.isfunction(maker):
+                return partial(maker, **spec.arguments) if spec.arguments else maker
+            settings = {} if spec.is_custom else self._settings_of_keras_loss(maker)
+            return names.create("loss", spec, self._folder, **settings)
+
+    def _settings_of_keras_loss(self, maker: Callable[..., Any]) -> dict[str, bool]:
+        name, meaning = self.loss_spec.name, self.output.meaning
+        if "categorical" in name and (meaning == "values" or self.output.units == 1):
+            remedy = "mse" if meaning == "values" else "binary_crossentropy"
+            raise InputError(f"{name} needs one output a class. Use {remedy}.")
+        logits = meaning == "logits"
+        if meaning != "values" and "from_logits" in names.parameters(maker):
+            if self.loss_spec.arguments.get("from_logits", logits) != logits:
+                raise InputError(f"a model gives {meaning}. Remove from_logits: it is worked out.")
+            return {"from_logits": logits}
+        if logits and "hinge" not in name:
+            raise InputError(f"{name} needs probabilities. End the model in sigmoid or softmax.")
+        return {}
+
+    def metrics(self) -> list[keras.metrics.Metric]:
+        made = []
+        for index, spec in enumerate(self.metric_specs):
+            if spec.label not in EXACT_METRICS:
+                with blamed_on(f"task.metrics[{index}]"):
+                    made.append(self._adapted(self._metric(spec), spec.is_custom))
+        return made
+
+    def _metric(self, spec: Spec) -> keras.metrics.Metric:
+        if spec.label in ("accuracy", "acc"):
+            if not self._dataset.classes:
+                raise InputError("accuracy needs classes, and this is a regression. Use mae.")
+            if self.output.units == 1:
+                return keras.metrics.BinaryAccuracy(spec.label)
+            if self.one_hot:
+                return keras.metrics.CategoricalAccuracy(spec.label)
+            return keras.metrics.SparseCategoricalAccuracy(spec.label)
+        maker = names.find("metric", spec, self._folder)
+        if inspect.isfunction(maker):
+            return keras.metrics.MeanMetricWrapper(maker, **{"name": spec.name} | spec.arguments)
+        settings = {}
+        if not spec.is_custom and "name" not in spec.arguments:
+            if maker is keras.metrics.AUC:
+                settings["name"] = "binned_auc"
+            elif code_name(spec.type).islower():
+                settings["name"] = spec.name
+        return names.create("metric", spec, self._folder, **settings)
+
+    def _adapted(self, metric: keras.metrics.Metric, custom: bool) -> keras.metrics.Metric:
+        if self.unit_variables:
+            offset, scale = self.unit_variables
+
+            def in_units(values: Any) -> Any:
+                return ops.cast(values, "float32") * scale + offset
+
+            return AdaptedMetric(metric, lambda true, given: (in_units(true), in_units(given)))
+        if custom or not self._dataset.classes:
+            # The user's own metric was written for their model and their loss.
+            return metric
+        kind, config = type(metric).__name__, metric.get_config()
+        squash = self.output.meaning == "logits" and not (
+            config.get("from_logits") or config.get("threshold") == 0 or "Hinge" in kind
+        )
+        relabel = self._relabelling(kind)
+        if not squash and relabel is None:
+            return metric
+
+        def adapt(true: Any, given: Any) -> tuple[Any, Any]:
+            if squash:
+                given = ops.cast(given, "float32")
+                given = ops.sigmoid(given) if self.output.units == 1 else ops.softmax(given)
+            return relabel(true, given) if relabel else (true, given)
+
+        return AdaptedMetric(metric, adapt)
+
+    def _relabelling(self, kind: str) -> Adapter | None:
+        """Keras takes labels of the wrong form without a word, and scores nonsense."""
+        units = self.output.units
+        if units == 1:
+            if "Categorical" in kind:
+                raise InputError(f"{kind} needs one output a class. Use accuracy.")
+            return None
+
+        def positions(true: Any) -> Any:
+            return ops.argmax(true, axis=-1) if self.one_hot else true
+
+        if "Sparse" in kind:
+            return (lambda true, given: (positions(true), given)) if self.one_hot else None
+        counts = any(word in kind for word in ("Precision", "Recall", "tives", "AUC", "Binary"))
+        if counts and self._two_units:
+            return lambda true, given: (ops.cast(positions(true), "float32"), given[:, 1])
+        if (counts or "Categorical" in kind or "Score" in kind) and not self.one_hot:
+            return lambda true, given: (ops.one_hot(true, units), given)
+        return None

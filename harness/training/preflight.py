@@ -1,0 +1,127 @@
+"""Building every model and optimizer before the first trial, so that bad input costs no time."""
+
+import dataclasses
+import math
+from typing import Any
+
+import keras
+import numpy as np
+
+from harness.errors import InputError, blamed_on, cause
+from harness.plan import Draw, Inspection, Plan
+from harness.results import LayerSummary, ModelSummary
+from harness.suite.cells import Cell
+from harness.training import tensorflow_backend as backend
+from harness.training.blueprint import Blueprint
+from harness.training.compiled_engine import CompiledEngine, InitialWeights
+from harness.training.fit_engine import FitTrial, make_callbacks
+from harness.training.models import all_layers
+from harness.training.optimizers import make_optimizer
+
+
+def check_optimizers_and_callbacks(plan: Plan) -> None:
+    matrix = plan.suite.matrix
+    blocks = {"matrix": matrix.optimizer} | {
+        f"matrix.include[{index}]": axes.optimizer or []
+        for index, axes in enumerate(matrix.include)
+    }
+    for place, specs in blocks.items():
+        for index, spec in enumerate(specs):
+            with blamed_on(f"{place}.optimizer[{index}]"):
+                optimizer = make_optimizer(spec, matrix.learning_rate[0], plan.folder)
+                optimizer.build([keras.Variable(np.ones((2, 2), np.float32))])
+    make_callbacks(plan)
+
+
+def inspect_model(blueprint: Blueprint, cell: Cell, draw: Draw) -> Inspection:
+    model = blueprint.compiled_model(cell, draw.split)
+    with blamed_on(blueprint.source.place):
+        model.train_step(backend.tensors(blueprint.example(weighted=True)))
+        logs = model.test_step(backend.tensors(blueprint.example(weighted=False)))
+        if "loss" not in logs:
+            raise InputError('its test_step reports no "loss". Return one.')
+    for name, value in logs.items():
+        if np.ndim(value):
+            raise InputError(
+                f"task.metrics: {name} gives several numbers. "
+                'Ask for one, as in { type = "F1Score", average = "macro" }.'
+            )
+    layers = [
+        LayerSummary(
+            type=type(layer).__name__,
+            output_shape=_output_shape(layer),
+            parameters=layer.count_params() if layer.built else 0,
+        )
+        for layer in all_layers(model)
+        if not isinstance(layer, keras.layers.InputLayer)
+    ]
+    summary = ModelSummary(
+        parameters=model.count_params(),
+        layers=layers,
+        outputs=blueprint.objective.output.meaning,
+    )
+    notes = []
+    if blueprint.came_compiled:
+        notes.append(
+            f"{cell.model.label} came compiled. Its jit_compile, steps_per_execution and "
+            "run_eagerly are kept; its optimizer, loss and metrics are the suite's."
+        )
+    multiplications = max(summary.parameters, sum(map(_multiplications, layers)))
+    metrics = [*logs, *blueprint.objective.exact]
+    return Inspection(summary, metrics, multiplications, blueprint.mode == "eager", notes)
+
+
+def _output_shape(layer: keras.Layer) -> list[int | None] | None:
+    # A subclassed model's layers do not know theirs, and some layers have several.
+    shape = getattr(getattr(layer, "output", None), "shape", None)
+    return None if shape is None else list(shape[1:])
+
+
+def _multiplications(layer: LayerSummary) -> int:
+    """Each weight is used once at each position of the output."""
+    if layer.type == "Embedding":
+        return 0
+    return layer.parameters * math.prod(size or 1 for size in (layer.output_shape or [])[:-1])
+
+
+def why_not_compiled(blueprint: Blueprint, cell: Cell, draw: Draw) -> str | None:
+    """Try a reused program against a fresh `fit`, on another seed and rate than it was traced with.
+
+    The user's code may draw unseeded numbers or keep constants, which a trace would freeze.
+    """
+    first = dataclasses.replace(cell, learning_rate=1e-3, batch_size=4, epochs=2)
+    rate = first.learning_rate * (1 if cell.is_scheduled else 3)
+    second = dataclasses.replace(first, learning_rate=rate)
+    split = draw.split
+    short = dataclasses.replace(
+        split, train=_spread(split.train), validation=_spread(split.validation), test=None
+    )
+    first_draw, second_draw = (
+        Draw(dataclasses.replace(short, seed=seed), draw.target) for seed in (1, 2)
+    )
+    with blamed_on(f"{blueprint.source.place} with {cell.optimizer.label}"):
+        expected = FitTrial(blueprint, second, second_draw).result().history
+    try:
+        engine = CompiledEngine(blueprint, InitialWeights(blueprint), first, first_draw.split)
+        engine.train(first, first_draw)
+        measured = engine.train(second, second_draw).history
+    except Exception as error:
+        return f"it cannot run in a traced loop ({cause(error)})"
+    if measured.keys() != expected.keys() or not all(
+        _close(measured[name], values) for name, values in expected.items()
+    ):
+        return (
+            "a reused program gave other numbers than `fit`, "
+            "as unseeded randomness or constants drawn while building would cause"
+        )
+    return None
+
+
+def _spread(rows: Any) -> Any:
+    return rows[:: -(-len(rows) // 11)]
+
+
+def _close(measured: list[float], expected: list[float]) -> bool:
+    return len(measured) == len(expected) and bool(
+        np.allclose(measured, expected, rtol=1e-4, atol=1e-7, equal_nan=True)
+    )

@@ -1,0 +1,125 @@
+"""A trial's record, epoch by epoch. Both engines keep it through this module."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from harness.analysis.criteria import epochs_to_target, judge
+from harness.data.dataset import Array
+from harness.plan import Draw
+from harness.results import Engine, Predictions, Status, TrialResult
+from harness.suite.cells import Cell
+from harness.training.blueprint import Blueprint
+
+_SAMPLED_PREDICTIONS = 200
+_SAMPLED_IMAGES = 12
+_MOST_CLASSES_IN_CONFUSION = 50
+
+
+class Learner(Protocol):
+    """A model in training, asked in inference mode."""
+
+    def evaluate(self, rows: Array) -> Mapping[str, Any]: ...
+
+    def predict(self, rows: Array) -> Array: ...
+
+
+def _shortest(value: Any) -> float:
+    """A float32 at its shortest spelling, so that 9 right of 10 is 0.9 and meets a bound of 0.9."""
+    return float(str(np.float32(value)))
+
+
+class Recording:
+    def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw, learner: Learner) -> None:
+        self._objective = blueprint.objective
+        self._dataset = blueprint.plan.dataset
+        self._criterion = blueprint.plan.suite.criterion
+        self._cell = cell
+        self._draw = draw
+        self._split = draw.split
+        self._learner = learner
+        self._loss_factor = self._objective.loss_factor(draw.split)
+        self._history: dict[str, list[float]] = {}
+        self.finished = False
+        """Set once further epochs could change nothing."""
+
+    def add_epoch(
+        self, train: Mapping[str, Any], validation: Mapping[str, Any]
+    ) -> dict[str, float]:
+        """Record Keras's logs of an epoch, and return all that was recorded."""
+        criterion, split = self._criterion, self._split
+        exact_on_train = self._exact(split.train)
+        logs = self._figures("", train, exact_on_train)
+        logs |= self._figures("val_", validation, self._exact(split.validation))
+        if criterion and criterion.on_training_rows:
+            logs |= self._figures("train_", self._learner.evaluate(split.train), exact_on_train)
+        for name, value in logs.items():
+            self._history.setdefault(name, []).append(value)
+        self.finished = not math.isfinite(logs["loss"] + logs["val_loss"])
+        if criterion and criterion.stop and self._draw.target is not None:
+            values = self._history[criterion.judged_metric]
+            self.finished |= epochs_to_target(criterion, self._draw.target, values) is not None
+        return logs
+
+    def score(self, prefix: str, rows: Array) -> dict[str, float]:
+        return self._figures(prefix, self._learner.evaluate(rows), self._exact(rows))
+
+    def result(self, engine: Engine, mode: str) -> TrialResult:
+        status, epochs = judge(self._criterion, self._draw.target, self._history)
+        split, usable = self._split, status is not Status.DIVERGED
+        return TrialResult(
+            cell=self._cell.id,
+            seed=split.seed,
+            status=status,
+            engine=engine,
+            mode=mode,
+            steps_per_epoch=self._draw.steps_per_epoch(self._cell.batch_size),
+            target=self._draw.target,
+            epochs_to_target=epochs,
+            history=self._history,
+            test=self.score("test_", split.test) if usable and split.test is not None else {},
+            predictions=self._predictions() if usable and split.seed == 0 else None,
+        )
+
+    def _figures(
+        self, prefix: str, logs: Mapping[str, Any], exact: dict[str, float]
+    ) -> dict[str, float]:
+        # Engines give their logs in different orders.
+        figures = {"loss": float(logs["loss"]) * self._loss_factor}
+        figures |= {name: logs[name] for name in sorted(logs) if name != "loss"} | exact
+        with np.errstate(over="ignore"):
+            return {prefix + name: _shortest(value) for name, value in figures.items()}
+
+    def _answers(self, rows: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self._objective.answers(self._learner.predict(rows), self._split)
+
+    def _exact(self, rows: Array) -> dict[str, float]:
+        if not self._objective.exact:
+            return {}
+        from harness.training.areas import exact_areas
+
+        return exact_areas(self._objective.exact, self._dataset.target[rows], self._answers(rows))
+
+    def _predictions(self) -> Predictions:
+        split, classes = self._split, len(self._dataset.classes)
+        part: Literal["validation", "test"] = "validation" if split.test is None else "test"
+        rows = split.validation if split.test is None else split.test
+        answers = self._answers(rows)
+        true = self._dataset.target[rows].reshape(len(rows), -1)[:, 0]
+        predicted = answers.argmax(axis=1) if classes else answers[:, 0]
+        confusion = None
+        if 0 < classes <= _MOST_CLASSES_IN_CONFUSION:
+            pairs = true.astype(np.int64) * classes + predicted
+            confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, -1).tolist()
+        count = min(len(rows), _SAMPLED_IMAGES if classes else _SAMPLED_PREDICTIONS)
+        sample = np.linspace(0, len(rows) - 1, count).astype(int)
+        return Predictions(
+            part=part,
+            rows=rows[sample].tolist(),
+            true=[_shortest(value) for value in true[sample]],
+            predicted=[_shortest(value) for value in predicted[sample]],
+            confusion=confusion,
+        )
