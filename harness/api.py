@@ -1,0 +1,106 @@
+"""The Python interface."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+from harness.errors import InputError, unknown
+from harness.options import EngineChoice, Options
+from harness.results import Results, read_results
+from harness.running.launch import launch, narrow
+from harness.suite.loading import load_suite, suite_from_tables
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """One suite's results. In a notebook it displays as its report."""
+
+    raw: Results
+    """All that results.json holds."""
+
+    @cached_property
+    def trials(self) -> "pd.DataFrame":
+        """One row a trial, as in trials.csv."""
+        from harness.analysis.frames import trials_frame
+
+        return trials_frame(self.raw)
+
+    @cached_property
+    def epochs(self) -> "pd.DataFrame":
+        """One row for each epoch of each trial."""
+        from harness.analysis.frames import epochs_frame
+
+        return epochs_frame(self.raw)
+
+    @cached_property
+    def cells(self) -> "pd.DataFrame":
+        """One row a cell, the best first, indexed by the cell's id."""
+        from harness.analysis.frames import cells_frame
+
+        return cells_frame(self.raw)
+
+    @property
+    def best(self) -> str | None:
+        """The best cell's id; None if every cell diverged or failed."""
+        from harness.analysis.ranking import best_cell
+
+        cell = best_cell(self.raw)
+        return cell.id if cell else None
+
+    @property
+    def passed(self) -> bool:
+        """Whether every required check held and no trial ended in an error."""
+        from harness.analysis.checks import passed
+
+        return passed(self.raw)
+
+    def _repr_markdown_(self) -> str:
+        from harness.reporting.report import render_for_notebook
+
+        return render_for_notebook(self.raw)
+
+    def __repr__(self) -> str:
+        from harness.reporting.terminal import verdict_lines
+
+        return "\n".join(verdict_lines(self.raw))
+
+
+def run(
+    suite: str | Path | Mapping[str, Any],
+    *,
+    out: str | Path | None = None,
+    name: str = "suite",
+    jobs: int | None = None,
+    seeds: int | None = None,
+    where: Mapping[str, Any] | None = None,
+    timing: bool = True,
+    offline: bool = False,
+    engine: EngineChoice = "auto",
+    label: str | None = None,
+    quiet: bool = False,
+) -> Result:
+    """Train a suite: a file, a built-in name, or a dictionary shaped like the file.
+
+    Reports are written only where `out` is given. `name` names a suite given as a dictionary.
+    The other arguments are the options of `harness run`. Bad input raises `InputError`.
+    """
+    if engine not in get_args(EngineChoice):
+        raise InputError(unknown("engine", engine, get_args(EngineChoice)))
+    if jobs is not None and jobs < 1:
+        raise InputError(f"jobs: should be at least 1, not {jobs}.")
+    if isinstance(suite, Mapping):
+        loaded = suite_from_tables(name, suite, seeds)
+    else:
+        loaded = load_suite(suite, seeds)
+    options = Options(Path(out) if out else None, jobs, timing, offline, engine, label, quiet)
+    return Result(launch([narrow(loaded, where)], options).results[0])
+
+
+def load(folder: str | Path) -> Result:
+    """The results that a run saved, from a folder such as `reports/wine`."""
+    return Result(read_results(Path(folder)))

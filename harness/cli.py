@@ -1,0 +1,119 @@
+"""The `harness` command. Each command imports what it needs, so that `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from harness.errors import InputError
+from harness.options import EngineChoice, Options
+
+app = typer.Typer(
+    help="Benchmark and test Keras training.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Seeds = Annotated[int | None, typer.Option(min=1, help="Replace the suite's number of seeds.")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="AXIS=VALUE",
+        help="Keep only these cells, as in --where optimizer=adam. Repeat it for more.",
+    ),
+]
+Offline = Annotated[bool, typer.Option("--offline", help="Never download data.")]
+
+
+def _selection(terms: list[str] | None) -> dict[str, list[Any]]:
+    selection: dict[str, list[Any]] = {}
+    for term in terms or []:
+        axis, equals, text = term.partition("=")
+        if not equals:
+            raise InputError(f'--where: "{term}" should look like optimizer=adam.')
+        try:
+            value: Any = float(text)
+        except ValueError:
+            value = text
+        selection.setdefault(axis, []).append(int(text) if text.isdecimal() else value)
+    return selection
+
+
+@app.command()
+def run(
+    suites: Annotated[
+        list[str] | None,
+        typer.Argument(help="Files or built-in names. With none, the default suites."),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder for reports.")] = Path("reports"),
+    jobs: Annotated[int | None, typer.Option(min=1, help="Workers. Default: one a core.")] = None,
+    seeds: Seeds = None,
+    where: Where = None,
+    no_timing: Annotated[bool, typer.Option("--no-timing", help="Time no steps.")] = False,
+    offline: Offline = False,
+    engine: Annotated[EngineChoice, typer.Option(help="fit is the slow reference.")] = "auto",
+    label: Annotated[str | None, typer.Option(help="This runner's name in reports.")] = None,
+) -> None:
+    """Train the matrix, time steps, judge the checks and write reports."""
+    from harness.running.launch import launch, narrow
+    from harness.suite.loading import DEFAULT_SUITES, load_suite
+
+    selection = _selection(where)
+    loaded = [narrow(load_suite(source, seeds), selection) for source in suites or DEFAULT_SUITES]
+    options = Options(out, jobs, not no_timing, offline, engine, label)
+    done = launch(loaded, options, skip_missing_data=not suites)
+
+    from harness.analysis.checks import passed
+    from harness.reporting.terminal import verdict_lines
+
+    for results in done.results:
+        print("", *verdict_lines(results), f"  {out / results.name / 'report.md'}", sep="\n")
+    for name, reason in done.not_run.items():
+        print(f"\n{name}: NOT RUN. {reason}")
+    raise typer.Exit(0 if all(map(passed, done.results)) else 1)
+
+
+@app.command("list")
+def list_(
+    suite: Annotated[str | None, typer.Argument(help="A file or a built-in name.")] = None,
+    seeds: Seeds = None,
+    where: Where = None,
+) -> None:
+    """Show the built-in suites, or one suite's cells, without training."""
+    from harness.running.launch import narrow
+    from harness.suite.loading import LoadedSuite, built_in_suites, load_suite
+
+    def size(loaded: LoadedSuite) -> str:
+        cells, count = len(loaded.cells), loaded.suite.matrix.seeds
+        return f"{cells:,} cells x {count:,} seeds = {cells * count:,} trials"
+
+    if suite is None:
+        for name in built_in_suites():
+            loaded = load_suite(name, seeds)
+            print(f"{name:15}{loaded.suite.title} ({size(loaded)})")
+    else:
+        loaded = narrow(load_suite(suite, seeds), _selection(where))
+        print(*(cell.id for cell in loaded.cells), size(loaded), sep="\n")
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(help="Result folders, such as reports/wine.")],
+) -> None:
+    """Render reports again from saved results."""
+    from harness.reporting.terminal import verdict_lines
+    from harness.reporting.writing import render_again
+
+    for folder, results in render_again(folders).items():
+        print(*verdict_lines(results), f"  {folder / 'report.md'}", sep="\n")
+
+
+def main() -> None:
+    try:
+        app(prog_name="harness")
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)

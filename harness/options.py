@@ -1,0 +1,18 @@
+"""How to run, as opposed to what."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+EngineChoice = Literal["auto", "compiled", "fit"]
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path | None = None
+    jobs: int | None = None
+    timing: bool = True
+    offline: bool = False
+    engine: EngineChoice = "auto"
+    label: str | None = None
+    quiet: bool = False

@@ -1,0 +1,1 @@
+"""Worker processes, and the order in which they get their work."""

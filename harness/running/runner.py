@@ -1,0 +1,92 @@
+"""A run from end to end: prepare every suite, train each, time each, and write the reports."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.analysis.ranking import cells_to_time
+from harness.errors import DataUnavailableError
+from harness.options import Options
+from harness.reporting.writing import require_writable, save_results, write_report, write_summary
+from harness.results import Results
+from harness.running.environment import describe_environment
+from harness.running.execution import time_steps, train
+from harness.running.pool import Pool
+from harness.running.preparation import Prepared, prepare
+from harness.running.progress import progress_bar
+from harness.suite.loading import LoadedSuite
+
+
+@dataclass(frozen=True)
+class Run:
+    results: list[Results]
+    not_run: dict[str, str]
+    """For each default suite whose data is missing, how to get it."""
+
+
+def run_suites(
+    suites: Sequence[LoadedSuite],
+    pool: Pool,
+    options: Options,
+    say: Callable[[str], None],
+    skip_missing_data: bool = False,
+) -> Run:
+    out = options.out
+    if out is not None:
+        require_writable(out, [loaded.name for loaded in suites])
+    ready, not_run = [], {}
+    for loaded in suites:
+        try:
+            ready.append(prepare(loaded, pool, options))
+        except DataUnavailableError as error:
+            if not skip_missing_data:
+                raise
+            not_run[loaded.name] = str(error).removeprefix(f"{loaded.place}: task.data: ")
+    finished = []
+    for prepared in ready:
+        cells, name = prepared.loaded.cells, prepared.loaded.name
+        say(f"{name}: training {len(cells) * len(prepared.draws):,} trials")
+        for note in prepared.notes:
+            say(f"{name}: {note}")
+        finished.append(_train(prepared, pool, options))
+        if out is not None:
+            save_results(finished[-1], out / name)
+    if options.timing:
+        say("timing steps")
+        # The training workers are idle now, and this one has the user's own settings.
+        with Pool(1, for_timing=True) as timer:
+            finished = [_time(*pair, timer, options) for pair in zip(ready, finished, strict=True)]
+    if out is not None:
+        for results in finished:
+            if options.timing:
+                save_results(results, out / results.name)
+            write_report(results, out / results.name)
+        write_summary(out, finished, not_run)
+    return Run(finished, not_run)
+
+
+def _train(prepared: Prepared, pool: Pool, options: Options) -> Results:
+    loaded = prepared.loaded
+    with progress_bar(loaded.name, "trials", options.quiet) as bar:
+        trials = train(prepared, loaded.cells, prepared.draws, pool, bar)
+    source = None
+    if options.out is not None and not loaded.built_in:
+        source = Path(os.path.relpath(loaded.folder, (options.out / loaded.name).resolve()))
+    return Results(
+        name=loaded.name,
+        label=options.label,
+        source=source.as_posix() if source else None,
+        suite=loaded.suite,
+        environment=describe_environment(),
+        data=prepared.data,
+        models={label: found.summary for label, found in prepared.inspections.items()},
+        notes=prepared.notes,
+        trials=trials,
+    )
+
+
+def _time(prepared: Prepared, results: Results, timer: Pool, options: Options) -> Results:
+    with progress_bar(results.name, "cells timed", options.quiet) as bar:
+        timings = time_steps(prepared, cells_to_time(results), timer, bar)
+    return results.model_copy(update={"timings": timings})

@@ -1,0 +1,75 @@
+"""Cutting trials into jobs, and choosing each worker's next one."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+
+from harness.plan import Draw, Job
+from harness.results import Engine
+from harness.suite.cells import Cell, Trial
+
+# Rough costs in seconds on one core. They order the work and never touch a result.
+_STEP = {"compiled": 6e-5, "fit": 7e-4}
+_EPOCH = {"compiled": 5e-4, "fit": 3e-2}
+_TRIAL = {"compiled": 1e-3, "fit": 0.7}
+_MULTIPLICATION = 1.5e-10
+_JOB = 0.4
+
+
+def trial_cost(cell: Cell, draw: Draw, engine: Engine, multiplications: int) -> float:
+    arithmetic = len(draw.split.train) * multiplications * _MULTIPLICATION
+    epoch = _EPOCH[engine] + draw.steps_per_epoch(cell.batch_size) * _STEP[engine] + arithmetic
+    return _TRIAL[engine] + cell.epochs * epoch
+
+
+def make_jobs(
+    trials: Sequence[Trial], draws: Mapping[int, Draw], engine: Engine, costs: Mapping[str, float]
+) -> list[Job]:
+    """One program's trials as jobs that are short enough to spread, with the longest first."""
+    jobs = []
+    batch: list[Trial] = []
+    cost = 0.0
+    # A long trial is a job of its own. Short ones go by seed, whose weights are drawn once.
+    ordered = sorted(trials, key=lambda t: (-(costs[t.cell.id] // _JOB), t.seed))
+    for trial in ordered:
+        batch.append(trial)
+        cost += costs[trial.cell.id]
+        if cost >= _JOB or trial is ordered[-1]:
+            jobs.append(Job(batch, {t.seed: draws[t.seed] for t in batch}, engine, cost))
+            batch, cost = [], 0.0
+    return jobs
+
+
+class Queue:
+    """A worker keeps to the program that it has traced, then takes the one with most work left."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        self._jobs: dict[object, deque[Job]] = {}
+        self._left: dict[object, float] = {}
+        self._current: dict[int, object] = {}
+        for job in jobs:
+            self._put(job)
+
+    def _put(self, job: Job) -> None:
+        program = job.trials[0].cell.program
+        self._jobs.setdefault(program, deque()).append(job)
+        self._left[program] = self._left.get(program, 0) + job.cost
+
+    def take(self, worker: int) -> Job | None:
+        if not self._jobs:
+            return None
+        program = self._current.get(worker)
+        if program not in self._jobs:
+            taken = set(self._current.values())
+            program = max(self._jobs, key=lambda p: (p not in taken, self._left[p]))
+            self._current[worker] = program
+        job = self._jobs[program].popleft()
+        self._left[program] -= job.cost
+        if not self._jobs[program]:
+            del self._jobs[program]
+        return job
+
+    def retry_singly(self, job: Job) -> None:
+        """After a crash: find the trial that caused it, and let the others finish."""
+        for trial in job.trials:
+            self._put(dataclasses.replace(job, trials=[trial], cost=job.cost / len(job.trials)))

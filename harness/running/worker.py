@@ -1,0 +1,98 @@
+"""What a worker process can be asked to do. The parent imports this too, so Keras comes late."""
+
+import gc
+import os
+import signal
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.plan import Draw, Inspection, Job
+from harness.results import Timing, TrialResult
+from harness.running.handover import read_plan
+from harness.suite.cells import Cell
+
+if TYPE_CHECKING:
+    from harness.training.trainer import Trainer
+
+
+def start(parent: int) -> None:
+    # Ctrl-C reaches the whole process group; the parent decides what follows.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+
+
+def _exit_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+@contextmanager
+def _stderr_held_back() -> Iterator[None]:
+    """TensorFlow's C++ code logs while it starts, whatever level is set. Show that on failure."""
+    stderr = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except BaseException:
+            held.seek(0)
+            os.write(stderr, held.read())
+            raise
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+
+
+def load_keras(single_threaded: bool) -> None:
+    # The import makes millions of objects and no garbage: collecting is a waste, then and later.
+    gc.disable()
+    with _stderr_held_back():
+        from harness.training import tensorflow_backend
+
+        tensorflow_backend.configure(single_threaded)
+    gc.freeze()
+    gc.enable()
+    warnings.filterwarnings("ignore", category=DeprecationWarning)
+
+
+@lru_cache(maxsize=1)
+def _trainer(plan: Path) -> "Trainer":
+    from harness.training.trainer import Trainer
+
+    return Trainer(read_plan(plan))
+
+
+def check_optimizers_and_callbacks(plan: Path) -> None:
+    from harness.training import preflight
+
+    preflight.check_optimizers_and_callbacks(_trainer(plan).plan)
+
+
+def inspect_model(plan: Path, cell: Cell, draw: Draw) -> Inspection:
+    from harness.training import preflight
+
+    return preflight.inspect_model(_trainer(plan).blueprint(cell.model, draw.split), cell, draw)
+
+
+def why_not_compiled(plan: Path, cell: Cell, draw: Draw) -> str | None:
+    from harness.training import preflight
+
+    return preflight.why_not_compiled(_trainer(plan).blueprint(cell.model, draw.split), cell, draw)
+
+
+def train(plan: Path, job: Job) -> list[TrialResult]:
+    return _trainer(plan).train(job)
+
+
+def time_step(plan: Path, cell: Cell, draw: Draw) -> Timing:
+    from harness.training import timing
+
+    return timing.time_step(_trainer(plan).blueprint(cell.model, draw.split), cell, draw.split)

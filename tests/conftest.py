@@ -1,0 +1,58 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+from harness.options import Options
+from harness.running.pool import TRAINING_SETTINGS, Pool
+from harness.running.runner import run_suites
+from harness.suite.loading import load_suite, suite_from_tables
+
+settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None)
+settings.load_profile("seeded")
+
+# Tests that train in this process get what a worker gets. No test may download.
+os.environ.update(TRAINING_SETTINGS, KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3")
+os.environ["HARNESS_FASHION_MNIST_URL"] = "refused://tests"
+os.environ.pop("GITHUB_STEP_SUMMARY", None)
+
+
+@pytest.fixture(scope="session")
+def pool():
+    """One worker for all tests, which spares each the import of TensorFlow."""
+    with Pool(1) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="session")
+def run(pool):
+    """Run a suite (a path, a built-in name or a dictionary) and return its Results."""
+
+    def run(suite, seeds=None, **options):
+        if isinstance(suite, dict):
+            loaded = suite_from_tables("suite", suite, seeds)
+        else:
+            loaded = load_suite(suite, seeds)
+        options = Options(**{"timing": False, "offline": True, "quiet": True} | options)
+        return run_suites([loaded], pool, options, lambda line: None).results[0]
+
+    return run
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Run `harness ARGUMENTS` as a user would, in the test's own folder."""
+
+    def command(*arguments, **environment):
+        return subprocess.run(
+            [sys.executable, "-m", "harness", *map(str, arguments)],
+            cwd=tmp_path,
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+
+    return command
