@@ -76,6 +76,29 @@ def run(
     raise typer.Exit(0 if all(map(passed, done.results)) else 1)
 
 
+@app.command()
+def init(
+    data: Annotated[Path, typer.Argument(help="A table, an .npz file or a folder of images.")],
+    target: Annotated[
+        str | None, typer.Option(help="A table's column to predict: its name, or position from 0.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The suite to write.")] = Path("suite.toml"),
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="A key of [task], as in --set kind=regression. Repeat it for more.",
+        ),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing suite.")] = False,
+) -> None:
+    """Read your data, say what was understood, and write a suite for it."""
+    from harness.starter.initialising import initialise
+
+    print(initialise(data, target, out, settings or [], force))
+
+
 @app.command("list")
 def list_(
     suite: Annotated[str | None, typer.Argument(help="A file or a built-in name.")] = None,

@@ -1,6 +1,6 @@
 """Data in memory, and what one seed makes of it. Workers import this, so it needs NumPy alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -32,6 +32,16 @@ class Dataset:
     """Set where the validation rows are the same for every seed."""
     test_rows: Array | None = None
     credit: str = ""
+    encoding: dict[str, Any] = field(default_factory=dict)
+    """How raw input became `inputs`: a `harness.data.encoding.Encoding`, ready for JSON."""
+    indicators: Array | None = None
+    """For each feature of a table, whether it stands for one category."""
+    groups: Array | None = None
+    """For each row, a number that it shares with the rows that must stay on its side."""
+    copies: Array | None = None
+    """For each row, a number that it shares with the rows of identical inputs, if any repeat."""
+    notes: tuple[str, ...] = ()
+    """What the reader decided that the suite did not say."""
 
     def __len__(self) -> int:
         return len(self.target)

@@ -1,24 +1,135 @@
-"""The `[task]` table: the data, how it is split and scaled, and what is measured."""
+"""The `[task]` table: the data, how it is read, split and scaled, and what is measured."""
 
-from typing import Annotated, Literal
+import math
+import os
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from harness.suite.fields import Many, Spec, Table
+from harness.suite.fields import Count, Many, Spec, Table, as_list, code_name
 
 Kind = Literal["binary", "multiclass", "regression"]
 
+IN_MEMORY = "<in memory>"
+"""What stands for data given in Python, in saved results and in workers."""
+
+_SOURCE_KEYS = ("data", "validation_data", "test_data")
+_LOADER = re.compile(r"(.+\.py|[\w.]{2,}):[^\W\d]\w*")
+
+
+def _is_data(value: object) -> bool:
+    return isinstance(value, tuple | dict) or hasattr(value, "columns")
+
+
+def _source(value: object) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not (isinstance(value, str) or callable(value) or _is_data(value)):
+        raise ValueError(
+            "should be a path or a name in quotes (from Python also a DataFrame, (x, y) or a "
+            f"function), not {type(value).__name__}"
+        )
+    return value
+
+
+def _saved_source(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    return f"<function {code_name(value)}>" if callable(value) else IN_MEMORY
+
+
+def _column(value: object) -> object:
+    if not (isinstance(value, str) or (type(value) is int and value >= 0)):
+        raise ValueError(f"should be a column's name, or its position from 0, not {value!r}")
+    return value
+
+
+def _class_weight(value: object) -> object:
+    if isinstance(value, dict):
+        for label, weight in value.items():
+            if not (isinstance(weight, int | float) and 0 < weight < math.inf):
+                raise ValueError(f'the weight of "{label}" should be above 0, not {weight!r}')
+        return {str(label): float(weight) for label, weight in value.items()}
+    if value != "balanced":
+        raise ValueError(f'should be "balanced" or a table such as {{ yes = 5 }}, not {value!r}')
+    return value
+
+
+Source = Annotated[Any, PlainValidator(_source), PlainSerializer(_saved_source, when_used="json")]
+Column = Annotated[str | int, BeforeValidator(_column)]
+Columns = Annotated[list[Column], BeforeValidator(as_list)]
+Label = Annotated[str, BeforeValidator(str)]
+ClassWeight = Annotated[Literal["balanced"] | dict[str, float], BeforeValidator(_class_weight)]
+
 
 class Task(Table):
-    data: str
+    data: Source
+    validation_data: Source | None = None
+    test_data: Source | None = None
+    target: Column | None = None
     kind: Kind | None = None
+    positive: Label | None = None
+    class_weight: ClassWeight | None = None
     loss: Spec | None = None
     metrics: Many[Spec] | None = None
     one_hot: bool | None = None
+
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.2
     split: Literal["random", "tail"] = "random"
+    split_by_group: Column | None = None
+    split_by_time: Column | None = None
     scale: Literal["standard", "pixels", "none"] | None = None
     scale_target: bool | None = None
+
+    drop: Columns = Field(default_factory=list)
+    numbers: Columns = Field(default_factory=list)
+    categories: Columns = Field(default_factory=list)
+    dates: Columns = Field(default_factory=list)
+    missing: Annotated[list[Label], BeforeValidator(as_list)] = Field(default_factory=list)
+    match_case: bool | None = None
+    date_format: str | None = None
+    decimal: Literal[".", ","] | None = None
+    separator: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
+    header: bool | None = None
+    skip_rows: Annotated[int, Field(ge=0)] | None = None
+    sheet: str | None = None
+
+    image_size: Annotated[Many[Annotated[Count, Field(le=4096)]], Field(max_length=2)] | None = None
+    """Height and width, or one number for both."""
+    channels: Literal[1, 3] | None = None
+
+    @model_validator(mode="after")
+    def _splits_one_way(self) -> Self:
+        ways = {
+            "validation_data": self.validation_data is not None,
+            'split = "tail"': self.split == "tail",
+            "split_by_group": self.split_by_group is not None,
+            "split_by_time": self.split_by_time is not None,
+        }
+        if len(chosen := [way for way, given in ways.items() if given]) > 1:
+            raise ValueError(f"{chosen[0]} and {chosen[1]} both choose validation rows. Keep one.")
+        return self
+
+    @property
+    def is_loader(self) -> bool:
+        """Whether `data` is a function, or names one."""
+        return callable(self.data) or (
+            isinstance(self.data, str) and _LOADER.fullmatch(self.data) is not None
+        )
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether data was given in Python, so that saved results cannot find it again."""
+        return any(
+            source.startswith("<") if isinstance(source, str) else _is_data(source)
+            for source in (getattr(self, key) for key in _SOURCE_KEYS)
+        )
+
+    def without_data(self) -> Self:
+        """The task with a placeholder for data given in Python. A loader function stays."""
+        held = (key for key in _SOURCE_KEYS if _is_data(getattr(self, key)))
+        return self.model_copy(update=dict.fromkeys(held, IN_MEMORY))
 
     def loss_for(self, kind: Kind) -> Spec:
         defaults = {

@@ -1,0 +1,1 @@
+"""`harness init`: a first suite for the user's own data."""
