@@ -20,6 +20,7 @@ from harness.suite.task import Task
 Parts = Mapping[str, tuple[Any, Any]]
 """`(x, y)` for "train", and perhaps for "validation" and "test"."""
 
+ARRAY_SUFFIXES = (".npz", ".npy")
 _ENDINGS = {
     "train": ("", "_train"),
     "validation": ("_val", "_valid", "_validation"),
@@ -75,6 +76,12 @@ def parts_of(
 def dataset_from_arrays(task: Task, parts: Parts, guess: bool = False) -> Dataset:
     """Each `x` is an array, a tuple, list or dictionary of arrays, or a DataFrame."""
     parts = {part: parts[part] for part in _ENDINGS if part in parts}
+    x, y = parts["train"]
+    if hasattr(x, "columns") and np.shape(y)[1:] in ((), (1,)):
+        from harness.data.tables import dataset_from_tables, frames_with_targets
+
+        frames, name = frames_with_targets(parts)
+        return dataset_from_tables(task.model_copy(update={"target": name}), frames, guess)
     refuse_keys_for_other_data(task, "arrays")
     names = input_names(parts["train"][0])
     inputs, targets = {}, []

@@ -36,7 +36,7 @@ def allocate(shape: tuple[int, ...], dtype: str, remedy: str) -> Array:
         raise InputError(
             f"would take {size / 2**30:,.0f} GiB, and the limit is {MAX_BYTES >> 30}. {remedy}"
         )
-    return np.empty(shape, dtype)
+    return np.zeros(shape, dtype)
 
 
 def assemble(

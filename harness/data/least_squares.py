@@ -10,7 +10,8 @@ from harness.suite.task import Task
 _DEGREES = {"val_mse": 2, "val_mean_squared_error": 2, "val_mae": 1, "val_mean_absolute_error": 1}
 
 
-def _features(dataset: Dataset, split: Split, rows: Array) -> Array:
+def flat_features(dataset: Dataset, split: Split, rows: Array) -> Array:
+    """The rows as a linear model sees them."""
     flat = [values.reshape(len(rows), -1) for values in split.inputs(dataset, rows)]
     return np.hstack(flat, dtype=np.float64)
 
@@ -21,14 +22,14 @@ def least_squares_error(task: Task, dataset: Dataset, split: Split, metric: str)
     if dataset.kind != "regression" or degree is None:
         raise InputError("criterion.relative_to: needs a regression's validation MSE or MAE.")
     fitted = LinearRegression().fit(
-        _features(dataset, split, split.train), dataset.target[split.train]
+        flat_features(dataset, split, split.train), dataset.target[split.train]
     )
-    predicted = fitted.predict(_features(dataset, split, split.validation))
+    predicted = fitted.predict(flat_features(dataset, split, split.validation))
     return float(np.mean(np.abs(predicted - dataset.target[split.validation]) ** degree))
 
 
 def stable_rate_bound(dataset: Dataset, split: Split) -> float:
     """1 / λmax(XᵀX / n), with a column of ones: above it, gradient descent on MSE diverges."""
-    features = _features(dataset, split, split.train)
+    features = flat_features(dataset, split, split.train)
     design = np.column_stack([features, np.ones(len(features))])
     return float(1 / np.linalg.eigvalsh(design.T @ design / len(design))[-1])

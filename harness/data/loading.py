@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from harness.data.arrays import dataset_from_arrays, parts_of, read_array_file
+from harness.data.arrays import ARRAY_SUFFIXES, dataset_from_arrays, parts_of, read_array_file
 from harness.data.assembly import refuse_keys_for_other_data
 from harness.data.built_in import EMBEDDED
 from harness.data.dataset import Dataset
@@ -15,7 +15,6 @@ from harness.errors import InputError, located, unknown
 from harness.suite.task import Task
 
 BUILT_IN = (*EMBEDDED, "fashion-mnist")
-ARRAY_SUFFIXES = (".npz", ".npy")
 
 
 def load_dataset(task: Task, folder: Path, offline: bool, guess: bool = False) -> Dataset:
@@ -31,6 +30,14 @@ def load_dataset(task: Task, folder: Path, offline: bool, guess: bool = False) -
     forms = {_form(source) for source in sources.values()}
     if len(forms) > 1:
         raise InputError(f"task: the data mixes {' and '.join(sorted(forms))}. Use one form.")
+    if forms == {"tables"}:
+        from harness.data.tables import dataset_from_tables
+
+        return dataset_from_tables(task, sources, guess)
+    if forms == {"images"}:
+        from harness.data.images import dataset_from_images
+
+        return dataset_from_images(task, sources)
     with located(task.data if isinstance(task.data, str) else "task.data"):
         return dataset_from_arrays(task, _array_parts(sources), guess)
 

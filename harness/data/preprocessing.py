@@ -4,7 +4,8 @@ import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from harness.data.dataset import Array, Dataset, Scaling
-from harness.errors import InputError
+from harness.data.labels import find_class
+from harness.errors import InputError, located
 from harness.suite.task import Task
 
 _VALUES_AT_ONCE = 2_000_000
@@ -17,10 +18,20 @@ def scale_of(task: Task, dataset: Dataset) -> str:
 
 def fit_inputs(task: Task, dataset: Dataset, train: Array) -> tuple[Scaling, ...]:
     scale = scale_of(task, dataset)
-    if scale == "standard":
-        return tuple(_standardise(values, train) for values in dataset.inputs)
-    scaling = Scaling(scale=np.array(255, np.float32)) if scale == "pixels" else Scaling()
-    return (scaling,) * len(dataset.inputs)
+    if dataset.indicators is not None:
+        return (_fit_table(dataset.inputs[0], dataset.indicators, train, scale),)
+    alone = len(dataset.inputs) == 1
+    scalings = []
+    # Among several inputs, whole numbers are ids for an embedding, and only images are pixels.
+    for values in dataset.inputs:
+        if scale == "standard" and (alone or values.dtype.kind == "f"):
+            scaler = _fit_scaler(values, train)
+            scalings.append(_like(values, offset=scaler.mean_, scale=scaler.scale_))
+        elif scale == "pixels" and (alone or values.ndim > 2):
+            scalings.append(Scaling(scale=np.array(255, np.float32)))
+        else:
+            scalings.append(Scaling())
+    return tuple(scalings)
 
 
 def fit_target(task: Task, dataset: Dataset, train: Array) -> Scaling | None:
@@ -35,12 +46,50 @@ def fit_target(task: Task, dataset: Dataset, train: Array) -> Scaling | None:
     return Scaling(offset=scaler.mean_, scale=np.sqrt(np.mean(scaler.scale_**2)))
 
 
-def _standardise(values: Array, train: Array) -> Scaling:
-    """To mean 0 and deviation 1, for each feature on the last axis."""
+def fit_class_weights(task: Task, dataset: Dataset, train: Array) -> Array | None:
+    if task.class_weight is None:
+        return None
+    with located("task.class_weight"):
+        if not dataset.classes:
+            raise InputError("needs classes, and this is a regression. Remove it.")
+        weights = np.ones(len(dataset.classes))
+        if isinstance(task.class_weight, dict):
+            for label, weight in task.class_weight.items():
+                weights[find_class(label, dataset.classes)] = weight
+        else:
+            # scikit-learn's "balanced", which here allows a class with no training rows.
+            counts = np.bincount(dataset.target[train], minlength=len(weights))
+            np.divide(len(train) / np.count_nonzero(counts), counts, weights, where=counts > 0)
+    return weights
+
+
+def _fit_table(values: Array, indicators: Array, train: Array, scale: str) -> Scaling:
+    """Gaps take the mean. Indicators stay 0 or 1.
+
+    The features are the same for every seed, so one that never varies in this seed's training
+    rows, such as a category that they lack, is divided by infinity: the model cannot have
+    learnt what it means.
+    """
+    scaler = _fit_scaler(values, train)
+    mean = np.nan_to_num(scaler.mean_)
+    standardised = ~indicators if scale == "standard" else np.zeros_like(indicators)
+    divisor = np.where(standardised, scaler.scale_, 255.0 if scale == "pixels" else 1.0)
+    divisor[~(scaler.var_ > 0) & (standardised | (mean == 0))] = np.inf
+    return _like(values, offset=np.where(standardised, mean, 0), scale=divisor, fill=mean)
+
+
+def _like(values: Array, **vectors: Array) -> Scaling:
+    """In the precision of the values, so that applying it does not double their size."""
+    dtype = np.result_type(values, np.float32)
+    return Scaling(**{name: vector.astype(dtype) for name, vector in vectors.items()})
+
+
+def _fit_scaler(values: Array, train: Array) -> StandardScaler:
+    """The mean and deviation of each feature on the last axis, with gaps left out."""
     scaler = StandardScaler()
     rows_at_once = max(1, _VALUES_AT_ONCE // values[0].size)
-    for start in range(0, len(train), rows_at_once):
-        scaler.partial_fit(
-            values[train[start : start + rows_at_once]].reshape(-1, values.shape[-1])
-        )
-    return Scaling(offset=scaler.mean_, scale=scaler.scale_)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        for start in range(0, len(train), rows_at_once):
+            block = values[train[start : start + rows_at_once]].reshape(-1, values.shape[-1])
+            scaler.partial_fit(block)
+    return scaler

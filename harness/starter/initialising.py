@@ -1,9 +1,167 @@
 """From a data file to a suite on disk."""
 
+import os
+import re
+import shlex
+import tomllib
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from harness.data.dataset import Dataset
+from harness.data.encoding import Encoding
+from harness.data.findings import find
+from harness.data.loading import BUILT_IN, load_dataset
+from harness.data.preprocessing import scale_of
+from harness.data.splitting import make_split
 from harness.errors import InputError
+from harness.starter.account import account
+from harness.starter.baseline import is_imbalanced, measure_baseline
+from harness.starter.proposal import propose_matrix, propose_models
+from harness.starter.suite_text import suite_text
+from harness.suite.loading import suite_from_tables
+from harness.suite.task import Task
+
+_PATH_KEYS = ("data", "validation_data", "test_data")
+_LIST_KEYS = ("drop", "numbers", "categories", "dates", "missing")
+_TEXT_KEYS = (*_PATH_KEYS, "sheet", "positive", "separator", "date_format", "decimal")
+_ASKS_FOR_A_KEY = re.compile(r"\b(set [a-z_]+( =| to|\.)|list (it|the column) in)", re.IGNORECASE)
 
 
 def initialise(data: Path, target: str | None, out: Path, settings: list[str], force: bool) -> str:
-    raise InputError("harness init cannot write suites yet.")
+    """Write the suite, and return what to tell the user."""
+    if out.suffix != ".toml":
+        raise InputError(f"--out: {out} should end in .toml.")
+    if out.exists() and not force:
+        raise InputError(f"{out} exists. Choose another --out, or replace it with --force.")
+    given: dict[str, Any] = {"data": str(data)} | ({} if target is None else {"target": target})
+    given |= _parsed(settings)
+    for key in _PATH_KEYS:
+        if key in given:
+            if not Path(given[key]).exists():
+                raise InputError(f"{given[key]}: no such file or folder.")
+            given[key] = str(Path(given[key]).absolute())
+    task = _validated(given)
+    try:
+        dataset = load_dataset(task, Path(), offline=True, guess=True)
+    except InputError as error:
+        message = str(error).replace("as the target:", "with --target:")
+        hint = " Give init a key as --set KEY=VALUE." if _ASKS_FOR_A_KEY.search(message) else ""
+        raise InputError(message + hint) from None
+    keys = _task_keys(given, task, dataset)
+    for key in _PATH_KEYS:
+        if key in keys:
+            keys[key] = _relative(Path(keys[key]), out)
+    task = _validated(keys)
+    first = make_split(task, dataset, 0)
+    matrix = propose_matrix(dataset, len(first.train))
+    drawn = dataset.validation_rows is None and task.split == "random"
+    others = range(1, matrix["seeds"] if drawn else 1)
+    splits = [first, *(make_split(task, dataset, seed) for seed in others)]
+    baseline = measure_baseline(dataset, splits)
+    if baseline.metric not in (spec.label for spec in task.metrics_for(dataset.kind)):
+        keys["metrics"] = [baseline.metric, *(spec.model_dump() for spec in task.metrics or [])]
+    text = suite_text(data.resolve().name, keys, propose_models(dataset), matrix, baseline)
+    suite = suite_from_tables(str(out), tomllib.loads(text), None).suite
+    # The account gives each column's treatment, so the notes that repeat it are left out.
+    notes = (note for note in dataset.notes if not note.startswith(('Left out "', "Read as c")))
+    findings = find(suite, replace(dataset, notes=tuple(notes)), splits)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{out}: cannot be written: {error.strerror}.") from None
+    closing = f"Wrote {out}. Next: harness run {shlex.quote(str(out))}"
+    return "\n".join([*account(dataset, first, findings, baseline), "", closing])
+
+
+def _parsed(settings: list[str]) -> dict[str, Any]:
+    """A value is TOML, or else plain text. A key that takes a list may be repeated."""
+    keys: dict[str, Any] = {}
+    for setting in settings:
+        key, equals, text = setting.partition("=")
+        if not equals:
+            raise InputError(f'--set: "{setting}" should look like kind=regression.')
+        key = key.strip()
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = text.strip() or text
+        if key in _TEXT_KEYS and not isinstance(value, str):
+            value = text.strip()
+        if key in _LIST_KEYS:
+            value = keys.get(key, []) + (value if isinstance(value, list) else [value])
+        keys[key] = value
+    return keys
+
+
+def _validated(keys: dict[str, Any]) -> Task:
+    """By way of a whole suite, for the same messages as `run` gives."""
+    tables = {
+        "task": keys,
+        "models": {"any": {"layers": "Dense"}},
+        "matrix": {"optimizer": "adam", "learning_rate": 1.0, "batch_size": 1, "epochs": 1},
+    }
+    return suite_from_tables("--set", tables, None).suite.task
+
+
+def _relative(path: Path, out: Path) -> str:
+    # `run` starts from the suite's real folder. The file's own name may be a link, and stays.
+    real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    relative = Path(os.path.relpath(real, out.resolve().parent)).as_posix()
+    return f"./{relative}" if relative in BUILT_IN or relative.startswith(("<", "~")) else relative
+
+
+def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str, Any]:
+    """What the user gave, and every guess that was made."""
+    encoding = Encoding(**dataset.encoding)
+    keys: dict[str, Any] = {}
+    if encoding.source == "table":
+        keys["target"] = _column(encoding, str(encoding.target))
+    keys["kind"] = dataset.kind
+    if dataset.kind == "binary":
+        keys["positive"] = dataset.classes[1]
+    if is_imbalanced(dataset):
+        keys |= {"metrics": ["pr_auc", "auc", "accuracy"], "class_weight": "balanced"}
+    if dataset.validation_rows is None or task.split_by_time is not None:
+        keys["validation"] = task.validation
+    keys["scale"] = scale_of(task, dataset)
+    if dataset.form == "arrays" and not _is_near_unit_scale(dataset):
+        keys["scale"] = "standard"
+    if encoding.source == "images":
+        keys |= {"image_size": encoding.shapes[0][:2], "channels": encoding.shapes[0][2]}
+    if encoding.source == "table":
+        keys |= _table_keys(encoding)
+    # These hold what the user gave already, in the file's own spelling.
+    merged = ("target", "drop", "categories", "dates")
+    own = {key: value for key, value in given.items() if key not in merged}
+    if dataset.classes and set(task.categories) & {task.target, encoding.target}:
+        keys["categories"] = [*keys.get("categories", []), keys["target"]]
+    return {key: given[key] for key in _PATH_KEYS if key in given} | keys | own
+
+
+def _table_keys(encoding: Encoding) -> dict[str, Any]:
+    keys: dict[str, Any] = {} if encoding.header else {"header": False}
+    named = {
+        "drop": [
+            name for name, reason in encoding.left_out.items() if "named in split" not in reason
+        ],
+        "categories": [column.name for column in encoding.columns if column.type == "category"],
+        "dates": [column.name for column in encoding.columns if column.type == "date"],
+    }
+    keys |= {key: [_column(encoding, n) for n in names] for key, names in named.items() if names}
+    if {column.decimal for column in encoding.columns} - {None} == {","}:
+        keys["decimal"] = ","
+    return keys
+
+
+def _column(encoding: Encoding, name: str) -> str | int:
+    return name if encoding.header else int(name)
+
+
+def _is_near_unit_scale(dataset: Dataset) -> bool:
+    values = dataset.inputs[0]
+    sample = values[:: max(1, values.size // 1_000_000)]
+    return values.ndim > 2 and bool(0.5 < np.abs(sample).max() <= 1)

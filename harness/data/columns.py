@@ -1,0 +1,262 @@
+"""What each column of a table is, and the features that it gives."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from sklearn.preprocessing import OneHotEncoder
+
+from harness.data import cells
+from harness.data.dataset import Array
+from harness.data.encoding import ColumnEncoding, Decimal
+from harness.data.labels import in_order, listed, spelling_key
+from harness.data.table_files import RawTable
+from harness.errors import InputError
+from harness.suite.task import Task
+
+MAX_CATEGORIES = 200
+_ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|uuid|index|idx)|row|no\.?|nr\.?|#|unnamed: \d+)|.*[a-z]I[dD]"
+)
+_NUMBER_WITH_UNIT = r"[-+]?\d[\d.,]* ?[^\d\s]{1,5}"
+_DAYS_IN_CYCLE = (365.2425, 7.0, 1.0)
+
+
+class Reader:
+    """Reads the columns of one table, whose cells share their spelling of numbers."""
+
+    def __init__(self, table: RawTable, task: Task) -> None:
+        self.table = table
+        self._task = task
+
+    def is_text(self, name: str) -> bool:
+        return self.table.columns[name].dtype.kind == "O"
+
+    def text(self, name: str) -> pd.Series:
+        values = self.table.columns[name]
+        return values if self.is_text(name) else values.astype("str")
+
+    def fault(self, name: str, row: int, problem: str) -> InputError:
+        cell = self.text(name).iloc[row]
+        return InputError(f'{self.table.place(row)}, column "{name}": "{cell:.60}" {problem}')
+
+    @cached_property
+    def _marks(self) -> dict[str, set[Decimal] | None]:
+        texts = filter(self.is_text, self.table.columns)
+        return {name: cells.decimal_marks(self.table.columns[name]) for name in texts}
+
+    def decimal(self, name: str, usual: Decimal | None = None) -> Decimal | None:
+        """A column's decimal mark: by its own cells, or else by the other columns'."""
+        if not self.is_text(name) or self._task.decimal:
+            return self._task.decimal
+        own = self._marks[name]
+        if own is not None and len(own) == 1:
+            return next(iter(own))
+        if len(self._proven_marks) == 1:
+            return next(iter(self._proven_marks))
+        if own is None or usual:
+            return usual
+        # Only where semicolons hint at decimal commas is a point likely to mark thousands.
+        mark = "[.,]" if self.table.separator == ";" else ","
+        doubtful = self.text(name).str.contains(mark).to_numpy()
+        if not doubtful.any():
+            return "."
+        raise self.fault(
+            name,
+            int(doubtful.argmax()),
+            'may have decimals or thousands. Set decimal = "." or decimal = ",".',
+        )
+
+    @cached_property
+    def _proven_marks(self) -> set[Decimal]:
+        return {
+            mark for marks in self._marks.values() if marks and len(marks) == 1 for mark in marks
+        }
+
+    def _parsed(self, name: str, decimal: Decimal | None) -> tuple[Array, Array]:
+        """The numbers, and which cells hold something else."""
+        values = self.table.columns[name]
+        if values.dtype.kind in "iuf":
+            numbers = values.to_numpy(np.float64, na_value=np.nan)
+            return numbers, np.isinf(numbers)
+        text = self.text(name)
+        numbers = cells.to_numbers(text, decimal)
+        strays = ~np.isfinite(numbers) & text.notna().to_numpy()
+        if strays.any():
+            strays &= self.filled_among_numbers(name)
+        return numbers, strays
+
+    def filled_among_numbers(self, name: str) -> Array:
+        return cells.without(self.text(name), cells.GAPS_AMONG_NUMBERS).notna().to_numpy()
+
+    def numbers(self, name: str, usual: Decimal | None = None) -> Array:
+        numbers, strays = self._parsed(name, self.decimal(name, usual))
+        if strays.any():
+            more = f" (nor are {strays.sum() - 1:,} more)" if strays.sum() > 1 else ""
+            raise self.fault(
+                name,
+                int(strays.argmax()),
+                f"is not a number{more}. Mend it, list it in missing if it marks a gap, "
+                "or list the column in categories or drop.",
+            )
+        return numbers
+
+    def days(self, name: str, usual: str | None = None) -> tuple[Array, str | None]:
+        """Days since 1970, and the format that the dates have."""
+        if self.table.columns[name].dtype.kind == "M":
+            return cells.to_days(self.table.columns[name], None), None
+        text = cells.without(self.text(name), cells.GAPS_AMONG_NUMBERS)
+        formats = [self._task.date_format] if self._task.date_format else cells.date_formats(text)
+        try:
+            readings = {form: cells.to_days(text, form) for form in formats}
+        except (ValueError, re.error) as error:
+            raise InputError(f"date_format: {error}.") from None
+        failed = {form: np.isnan(days) & text.notna().to_numpy() for form, days in readings.items()}
+        fitting = [form for form in formats if not failed[form].any()]
+        if not fitting:
+            nearest = min(formats, key=lambda form: failed[form].sum())
+            problem = f"is not a date of the form {nearest}. Mend it, or set date_format."
+            raise self.fault(name, int(failed[nearest].argmax()), problem)
+        first = usual if usual in fitting else fitting[0]
+        for other in fitting if usual not in fitting else []:
+            if (differing := np.abs(readings[other] - readings[first]) > 0).any():
+                problem = f'has two readings. Set date_format = "{first}" or "{other}".'
+                raise self.fault(name, int(differing.argmax()), problem)
+        return readings[first], first
+
+    def categories(self, name: str) -> tuple[Array, list[str], dict[str, pd.Series]]:
+        """Each row's category (-1 for a gap), their names, and the spellings that were merged."""
+        codes, spellings = pd.factorize(self.text(name))
+        counts = np.bincount(codes[codes >= 0], minlength=len(spellings))
+        keys = [spelling_key(spelling, bool(self._task.match_case)) for spelling in spellings]
+        merged, distinct = pd.factorize(np.array(keys, dtype=object))
+        names = [""] * len(distinct)
+        for index in np.argsort(counts, kind="stable"):
+            names[merged[index]] = spellings[index]
+        variants = {
+            names[group]: pd.Series(counts[merged == group], spellings[merged == group])
+            for group in np.flatnonzero(np.bincount(merged) > 1)[:MAX_CATEGORIES]
+        }
+        order = in_order(names)
+        positions = np.append(np.argsort(order)[merged], -1)
+        return positions[codes], [names[index] for index in order], variants
+
+    def type_of(self, name: str) -> str:
+        """Whether a column is mostly numbers, dates or words."""
+        values = self.table.columns[name]
+        if not self.is_text(name):
+            return "date" if values.dtype.kind == "M" else "number"
+        sample = cells.without(cells.sample_of(values), cells.GAPS_AMONG_NUMBERS).dropna()
+        if cells.look_like_dates(sample):
+            return "date"
+        counts = sample.value_counts()
+        are_numbers = cells.are_numbers(counts.index.to_series())
+        words = counts[~are_numbers]
+        if len(words) > 20 and words.sum() > 0.1 * len(sample):
+            with_unit = words.index.str.fullmatch(_NUMBER_WITH_UNIT).mean() > 0.9
+            return "number" if with_unit and words.index.str[-1].nunique() < 3 else "category"
+        mostly = words.sum() <= len(sample) / 2 or are_numbers.sum() > max(5, len(words))
+        return "number" if len(sample) and mostly else "category"
+
+
+class LeftOut(Exception):
+    """A column that should give no features. The message is the reason."""
+
+
+def plan_column(
+    reader: Reader, name: str, chosen: str | None, train: slice, notes: list[str]
+) -> ColumnEncoding:
+    """Decide from the `train` rows how to encode a column. `chosen` is the suite's type for it."""
+    values = reader.table.columns[name]
+    present = values.iloc[train].dropna()
+    if present.empty:
+        raise LeftOut("it is empty")
+    if (present == present.iloc[0]).all() and (chosen or len(present) == len(values.iloc[train])):
+        raise LeftOut("it has one value only")
+    if chosen is None and _ID_NAME.fullmatch(name) and _holds_ids(reader, name):
+        if present.is_unique:
+            raise LeftOut("it is an id")
+        raise LeftOut(
+            "it is an id. If rows that share one are related, name it in split_by_group; "
+            "to use it, list it in categories"
+        )
+    kind = chosen or reader.type_of(name)
+    if kind == "date":
+        days, form = reader.days(name)
+        timed = bool(np.nanmax(days % 1) > 0)
+        return ColumnEncoding(name=name, type="date", date_format=form, time_of_day=timed)
+    if kind == "number" and not (present.iloc[:100].nunique() == 1 and present.nunique() == 1):
+        if chosen is None and len(reader.table.columns) > 2 and _counts_rows(present):
+            raise LeftOut("it numbers the rows. To use it, list it in numbers")
+        return ColumnEncoding(name=name, type="number", decimal=reader.decimal(name))
+    return _plan_categories(reader, name, chosen is not None, train, notes)
+
+
+def _holds_ids(reader: Reader, name: str) -> bool:
+    """A "heat index" is a measurement, and so is a column whose name was forgotten."""
+    if name.lower().endswith("id"):
+        return True
+    sample = cells.sample_of(reader.text(name))
+    plain = name.lower().startswith("unnamed") or not re.search("[ _.-].", name)
+    whole = not sample.str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*").any()
+    return plain and whole and reader.table.columns[name].is_unique
+
+
+def _counts_rows(values: pd.Series) -> bool:
+    if len(values) < 10 or str(values.iloc[0]) not in ("0", "1", "0.0", "1.0"):
+        return False
+    steps = np.diff(pd.to_numeric(values.iloc[:1000], errors="coerce").to_numpy(float))
+    return bool(np.mean(steps == 1) > 0.9 and np.all(steps > 0))
+
+
+def _plan_categories(
+    reader: Reader, name: str, chosen: bool, train: slice, notes: list[str]
+) -> ColumnEncoding:
+    present = reader.text(name).iloc[train].dropna()
+    distinct = present.nunique()
+    if (
+        not chosen
+        and distinct > len(present) / 2
+        and (distinct > 20 or distinct == len(present) > 5)
+    ):
+        raise LeftOut("it is text that seldom repeats. To use it, list it in categories")
+    codes, names, variants = reader.categories(name)
+    for spellings in list(variants.values())[:3]:
+        notes.append(
+            f'In "{name}", {listed(list(spellings.index))} are read as one category. '
+            "Set match_case = true if letter case matters."
+        )
+    counts = np.bincount(codes[train] + 1, minlength=len(names) + 1)[1:]
+    kept = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_CATEGORIES, (counts > 0).sum())])
+    if len(kept) < (counts > 0).sum():
+        notes.append(
+            f'"{name}" has {len(names):,} categories. The {MAX_CATEGORIES} most common get a '
+            "feature each, and the rest are read as gaps."
+        )
+    return ColumnEncoding(name=name, type="category", categories=[names[i] for i in kept])
+
+
+def features(reader: Reader, name: str, column: ColumnEncoding, match_case: bool) -> Array:
+    """The features of the table's column `name`, one row for each of its rows."""
+    if column.type == "number":
+        return reader.numbers(name, column.decimal)[:, np.newaxis]
+    if column.type == "date":
+        days = reader.days(name, column.date_format)[0]
+        cycles = _DAYS_IN_CYCLE[: 3 if column.time_of_day else 2]
+        turns = [2 * np.pi * (days % cycle) / cycle for cycle in cycles]
+        # Rounded, so that the noise of a wave that stands still is not scaled up into a feature.
+        waves = [wave(turn).round(6) for turn in turns for wave in (np.sin, np.cos)]
+        return np.column_stack([days, *waves])
+    codes, spellings = pd.factorize(reader.text(name))
+    known = {spelling_key(word, match_case): i for i, word in enumerate(column.categories)}
+    positions = np.array(
+        [*(known.get(spelling_key(word, match_case), -1) for word in spellings), -1]
+    )
+    encoder = OneHotEncoder(
+        categories=[np.arange(len(column.categories))],
+        handle_unknown="ignore",
+        sparse_output=False,
+        dtype=np.uint8,
+    )
+    return np.asarray(encoder.fit_transform(positions[codes, np.newaxis]))

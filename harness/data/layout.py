@@ -1,0 +1,159 @@
+"""Where the table lies among a file's rows: its separator, its header and its first row."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from harness.data.cells import is_gap, is_value
+from harness.data.labels import spelling_key
+from harness.errors import InputError
+
+Row = list[str]
+
+_SEPARATORS = "\t;|,"
+_NUMBERS_APART = re.compile(r"[-+\d.,]*\d(\s+[-+.]?\d[\d.,]*)+")
+_COLUMNS_EXAMINED = 60
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: int | None
+    """The position of the row of names."""
+    start: int
+    """The position of the first row of data."""
+    width: int
+
+
+def name_key(name: str) -> str:
+    """What "Body mass" and "body_mass" have in common."""
+    return spelling_key(name.replace("_", " ").replace("-", " "))
+
+
+def split_lines(
+    lines: Iterable[str], separator: str, strict: bool = True
+) -> Iterator[tuple[int, Row]]:
+    """Each row with the number of its first line. A space stands for any run of blanks."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    # Only a strict reader notices a quote that is never closed, and it takes no space after one.
+    padding = re.compile(rf'(?<=[^"{re.escape(separator)}]") +(?={re.escape(separator)}|\s*$)')
+    if separator != " ":
+        lines = (padding.sub("", line) if '" ' in line else line for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    number = 1
+    try:
+        for row in reader:
+            yield number, row
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"line {number}: {error}. Look for a stray quotation mark.") from None
+
+
+def find_separator(lines: Sequence[str]) -> str:
+    """The one that cuts most lines into the same number of cells."""
+    lines = [line for line in lines if line.strip() and not line.startswith("#")] or lines
+    rows = {
+        separator: [row for line in lines for _, row in split_lines([line], separator, False)]
+        for separator in _SEPARATORS + " "
+    }
+    agreeing = {
+        separator: max(Counter(len(row) for row in cut if len(row) > 1).values(), default=0)
+        for separator, cut in rows.items()
+    }
+    best = max(_SEPARATORS, key=agreeing.__getitem__)
+    # With decimal commas, a comma cuts every line evenly too, but through the numbers.
+    for separator in ";\t|":
+        if best == "," and agreeing[separator] > len(lines) / 2:
+            best = max(best, separator, key=lambda s: _share_of_values(rows[s]))
+    if agreeing[" "] <= len(lines) / 2:
+        return best
+    uncut = sum(any(_NUMBERS_APART.match(cell) for cell in row) for row in rows[best])
+    if agreeing[best] <= len(lines) / 2:
+        return " " if agreeing[" "] > agreeing[best] else best
+    better = _share_of_values(rows[" "]) > _share_of_values(rows[best])
+    return " " if uncut > len(lines) / 2 and better and agreeing[" "] >= agreeing[best] else best
+
+
+def _share_of_values(rows: Sequence[Row]) -> float:
+    cells = [cell for row in rows[-20:] for cell in row[:_COLUMNS_EXAMINED] if not is_gap(cell)]
+    return sum(map(is_value, cells)) / max(1, len(cells))
+
+
+def filled(row: Row) -> int:
+    return sum(1 for cell in row if cell.strip())
+
+
+def find_layout(rows: Sequence[Row], names: Sequence[str], header: bool | None) -> Layout:
+    """`rows` are the first that are not empty; `names` are some that the header should hold."""
+    body = rows[len(rows) // 2 :]
+    width = max(Counter(map(len, body)).items(), key=lambda item: (item[1], item[0]))[0]
+    body = [row for row in body if len(row) == width]
+    used = max(map(filled, body))
+    wide = [
+        index
+        for index, row in enumerate(rows)
+        if filled(row) > used / 2 and (len(row) >= used - 1 or len(row) == width)
+    ]
+    keys = set(map(name_key, names))
+    named = [index for index in wide[:30] if keys & set(map(name_key, rows[index]))]
+    if named and header is not False:
+        first = max(named, key=lambda index: filled(rows[index]))
+        return Layout(first, first + 1, width)
+    fitting = [i for i in wide if len(rows[i]) >= used or not rows[i][0].startswith("#")]
+    first = next((i for i in fitting if len(rows[i]) >= used), fitting[0])
+    if first - 1 in fitting and len(rows[first - 1]) > 1 and _votes(rows[first], body)[1]:
+        first -= 1  # R leaves the column of row names out of the header.
+    if header is None:
+        # Of several rows of names, the last is the most particular.
+        while first + 2 < len(rows) and _only_names(rows[first + 1], body):
+            first += 1
+        header = _is_header(rows[first], [row for row in rows[first + 1 :] if len(row) == width])
+    if header:
+        return Layout(first, first + 1, width)
+    while first and len(rows[first - 1]) == width and not _votes(rows[first - 1], body)[0]:
+        first -= 1
+    return Layout(None, first, width)
+
+
+def _only_names(row: Row, body: Sequence[Row]) -> bool:
+    names, data, _ = _votes(row, body)
+    return names > 1 and not data and row not in body
+
+
+def _is_header(row: Row, body: Sequence[Row]) -> bool:
+    cells = [cell.strip() for cell in row if cell.strip()]
+    counting = sum(cell == str(index) for index, cell in enumerate(cells))
+    if counting >= max(3, len(cells) - 1) or not body or len(row) != len(body[0]):
+        return True
+    names, data, new_words = _votes(row, body)
+    if not data:
+        return True
+    if not names and not new_words:
+        return False
+    raise InputError(
+        f"the row that starts {', '.join(cells[:3]):.60} may be names or data. "
+        "Set header = true or header = false, and skip_rows if it is neither."
+    )
+
+
+def _votes(row: Row, body: Sequence[Row]) -> tuple[int, int, int]:
+    """How many cells are words above numbers, are like those below, and are unheard-of words."""
+    names = data = new_words = 0
+    count = min(len(row), len(body[0]))
+    half = _COLUMNS_EXAMINED // 2
+    for index in {*range(min(half, count)), *range(max(0, count - half), count)}:
+        cell = row[index].strip()
+        below = [other[index].strip() for other in body if not is_gap(other[index])]
+        if is_gap(cell) or not below:
+            continue
+        if sum(map(is_value, below[:20])) > len(below[:20]) / 2:
+            data += is_value(cell)
+            names += not is_value(cell)
+        elif cell in below:
+            data += 1
+        else:
+            # Only where every word repeats does a new one stand out.
+            new_words += min(Counter(below).values()) > 2
+    return names, data, new_words

@@ -1,0 +1,116 @@
+"""Signs that held-out rows are no fair test. Each looks at a sample, so that it stays cheap."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from harness.data.dataset import Array, Dataset, Split
+from harness.data.encoding import Encoding
+from harness.data.labels import listed
+
+_SAMPLE_ROWS = 5000
+_SAMPLE_VALUES = 500_000
+_FEWEST_ROWS = 20
+_FACTOR_OF_SCALE = 8
+_SHARE_OF_CHANCE = 0.02
+
+
+def _sample(rows: Array, row_values: int) -> Array:
+    count = int(np.clip(_SAMPLE_VALUES // row_values, _FEWEST_ROWS, _SAMPLE_ROWS))
+    return np.random.default_rng(0).choice(rows, min(count, len(rows)), replace=False)
+
+
+def shared_rows(dataset: Dataset, split: Split) -> Iterator[str]:
+    if dataset.copies is None:
+        return
+    pairs = [("validation", split.validation, "training", split.train)]
+    if split.test is not None:
+        pairs.append(("test", split.test, "training", split.train))
+        pairs.append(("test", split.test, "validation", split.validation))
+    for part, rows, other, other_rows in pairs:
+        if count := np.isin(dataset.copies[rows], dataset.copies[other_rows]).sum():
+            yield (
+                f"{count:,} of the {len(rows):,} {part} rows have the same inputs as {other} "
+                f"rows, which flatters the {part} scores."
+            )
+
+
+def other_scales(dataset: Dataset, split: Split) -> Iterator[str]:
+    """Only rows that were not drawn at random can have been prepared in another way."""
+    for part, rows in (("validation", dataset.validation_rows), ("test", dataset.test_rows)):
+        if rows is None or min(len(rows), len(split.train)) < _FEWEST_ROWS:
+            continue
+        for values in dataset.inputs:
+            ours, theirs = _ranges(values, split.train), _ranges(values, rows)
+            spreads = np.sort([ours[1] - ours[0], theirs[1] - theirs[0]], axis=0)
+            apart = np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) > 2 * spreads[1]
+            differing = (spreads[0] > 0) & (apart | (spreads[1] > _FACTOR_OF_SCALE * spreads[0]))
+            if not differing.any():
+                continue
+            index = int(differing.argmax())
+            what = f'"{dataset.feature_names[index]}"' if dataset.feature_names else "the input"
+            text = (
+                f"The {part} rows differ in scale: {what} runs from {theirs[0, index]:.3g} to "
+                f"{theirs[1, index]:.3g} there, and from {ours[0, index]:.3g} to "
+                f"{ours[1, index]:.3g} in the training rows."
+            )
+            if _proportional(values[:_FEWEST_ROWS], values[rows[:_FEWEST_ROWS]]):
+                text += f" They are the training rows, rescaled: check how the {part} set is made."
+            yield text
+
+
+def _ranges(values: Array, rows: Array) -> Array:
+    """The usual least and greatest value: of each feature of a table, else of all together."""
+    sample = values[_sample(rows, values[0].size)].astype(np.float32)
+    # Fewer rows reach less far into the tails, so a table's ranges leave the tails out.
+    if sample.ndim > 2:
+        return np.asarray(np.quantile(sample.reshape(-1, 1), [0.01, 0.99], axis=0))
+    sample[:, np.isnan(sample).all(axis=0)] = 0
+    return np.asarray(np.nanquantile(sample, [0.15, 0.85], axis=0))
+
+
+def _proportional(first: Array, second: Array) -> bool:
+    first, second = (np.nan_to_num(rows.astype(float)) for rows in (first, second))
+    return np.allclose(first * np.abs(second).max(), second * np.abs(first).max(), rtol=1e-3)
+
+
+def giveaways(dataset: Dataset, split: Split) -> Iterator[str]:
+    """Columns by which the target sorts itself: neighbours then nearly always share theirs."""
+    values = dataset.inputs[0]
+    if values.ndim != 2 or dataset.target.ndim != 1 or not 1 < values.shape[1] <= 10_000:
+        return
+    # The sample is shuffled, so rows that tie are neighbours by chance alone.
+    rows = _sample(split.train, values.shape[1])
+    target = dataset.target[rows]
+    if dataset.classes:
+        shares = np.bincount(target) / len(rows)
+        by_chance, least = len(rows) * (1 - shares @ shares), len(np.unique(target)) - 1
+    else:
+        target = np.searchsorted(np.sort(target), target).astype(float)
+        by_chance, least = 2 * len(rows) * target.var(), 0
+    if len(rows) < _FEWEST_ROWS or by_chance - least < 15:
+        return
+    found = []
+    for name, column in _columns(dataset, values[rows]):
+        steps = np.diff(target[np.argsort(column, kind="stable")])
+        # A regression's steps are squared, so the same share would pass a merely good feature.
+        changes = np.count_nonzero(steps) if dataset.classes else 10 * steps @ steps
+        if changes - least <= _SHARE_OF_CHANCE * (by_chance - least):
+            found.append(name)
+    if found:
+        yield (
+            f"{listed(found)} alone gives the target away. If it is not known at the time of "
+            "predicting, drop it."
+        )
+
+
+def _columns(dataset: Dataset, values: Array) -> Iterator[tuple[str, Array]]:
+    """The user's own columns, each as one number a row."""
+    columns = Encoding(**dataset.encoding).columns if dataset.encoding else []
+    if not columns:
+        yield from ((f"x[:, {index}]", column) for index, column in enumerate(values.T))
+    start = 0
+    for column in columns:
+        block = values[:, start : (start := start + len(column.feature_names))]
+        is_category = column.type == "category"
+        yield column.name, block @ np.arange(1, block.shape[1] + 1) if is_category else block[:, 0]

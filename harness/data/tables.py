@@ -1,0 +1,307 @@
+"""From tables to a Dataset, and from new rows to the same features."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from harness.data import labels
+from harness.data.assembly import allocate, assemble, refuse_keys_for_other_data
+from harness.data.columns import LeftOut, Reader, features, plan_column
+from harness.data.dataset import Array, Dataset
+from harness.data.encoding import ColumnEncoding, Encoding, describe_inputs
+from harness.data.labels import Target, listed
+from harness.data.splitting import latest_rows
+from harness.data.table_files import RawTable, read_table
+from harness.errors import InputError, located
+from harness.suite.task import Task
+
+_TYPE_KEYS = {"numbers": "number", "categories": "category", "dates": "date"}
+_TOO_LARGE = "Drop columns with many categories, or use fewer rows."
+
+
+def dataset_from_tables(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
+    """`sources` holds a path or a DataFrame for "train", and perhaps "validation" and "test"."""
+    dataset = _read(task, sources, guess)
+    # Arrow would keep the memory of the text for the whole run.
+    pa.default_memory_pool().release_unused()
+    return dataset
+
+
+def frames_with_targets(parts: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, Any], str]:
+    """For `(DataFrame, y)` pairs: each as one table, and the name of its target."""
+    x, y = parts["train"]
+    name = str(getattr(y, "name", None) or "y")
+    if name in x.columns:
+        raise InputError(f'x holds the target "{name}" too. Drop it from x.')
+    frames = {}
+    for part, (x, y) in parts.items():
+        if len(x) != len(y) or not hasattr(x, "columns"):
+            raise InputError(f"{part} data: x should be a DataFrame with a row for each label.")
+        frames[part] = x.assign(**{name: np.asarray(y).reshape(len(y))})
+    return frames, name
+
+
+def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
+    places = {p: s.name if isinstance(s, Path) else f"{p} data" for p, s in sources.items()}
+    with located(places["train"]):
+        refuse_keys_for_other_data(task, "a table")
+        first = read_table(sources["train"], task, _header_names(task))
+        if task.target is None:
+            raise InputError(
+                f"name the column to predict as the target: {listed(list(first.columns), 20)}."
+            )
+        with located("target"):
+            target_name = first.find(task.target)
+        roles = _roles(task, first, target_name)
+    notes = list(first.notes)
+    tables = {}
+    for part, source in sources.items():
+        with located(places[part]):
+            table = first if part == "train" else _like(first, source, task, roles)
+            tables[part] = _with_targets(table, target_name, task, notes)
+    counts = {part: len(table.lines) for part, table in tables.items()}
+    reader = Reader(_stacked(tables, list(places.values())), task)
+    del first, table, tables
+    with located(places["train"]) if len(sources) == 1 else nullcontext():
+        target = _target(reader, target_name, task, guess, notes)
+        fields = _split_fields(reader, task, counts["train"], notes)
+        columns, left_out = _plan(reader, roles, slice(counts["train"]), notes)
+        inputs = _encode(reader, columns, task, notes)
+    ids = (
+        name for name, reason in left_out.items() if reason.startswith(("it is an id", "it num"))
+    )
+    encoding = describe_inputs(
+        "table",
+        (inputs,),
+        target=target_name,
+        columns=columns,
+        left_out=left_out,
+        all_columns=list(reader.table.columns),
+        header=reader.table.header,
+        name_column=next(ids, None),
+        missing=task.missing,
+        match_case=bool(task.match_case),
+    )
+    return assemble(
+        task,
+        (inputs,),
+        target,
+        counts,
+        "table",
+        tuple(notes),
+        feature_names=tuple(name for column in columns for name in column.feature_names),
+        indicators=np.array([c.type == "category" for c in columns for _ in c.feature_names]),
+        encoding=encoding,
+        **fields,
+    )
+
+
+def _header_names(task: Task) -> list[str]:
+    return [task.target] if isinstance(task.target, str) and not task.target.isdecimal() else []
+
+
+def _roles(task: Task, table: RawTable, target: str) -> dict[str, str]:
+    """For each column that the suite names, the key that names it."""
+    roles = {target: "target"}
+    for key in ("drop", *_TYPE_KEYS):
+        with located(key):
+            for name in map(table.find, getattr(task, key)):
+                if roles.setdefault(name, key) != key and (name, key) != (target, "categories"):
+                    raise InputError(f'"{name}" is named in {roles[name]} too. Keep one.')
+    for key in ("split_by_group", "split_by_time"):
+        if (column := getattr(task, key)) is not None:
+            with located(key):
+                if roles.setdefault(table.find(column), key) == "target":
+                    raise InputError("names the target. Name another column.")
+    return roles
+
+
+def _like(first: RawTable, source: Any, task: Task, roles: dict[str, str]) -> RawTable:
+    """A further table, with the columns of the first in their order."""
+    names = list(first.columns)
+    table = read_table(source, task, names if first.header else [])
+    empty = pd.Series(np.nan, range(len(table.lines)), dtype="str")
+    optional = [name for name in names if roles.get(name) == "drop" or name.startswith("Unnamed")]
+    found = _matched(table, [name for name in names if name not in optional], names, first.header)
+    columns = {name: table.columns[found[name]] if name in found else empty for name in names}
+    return replace(table, columns=columns)
+
+
+def _matched(
+    table: RawTable, wanted: Sequence[str], in_order: Sequence[str], header: bool
+) -> dict[str, str]:
+    """For each wanted column, its name in `table`: by name, or without a header by position."""
+    if header and table.header:
+        found = {name: table.named(name) for name in in_order}
+        if lacking := [name for name in wanted if found[name] is None]:
+            raise InputError(f"lacks the column{'s' * (len(lacking) > 1)} {listed(lacking)}.")
+        return {name: own for name, own in found.items() if own is not None}
+    if len(table.columns) != len(in_order):
+        raise InputError(
+            f"has {len(table.columns)} columns, and the training data has {len(in_order)}. "
+            "With no header, they must be the same, in the same order."
+        )
+    return dict(zip(in_order, table.columns, strict=True))
+
+
+def _with_targets(table: RawTable, name: str, task: Task, notes: list[str]) -> RawTable:
+    reader = Reader(table, task)
+    known = table.columns[name].notna().to_numpy()
+    if known.any() and reader.is_text(name) and reader.type_of(name) == "number":
+        known = known & reader.filled_among_numbers(name)
+    if not known.any():
+        raise InputError(f'the target "{name}" is empty in every row.')
+    if known.all():
+        return table
+    notes.append(
+        f"Left out {(~known).sum():,} of {len(known):,} rows, which have no target "
+        f"(the first is {table.place(int(known.argmin()))})."
+    )
+    return table.rows(known)
+
+
+def _stacked(tables: dict[str, RawTable], places: list[str]) -> RawTable:
+    first = tables["train"]
+    if len(tables) == 1:
+        return first
+    columns = {}
+    for name in first.columns:
+        pieces = [table.columns[name] for table in tables.values()]
+        if len({piece.dtype.kind in "iuf" or str(piece.dtype) for piece in pieces}) > 1:
+            pieces = [piece.astype("str") for piece in pieces]
+        columns[name] = pd.concat(pieces, ignore_index=True)
+    lines = np.concatenate([table.lines for table in tables.values()])
+    ends = np.cumsum([len(table.lines) for table in tables.values()]).tolist()
+    return replace(first, columns=columns, lines=lines, files=tuple(zip(ends, places, strict=True)))
+
+
+def _target(reader: Reader, name: str, task: Task, guess: bool, notes: list[str]) -> Target:
+    kind = reader.type_of(name)
+    if name in map(reader.table.find, task.categories):
+        kind = "category"
+    if kind == "number" or task.kind == "regression":
+        numbers = reader.numbers(name)
+        with located(f'the target "{name}"'):
+            target = labels.from_numbers(task, numbers, name, guess)
+        if not (target.classes and reader.is_text(name)):
+            return target
+        # The commonest spelling of each number, such as "01", is the user's label.
+        groups = reader.text(name).groupby(target.values)
+        return replace(target, classes=tuple(group.mode().iloc[0] for _, group in groups))
+    codes, names, variants = reader.categories(name)
+    with located(f'the target "{name}"'):
+        for spellings in variants.values():
+            words = listed(list(spellings.index))
+            if task.match_case is None and spellings.max() < 0.8 * spellings.sum():
+                raise InputError(
+                    f"has {words}. Set match_case = true if they are different classes, "
+                    "or match_case = false if they are one."
+                )
+            notes.append(f"In the target, {words} are read as one class.")
+        return labels.from_classes(task, codes, names)
+
+
+def _split_fields(reader: Reader, task: Task, count: int, notes: list[str]) -> dict[str, Array]:
+    """What a split by group or by time adds to the Dataset."""
+    column = task.split_by_time if task.split_by_group is None else task.split_by_group
+    if column is None:
+        return {}
+    name = reader.table.find(column)
+    if task.split_by_group is not None:
+        values = reader.categories(name)[0]
+        gaps = values[:count] < 0
+    else:
+        dated = name in map(reader.table.find, task.dates) or reader.type_of(name) != "number"
+        values = reader.days(name)[0] if dated else reader.numbers(name)
+        gaps = np.isnan(values[:count])
+    if gaps.any():
+        raise InputError(
+            f'{reader.table.place(int(gaps.argmax()))}: "{name}" is empty, and the split needs '
+            "it in every row. Fill it, or remove the row."
+        )
+    if len(np.unique(values[:count])) < 2:
+        raise InputError(f'"{name}" has one value only, so the rows cannot be split by it.')
+    if task.split_by_group is not None:
+        notes.append(f'Rows with the same "{name}" stay on one side of each split.')
+        return {"groups": values.astype(np.int32)}
+    notes.append(f'The latest rows by "{name}" validate, for every seed.')
+    return {"validation_rows": latest_rows(values[:count], task.validation)}
+
+
+def _plan(
+    reader: Reader, roles: dict[str, str], train: slice, notes: list[str]
+) -> tuple[list[ColumnEncoding], dict[str, str]]:
+    columns, left_out, guessed = [], {}, []
+    for name in reader.table.columns:
+        role = roles.get(name)
+        if role is None or role in _TYPE_KEYS:
+            try:
+                columns.append(plan_column(reader, name, _TYPE_KEYS.get(role or ""), train, notes))
+            except LeftOut as reason:
+                left_out[name] = str(reason)
+                guessed.append(name)
+        elif role != "target":
+            left_out[name] = f"it is named in {role}"
+    by_reason: dict[str, list[str]] = {}
+    for name in guessed:
+        by_reason.setdefault(left_out[name], []).append(name)
+    notes += [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
+    if not columns:
+        why = "".join(f' "{name}": {reason}.' for name, reason in list(left_out.items())[:2])
+        raise InputError(f"has no column to learn from, beside the target.{why}")
+    for kind, reading in (("category", "categories"), ("date", "dates")):
+        if names := [c.name for c in columns if c.type == kind and c.name not in roles]:
+            notes.append(f"Read as {reading}: {listed(names)}.")
+    return columns, left_out
+
+
+def _encode(reader: Reader, columns: list[ColumnEncoding], task: Task, notes: list[str]) -> Array:
+    shape = len(reader.table.lines), sum(len(column.feature_names) for column in columns)
+    inputs = allocate(shape, "float32", _TOO_LARGE)
+    gaps, start = [], 0
+    for column in columns:
+        block = features(reader, column.name, column, bool(task.match_case))
+        if column.type != "category":
+            values = block[:, 0][~np.isnan(block[:, 0])]
+            if len(values) < len(block):
+                gaps.append(column.name)
+            if len(values) and _needs_double_precision(values):
+                inputs = inputs.astype(np.float64, copy=False)
+        inputs[:, start : start + block.shape[1]] = block
+        start += block.shape[1]
+    if gaps:
+        notes.append(f"Gaps in {listed(gaps)} are filled with the mean of the training rows.")
+    return inputs
+
+
+def _needs_double_precision(values: Array) -> bool:
+    """Single precision would flatten values that lie close together, far from zero."""
+    if np.abs(values).max() > 1e15:
+        return True
+    return bool(np.abs(values.astype(np.float32) - values).max() > 1e-4 * np.ptp(values) > 0)
+
+
+def new_rows(source: Any, known: Encoding) -> tuple[Array, list[str] | None]:
+    """The features of new rows, and their ids if the table has a column of them."""
+    wanted = [column.name for column in known.columns]
+    task = Task(data="", missing=known.missing, match_case=known.match_case)
+    table = read_table(source, task, wanted if known.header else [])
+    without_target = [name for name in known.all_columns if name != known.target]
+    orders = (known.all_columns, without_target, wanted)
+    order = next((names for names in orders if len(names) == len(table.columns)), without_target)
+    by_name = known.header or (not isinstance(source, Path) and set(wanted) <= set(table.columns))
+    found = _matched(
+        table, wanted, known.all_columns if by_name and table.header else order, by_name
+    )
+    reader = Reader(table, task)
+    blocks = [features(reader, found[c.name], c, known.match_case) for c in known.columns]
+    names = None
+    if known.name_column in found:
+        names = reader.text(found[known.name_column]).fillna("").tolist()
+    return np.hstack(blocks, dtype=known.dtypes[0]), names

@@ -1,0 +1,64 @@
+"""What `init` understood of the data, in words."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from harness.data.dataset import Dataset, Split
+from harness.data.encoding import ColumnEncoding, Encoding
+from harness.data.findings import figure
+from harness.data.labels import listed
+from harness.results import Finding
+from harness.starter.baseline import Baseline
+
+_MOST_LINES = 60
+_KINDS = {"binary": "two classes", "multiclass": "several classes", "regression": "regression"}
+
+
+def account(
+    dataset: Dataset, split: Split, findings: Sequence[Finding], baseline: Baseline
+) -> list[str]:
+    encoding = Encoding(**dataset.encoding)
+    parts = {"training": split.train, "validation": split.validation, "test": split.test}
+    sizes = ", ".join(f"{len(rows):,} {part}" for part, rows in parts.items() if rows is not None)
+    target = f'"{encoding.target}", ' if encoding.target else ""
+    lines = [f"Rows: {len(dataset):,} ({sizes})", f"Target: {target}{_KINDS[dataset.kind]}"]
+    if dataset.classes:
+        counts = np.bincount(dataset.target, minlength=len(dataset.classes))
+        lines += _aligned([(c, f"{n:,}") for c, n in zip(dataset.classes, counts, strict=True)])
+    else:
+        lines.append(f"  from {figure(dataset.target.min())} to {figure(dataset.target.max())}")
+    if encoding.columns:
+        lines += ["Columns:", *_aligned(list(_treatments(dataset, encoding.columns)))]
+    else:
+        lines.append(f"Inputs: {encoding.dtypes[0]} of shape {tuple(encoding.shapes[0])}")
+    if encoding.left_out:
+        lines += ["Left out:", *_aligned(list(encoding.left_out.items()))]
+    lines.append("Findings:")
+    lines += [f"  {'WARNING: ' * finding.serious}{finding.text}" for finding in findings]
+    lines.append(
+        f"  A linear model scores a validation {baseline.metric} of {figure(baseline.score)}, "
+        f"so the criterion asks for {figure(baseline.bound)}."
+    )
+    # A cell may hold a line break, or codes that a terminal would obey.
+    return ["".join(c if c.isprintable() else " " for c in line) for line in lines]
+
+
+def _treatments(dataset: Dataset, columns: list[ColumnEncoding]) -> Iterator[tuple[str, str]]:
+    start = 0
+    for column in columns:
+        block = dataset.inputs[0][:, start : (start := start + len(column.feature_names))]
+        if column.type == "category":
+            gaps = np.count_nonzero(~block.any(axis=1))
+            treatment = f"categories {listed(column.categories, 4)}"
+        else:
+            gaps = np.count_nonzero(np.isnan(block[:, 0]))
+            treatment = f"{column.type} {column.date_format or ''}".strip()
+        yield column.name, treatment + (f"; gaps: {gaps:,}" if gaps else "")
+
+
+def _aligned(pairs: list[tuple[str, str]]) -> list[str]:
+    shown = pairs[:_MOST_LINES]
+    width = min(40, max(len(name) for name, _ in shown))
+    more = [f"  and {len(pairs) - len(shown):,} more"] if len(pairs) > len(shown) else []
+    return [f"  {name:{width}}  {text}" for name, text in shown] + more

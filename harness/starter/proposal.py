@@ -1,0 +1,75 @@
+"""The models and the matrix that suit the data's shape and size."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from harness.data.dataset import Dataset
+
+Layers = list[dict[str, Any]]
+
+_STEPS_WANTED = 1500
+_LARGE_ROWS = 50_000
+_LARGE_VALUES = 10_000_000
+
+
+def is_large(dataset: Dataset) -> bool:
+    return len(dataset) > _LARGE_ROWS or dataset.inputs[0].size > _LARGE_VALUES
+
+
+def propose_models(dataset: Dataset) -> dict[str, tuple[str, Layers]]:
+    """Two models by name, each with a line that describes it."""
+    shape = dataset.inputs[0].shape[1:]
+    head = [
+        _dense(dataset.outputs, {"binary": "sigmoid", "multiclass": "softmax"}.get(dataset.kind))
+    ]
+    if dataset.target.ndim > 2:
+        head.append({"type": "Reshape", "target_shape": list(dataset.target.shape[1:])})
+    flatten: Layers = [{"type": "Flatten"}] if len(shape) > 1 else []
+    models = {"linear": ("The simplest model: one to beat.", [*flatten, *head])}
+    is_image = len(shape) == 3 or (len(shape) == 2 and dataset.form == "images")
+    if is_image and min(shape[:2]) >= 4:
+        channel: Layers = [{"type": "Reshape", "target_shape": [*shape, 1]}] * (len(shape) == 2)
+        layers = [*channel, *_convolutions(2, min(shape[:2])), *flatten, *head]
+        models["cnn"] = ("A small convolutional network.", layers)
+    elif len(shape) == 2 and shape[0] >= 8:
+        layers = [*_convolutions(1, shape[0]), *flatten, *head]
+        models["cnn"] = ("A small convolutional network along the first axis.", layers)
+    else:
+        width = 16 if len(dataset) < 200 else 32 if len(dataset) < 5000 else 64
+        layers = [*flatten, _dense(width, "relu"), _dense(width, "relu"), *head]
+        models["mlp"] = ("Two hidden layers.", layers)
+    return models
+
+
+def _dense(units: int, activation: str | None) -> dict[str, Any]:
+    return {"type": "Dense", "units": units} | ({"activation": activation} if activation else {})
+
+
+def _convolutions(rank: int, side: int) -> Layers:
+    """Each halves the sides, until few positions are left."""
+    count = int(np.clip(math.floor(math.log2(side / 6)), 1, 5))
+    layer = {"type": f"Conv{rank}D", "kernel_size": 3, "strides": 2, "padding": "same"}
+    return [
+        {"type": layer["type"], "filters": min(16 << depth, 64)} | layer | {"activation": "relu"}
+        for depth in range(count)
+    ]
+
+
+def propose_matrix(dataset: Dataset, training_rows: int) -> dict[str, Any]:
+    """Enough steps to converge, and few enough trials that a first run is short."""
+    large = is_large(dataset)
+    batch_size = int(np.clip(2 ** math.floor(math.log2(max(1, training_rows / 25))), 16, 64))
+    if len(dataset) > _LARGE_ROWS:
+        batch_size = 256
+    steps_per_epoch = math.ceil(training_rows / batch_size)
+    is_table = dataset.inputs[0].ndim == 2
+    most_epochs = 60 if is_table else 20
+    return {
+        "optimizer": ["adam"] if large else ["adam", "rmsprop"],
+        "learning_rate": [0.001, 0.003, 0.01] if is_table and not large else [0.001, 0.003],
+        "batch_size": [batch_size],
+        "seeds": 3 if large or not is_table else 10,
+        "epochs": int(np.clip(_STEPS_WANTED // steps_per_epoch, 5, most_epochs)),
+    }
