@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import tables
+
+from harness.data.dataset import Dataset, Scaling, Split
+from harness.plan import Draw, Job, Plan
+from harness.suite.cells import Trial
+from harness.suite.loading import suite_from_tables
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _single_threaded():
+    from harness.training import tensorflow_backend
+
+    tensorflow_backend.configure(single_threaded=True)
+
+
+class Bench:
+    """A worker's trainer, in this process, on 50 generated rows of which 37 train."""
+
+    def __init__(self, shape=(6,), tokens=False, classes=3, weights=None, test=False, **parts):
+        from harness.training.trainer import Trainer
+
+        generator = np.random.default_rng(7)
+        size = (50, *shape)
+        x = generator.integers(0, 12, size) if tokens else generator.normal(size=size)
+        score = x.reshape(50, -1)[:, :3] @ [1, -2, 0.5]
+        if classes:
+            y = np.argsort(np.argsort(score)) * classes // 50
+            kind = "binary" if classes == 2 else "multiclass"
+        else:
+            y, kind = 300_000 + 40_000 * score, "regression"
+        self.dataset = Dataset((x,), y, kind, "arrays", classes=tuple("abcdef"[:classes]))
+        loaded = suite_from_tables("suite", tables(**parts), None)
+        self.cells = loaded.cells
+        self.trainer = Trainer(Plan(loaded.suite, Path.cwd(), self.dataset))
+        self._weights, self._test = weights, test
+
+    def draw(self, seed):
+        rows = np.random.default_rng(seed).permutation(50)
+        train, y = rows[:37], self.dataset.target
+        scaling = None
+        if not self.dataset.classes:
+            scaling = Scaling(y[train].mean(keepdims=True), y[train].std())
+        test = rows[37:] if self._test else None
+        split = Split(seed, train, rows[37:], test, (Scaling(),), scaling, self._weights)
+        criterion = self.trainer.plan.suite.criterion
+        return Draw(split, criterion and criterion.bound)
+
+    def blueprint(self):
+        return self.trainer.blueprint(self.cells[0].model, self.draw(0).split)
+
+    def train(self, engine, cell=0, seed=0):
+        job = Job([Trial(self.cells[cell], seed)], {seed: self.draw(seed)}, engine, 0)
+        [result] = self.trainer.train(job)
+        assert result.error is None
+        return result
+
+    def reused(self):
+        """The last cell on seed 1, from a program that has trained the first on seed 0."""
+        self.train("compiled", 0, seed=0)
+        return self.train("compiled", -1, seed=1)
+
+
+@pytest.fixture
+def bench():
+    return Bench
