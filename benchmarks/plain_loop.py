@@ -37,6 +37,8 @@ def main() -> None:
     else:
         x = read_idx("train-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28, 1) / np.float32(255)
         y = read_idx("train-labels-idx1-ubyte.gz", 8)
+        x_test = read_idx("t10k-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28, 1) / np.float32(255)
+        y_test = read_idx("t10k-labels-idx1-ubyte.gz", 8)
 
     axes = (matrix[axis] for axis in ("optimizer", "learning_rate", "batch_size"))
     trials = list(itertools.product(suite["models"].values(), *axes, range(matrix["seeds"])))
@@ -67,6 +69,9 @@ def main() -> None:
             validation_data=(x_val, y_val),
             verbose=0,
         )
+        if task["data"] != "wine":
+            # The harness scores every trial on the test images too.
+            model.evaluate(x_test, y_test, batch_size=batch_size, verbose=0)
         accuracies[index] = history.history["val_accuracy"][-1]
     seconds = time.perf_counter() - start
     print(json.dumps({"trials": len(trials), "loop_seconds": seconds, "accuracies": accuracies}))

@@ -33,7 +33,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as out:
         ours, _ = timed("-m", "harness", "run", suite, "--no-timing", "--offline", "--out", out)
         trials = pd.read_csv(Path(out, suite.stem, "trials.csv"))
-    whole, printed = timed(Path(__file__).with_name("plain_loop.py"), suite, "--every", arguments.every)
+    whole, printed = timed(
+        Path(__file__).with_name("plain_loop.py"), suite, "--every", arguments.every
+    )
     plain = json.loads(printed)
     accuracies = pd.Series(plain["accuracies"]).rename(int)
     theirs = whole + plain["loop_seconds"] * (plain["trials"] / len(accuracies) - 1)

@@ -17,7 +17,9 @@ def recipe_of(name, **matrix):
 
 
 # Of 200 seeds in an independent measurement: at 100% in some epoch, in the first, in the tenth.
-@pytest.mark.parametrize(("name", "known"), [("wine", (134, 44, 66)), ("wine-tail", (192, 60, 140))])
+@pytest.mark.parametrize(
+    ("name", "known"), [("wine", (134, 44, 66)), ("wine-tail", (192, 60, 140))]
+)
 def test_the_wine_recipe_reaches_100_percent_as_often_as_is_known(run, tmp_path, name, known):
     results = run(recipe_of(name, seeds=200), out=tmp_path)
     curves = [trial.history["val_accuracy"] for trial in results.trials]

@@ -12,6 +12,7 @@ from harness.running.pool import Pool, core_count
 from harness.suite.cells import require_match
 from harness.suite.fields import as_list
 from harness.suite.loading import LoadedSuite
+from harness.suite.schema import Suite
 
 if TYPE_CHECKING:
     from harness.running.runner import Run
@@ -24,6 +25,13 @@ def narrow(loaded: LoadedSuite, where: Mapping[str, Any] | None) -> LoadedSuite:
         return dataclasses.replace(loaded, cells=require_match(loaded.cells, selection))
 
 
+def _names_user_code(suite: Suite) -> bool:
+    task, matrix = suite.task, suite.matrix
+    specs = [task.loss, *(task.metrics or []), *matrix.optimizer, *suite.callback]
+    specs += [spec for axes in matrix.include for spec in axes.optimizer or []]
+    return any(part and part.is_custom for part in [*specs, *suite.models.values()])
+
+
 def launch(
     suites: Sequence[LoadedSuite], options: Options, skip_missing_data: bool = False
 ) -> "Run":
@@ -33,7 +41,8 @@ def launch(
             raise InputError(f'two suites are called "{loaded.name}". Rename one file.')
     trials = sum(len(loaded.cells) * loaded.suite.matrix.seeds for loaded in suites)
     console = Console(stderr=True, quiet=options.quiet, markup=False, highlight=False, emoji=False)
-    with Pool(min(options.jobs or core_count(), trials)) as pool:
+    user_code = any(_names_user_code(loaded.suite) for loaded in suites)
+    with Pool(min(options.jobs or core_count(), trials), user_code=user_code) as pool:
         # Imported only now, so that the workers' own slow imports have begun.
         from harness.running.runner import run_suites
 

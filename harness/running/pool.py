@@ -37,7 +37,8 @@ def core_count() -> int:
 class Pool:
     """Workers start to import Keras at once, while the parent reads the data."""
 
-    def __init__(self, size: int, for_timing: bool = False) -> None:
+    def __init__(self, size: int, for_timing: bool = False, user_code: bool = True) -> None:
+        self.user_code = user_code
         self._for_timing = for_timing
         self._scratch = tempfile.TemporaryDirectory(prefix="harness-")
         self.scratch = Path(self._scratch.name)
@@ -72,7 +73,7 @@ class Pool:
             initargs=(os.getpid(),),
             env=environment,
         )
-        executor.submit(worker.load_keras, single_threaded=not self._for_timing)
+        executor.submit(worker.load_keras, not self._for_timing, self.user_code)
         return executor
 
     def drain(

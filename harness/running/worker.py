@@ -3,11 +3,12 @@
 import gc
 import os
 import signal
+import sys
 import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -20,6 +21,10 @@ from harness.suite.cells import Cell
 
 if TYPE_CHECKING:
     from harness.training.trainer import Trainer
+
+# Keras imports these where it finds them, which takes over a third of its start. They serve
+# utilities that only the user's own code could call.
+_KERAS_EXTRAS = ("IPython", "jax", "matplotlib", "pandas", "pydot", "scipy", "sklearn")
 
 
 def start(parent: int) -> None:
@@ -51,10 +56,22 @@ def _stderr_held_back() -> Iterator[None]:
             os.close(stderr)
 
 
-def load_keras(single_threaded: bool) -> None:
+@contextmanager
+def _hidden(packages: Iterable[str]) -> Iterator[None]:
+    """Make the import of these packages fail, which is how Keras learns that they are absent."""
+    hidden = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
+def load_keras(single_threaded: bool, user_code: bool) -> None:
     # The import makes millions of objects and no garbage: collecting is a waste, then and later.
     gc.disable()
-    with _stderr_held_back():
+    with _stderr_held_back(), _hidden(() if user_code else _KERAS_EXTRAS):
         from harness.training import tensorflow_backend
 
         tensorflow_backend.configure(single_threaded)

@@ -15,6 +15,7 @@ from harness.training.models import ModelSource
 from harness.training.objective import Objective
 from harness.training.optimizers import make_optimizer
 from harness.training.outputs import probe_output
+from harness.training.pooling_first import with_pooling_first
 
 Batch = tuple[Any, ...]
 """Inputs and labels; in training with class weights, also each row's weight."""
@@ -22,7 +23,7 @@ Batch = tuple[Any, ...]
 _COMPILE_SETTINGS = {"jit_compile", "steps_per_execution", "run_eagerly"}
 _EXAMPLE_ROWS = 4
 _EVALUATION_ROWS = 256
-_EVALUATION_VALUES = 1 << 20
+_EVALUATION_VALUES = 1 << 16
 
 
 class Blueprint:
@@ -74,11 +75,14 @@ class Blueprint:
         """Large where the batch cannot change a score, which only Keras's own code promises."""
         if self.is_custom or "reduction" in self.objective.loss_spec.arguments:
             return cell.batch_size
-        return max(cell.batch_size, min(_EVALUATION_ROWS, _EVALUATION_VALUES // self.row_values))
+        within_cache = min(_EVALUATION_ROWS, _EVALUATION_VALUES // self.row_values)
+        return max(within_cache, min(cell.batch_size, 32))
 
-    def compiled_model(self, cell: Cell, split: Split) -> keras.Model:
+    def compiled_model(self, cell: Cell, split: Split, rearranged: bool = False) -> keras.Model:
         """A new model, at the start of the trial of `cell` with this split's seed."""
         model = self.source.build(split.seed)
+        if rearranged and not self.is_custom:
+            model = with_pooling_first(model)
         objective = self.objective
         model.compile(
             optimizer=make_optimizer(cell.optimizer, cell.learning_rate, self.plan.folder),

@@ -51,7 +51,7 @@ class CompiledEngine:
     ) -> None:
         self._blueprint = blueprint
         self._weights = weights
-        self.model = model = blueprint.compiled_model(cell, split)
+        self.model = model = blueprint.compiled_model(cell, split, rearranged=True)
         self._model_variables = list(model.variables)
         self._fresh_optimizer = _values(model.optimizer.variables)
         self._rate_position = next(

@@ -1,6 +1,7 @@
 """What a model's output is, and whether it fits the task."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import keras
@@ -15,7 +16,7 @@ class Output:
     shape: tuple[int, ...]
     meaning: Literal["probabilities", "logits", "values"]
 
-    @property
+    @cached_property
     def units(self) -> int:
         return int(np.prod(self.shape))
 

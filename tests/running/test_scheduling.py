@@ -14,7 +14,9 @@ CELLS = suite_from_tables(
 def queue_of(costs, seeds):
     draws = dict.fromkeys(range(seeds))
     by_id = {cell.id: cost for cell, cost in zip(CELLS, costs, strict=True)}
-    programs = [[Trial(c, seed) for c in cells for seed in draws] for cells in (CELLS[:2], CELLS[2:])]
+    programs = [
+        [Trial(c, seed) for c in cells for seed in draws] for cells in (CELLS[:2], CELLS[2:])
+    ]
     return Queue(job for trials in programs for job in make_jobs(trials, draws, "compiled", by_id))
 
 

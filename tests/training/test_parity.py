@@ -84,6 +84,17 @@ MODELS = {
             HEAD,
         ],
     },
+    "two-pooled-convolutions": {
+        "shape": (14, 2),
+        "layers": [
+            {"type": "Conv1D", "filters": 4, "kernel_size": 3, "bias_regularizer": "l2"},
+            {"type": "MaxPooling1D", "pool_size": 3, "strides": 2, "padding": "same"},
+            {"type": "Conv1D", "filters": 4, "kernel_size": 2, "activation": "gelu"},
+            {"type": "MaxPooling1D"},
+            {"type": "Flatten"},
+            HEAD,
+        ],
+    },
     "embedding": {
         "tokens": True,
         "layers": [
@@ -137,7 +148,9 @@ def plain_script(seed):
             keras.layers.Dense(3, activation="softmax"),
         ]
     )
-    model.compile(keras.optimizers.RMSprop(0.01), "sparse_categorical_crossentropy", metrics=["accuracy"])
+    model.compile(
+        keras.optimizers.RMSprop(0.01), "sparse_categorical_crossentropy", metrics=["accuracy"]
+    )
     epochs = []
     for epoch in range(3):
         rows = np.random.default_rng([seed, epoch]).permutation(train)

@@ -1,0 +1,58 @@
+"""Max pooling before the bias and the ReLU: the same function, on a fraction of the values.
+
+max(relu(c + b)) = relu(max(c) + b), and the gradients agree too. A convolution's output is the
+largest tensor of a step, so this spares the step two passes over it.
+"""
+
+from typing import Any
+
+import keras
+from keras import layers
+
+_POOLS = {
+    layers.Conv1D: layers.MaxPooling1D,
+    layers.Conv2D: layers.MaxPooling2D,
+    layers.Conv3D: layers.MaxPooling3D,
+}
+
+
+class PooledConvolution(keras.Layer):
+    def __init__(self, convolution: keras.Layer, pool: keras.Layer) -> None:
+        super().__init__()
+        self.convolution = convolution
+        self.pool = pool
+
+    def call(self, inputs: Any) -> Any:
+        convolution = self.convolution
+        pooled = self.pool(convolution.convolution_op(inputs, convolution.kernel))
+        return convolution.activation(pooled + convolution.bias if convolution.use_bias else pooled)
+
+
+def _commute(first: keras.Layer, second: keras.Layer) -> bool:
+    return (
+        _POOLS.get(type(first)) is type(second)
+        and first.activation in (keras.activations.relu, keras.activations.linear)
+        and first.padding != "causal"
+        and all(
+            layer.data_format == "channels_last"
+            and layer.activity_regularizer is None
+            and layer.dtype_policy.name == "float32"
+            for layer in (first, second)
+        )
+    )
+
+
+def with_pooling_first(chain: keras.Model) -> keras.Model:
+    """For a model that is one chain of layers: an equal model on the same variables."""
+    steps: list[keras.Layer] = []
+    for layer in chain.layers[1:]:
+        if steps and _commute(steps[-1], layer):
+            steps[-1] = PooledConvolution(steps[-1], layer)
+        else:
+            steps.append(layer)
+    if len(steps) == len(chain.layers) - 1:
+        return chain
+    flow = inputs = keras.Input(chain.input_shape[1:])
+    for layer in steps:
+        flow = layer(flow)
+    return keras.Model(inputs, flow)
