@@ -16,9 +16,11 @@ class DataUnavailableError(InputError):
 def unknown(noun: str, name: str, known: Iterable[str]) -> str:
     """Say that there is no `noun` called `name`, and suggest what was meant."""
     spellings = {option.lower(): option for option in known}
-    close = difflib.get_close_matches(name.lower(), spellings, n=1)
+    close = difflib.get_close_matches(name.lower(), spellings)
     if close:
-        return f'no {noun} "{name}". Did you mean "{spellings[close[0]]}"?'
+        # Swapped letters are the likeliest slip, and difflib undervalues them.
+        meant = min(close, key=lambda option: sorted(option) != sorted(name.lower()))
+        return f'no {noun} "{name}". Did you mean "{spellings[meant]}"?'
     options = list(spellings.values())
     if not options:
         return f'no {noun} "{name}".'

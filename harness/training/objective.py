@@ -197,4 +197,7 @@ class Objective:
             return lambda true, given: (ops.cast(positions(true), "float32"), given[:, 1])
         if (counts or "Categorical" in kind or "Score" in kind) and not self.one_hot:
             return lambda true, given: (ops.one_hot(true, units), given)
+        if not self.one_hot:
+            # As Keras 2 did for a metric such as MAE. The report says that it means nothing.
+            return lambda true, given: (ops.cast(true, "float32")[:, None], given)
         return None
