@@ -2,15 +2,16 @@
 
 import json
 import math
+import statistics
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from harness.errors import InputError
-from harness.suite.cells import Cell, cells_of
+from harness.suite.cells import Cell, cells_of, select
 from harness.suite.fields import code_name
 from harness.suite.schema import Suite
 from harness.suite.task import Kind
@@ -75,7 +76,12 @@ class TrialResult(Record):
 
     def final_value(self, metric: str) -> float:
         """NaN where the trial has no such figure."""
-        return self.final.get(metric, math.nan)
+        values = self.history.get(metric)
+        return values[-1] if values else self.test.get(metric, math.nan)
+
+    @property
+    def is_broken(self) -> bool:
+        return self.status in (Status.DIVERGED, Status.ERROR)
 
 
 class Finding(Record):
@@ -83,6 +89,13 @@ class Finding(Record):
     """Plain text, never Markdown."""
     serious: bool = False
     """Whether it casts doubt on the scores."""
+
+
+class TableSample(Record):
+    """A few training rows of the columns that say most about the target, for the pair plot."""
+
+    columns: dict[str, list[float]]
+    target: list[float]
 
 
 class DataSummary(Record):
@@ -98,6 +111,7 @@ class DataSummary(Record):
     target_scaled: bool
     credit: str
     findings: list[Finding]
+    sample: TableSample | None = None
 
 
 class LayerSummary(Record):
@@ -135,7 +149,15 @@ class Results(Record):
     notes: list[str] = Field(default_factory=list)
     """What the harness decided, such as why `auto` took `fit`. Plain text."""
     timings: list[Timing] = Field(default_factory=list)
+    images: list[str] = Field(default_factory=list)
+    """The images that the best cell's sampled predictions are of, as small PNG files in base64."""
+    confirmation: list[TrialResult] = Field(default_factory=list)
+    """The best cell again, on seeds that played no part in choosing it."""
     trials: list[TrialResult]
+
+    def replace(self, **changes: Any) -> "Results":
+        """A changed copy. `model_copy` would keep what was cached from the old trials."""
+        return Results(**{name: getattr(self, name) for name in Results.model_fields} | changes)
 
     @cached_property
     def by_cell(self) -> dict[str, list[TrialResult]]:
@@ -148,6 +170,16 @@ class Results(Record):
     def cells(self) -> list[Cell]:
         """The cells that were trained, in the matrix's order."""
         return [cell for cell in cells_of(self.suite) if cell.id in self.by_cell]
+
+    @cached_property
+    def recipe(self) -> Cell | None:
+        """The cell that the suite marks as its recipe, if it was trained."""
+        where = self.suite.recipe
+        return None if where is None else next(iter(select(self.cells, where)), None)
+
+    def step_time_ms(self, cell: Cell) -> float | None:
+        timing = next((timing for timing in self.timings if timing.step_id == cell.step_id), None)
+        return statistics.median(timing.samples_ms) if timing else None
 
     def to_json(self) -> str:
         """One line for each trial or timing, so that diffs stay small."""

@@ -1,22 +1,50 @@
 """The verdict on each check, and on the run."""
 
+import itertools
+import math
+import operator
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.results import Results, Status
-from harness.suite.cells import select
-from harness.suite.checks import Check
+from scipy import stats
+
+from harness.analysis.intervals import ALPHA, MIN_SEEDS
+from harness.analysis.ranking import Standing, standing_of
+from harness.results import Results, Status, TrialResult
+from harness.suite.cells import Cell, cells_of
+from harness.suite.checks import CELL_MEASURES, COSTS, TIMED_MEASURES, Check
+from harness.suite.judging import subjects_of
+
+_TRENDS = {
+    "falls": (operator.gt, "fell each epoch"),
+    "rises": (operator.lt, "rose each epoch"),
+    "never_falls": (operator.le, "never fell"),
+    "never_rises": (operator.ge, "never rose"),
+}
 
 
 @dataclass(frozen=True)
 class Verdict:
     check: Check
     holds: bool | None
-    """None where a filter left the check no cell."""
+    """None where the run cannot tell: a filter left cells out, or steps were not timed."""
     evidence: str
 
 
+@dataclass(frozen=True)
+class _Outcome:
+    """What one cell, or one pair of cells, says."""
+
+    holds: bool | None
+    evidence: str
+    margin: float = 0
+    """The least is the weakest case, which is the one shown."""
+
+
 def judge_checks(results: Results) -> list[Verdict]:
-    return [_judge(results, check) for check in results.suite.check]
+    cells = cells_of(results.suite) if results.suite.check else []
+    return [_judge(results, check, cells) for check in results.suite.check]
 
 
 def passed(results: Results) -> bool:
@@ -24,15 +52,147 @@ def passed(results: Results) -> bool:
     return not failed and all(trial.status is not Status.ERROR for trial in results.trials)
 
 
-def _judge(results: Results, check: Check) -> Verdict:
-    counts = {
-        cell.id: sum(trial.status is Status.CONVERGED for trial in results.by_cell[cell.id])
-        for cell in select(results.cells, check.where)
-    }
-    if not counts:
-        return Verdict(check, None, "none of its cells was run")
-    worst = min(counts, key=counts.__getitem__)
-    seeds = len(results.by_cell[worst])
-    evidence = f"{counts[worst]} of {seeds} seeds converged in {worst}"
-    holds = counts[worst] / seeds >= check.min_converged
-    return Verdict(check, holds, f"{evidence}; {check.min_converged:.0%} needed")
+def _judge(results: Results, check: Check, cells: Sequence[Cell]) -> Verdict:
+    outcomes = [_of_cell(results, check, *subject) for subject in subjects_of(check, cells)]
+    total = len(outcomes)
+    holding = sum(outcome.holds is True for outcome in outcomes)
+    unknown = [outcome for outcome in outcomes if outcome.holds is None]
+    needed = next(count for count in range(total + 1) if count / total >= check.share_of_cells)
+    if holding < needed <= holding + len(unknown):
+        partly = f"; it holds in {holding} of its {total} cells" if holding else ""
+        return Verdict(check, None, unknown[0].evidence + partly)
+    evidence = _weakest([outcome for outcome in outcomes if outcome.holds is not None]).evidence
+    if total > 1:
+        evidence = f"true of {holding} of {total} cells ({needed} needed). Weakest: {evidence}"
+    return Verdict(check, holding >= needed, evidence)
+
+
+def _weakest(outcomes: Sequence[_Outcome]) -> _Outcome:
+    return min(outcomes, key=lambda each: ([False, None, True].index(each.holds), each.margin))
+
+
+def _of_cell(results: Results, check: Check, cell: Cell, rivals: Sequence[Cell]) -> _Outcome:
+    standings = []
+    for each in (cell, *rivals):
+        if each.id not in results.by_cell:
+            return _Outcome(None, f"{each.id} was not run")
+        standings.append(standing_of(results, each, results.by_cell[each.id]))
+        if check.metric in TIMED_MEASURES and standings[-1].step_time_ms is None:
+            return _Outcome(None, f"the steps of {each.id} were not timed")
+    own, *others = standings
+    if others:
+        return _weakest([_compared(results, check, own, other) for other in others])
+    if check.shares:
+        return _weakest([_counted(own, outcome, *pair) for outcome, pair in check.shares.items()])
+    return _trending(check, own) if check.trend else _bounded(results, check, own)
+
+
+def _counted(standing: Standing, outcome: str, low: float | None, high: float | None) -> _Outcome:
+    count = getattr(standing, outcome)
+    verb = "held the target" if outcome == "held" else outcome
+    return _enough(standing, count, f"{verb} in", low, high)
+
+
+def _enough(
+    standing: Standing, count: int, did: str, low: float | None, high: float | None = None
+) -> _Outcome:
+    share = count / standing.seeds
+    margin = min(
+        math.inf if low is None else share - low, math.inf if high is None else high - share
+    )
+    needed = _limits(*(None if bound is None else f"{bound * 100:g}%" for bound in (low, high)))
+    evidence = f"{standing.cell.id} {did} {count} of {standing.seeds} seeds; {needed} needed"
+    return _Outcome(margin >= 0, evidence, margin)
+
+
+def _limits(low: str | None, high: str | None) -> str:
+    if low and high:
+        return f"exactly {low}" if low == high else f"from {low} to {high}"
+    return f"at least {low}" if low else f"at most {high}"
+
+
+def _trending(check: Check, standing: Standing) -> _Outcome:
+    in_order, did = _TRENDS[str(check.trend)]
+    curves = [t.history[str(check.metric)] for t in standing.trials if not t.is_broken]
+    count = sum(
+        len(curve) > 1 and all(itertools.starmap(in_order, itertools.pairwise(curve)))
+        for curve in curves
+    )
+    return _enough(
+        standing, count, f"has a {check.metric} that {did} in", check.share_of_seeds or 1
+    )
+
+
+def _bounded(results: Results, check: Check, standing: Standing) -> _Outcome:
+    low = -math.inf if check.at_least is None else check.at_least
+    high = math.inf if check.at_most is None else check.at_most
+    values = _values(results, check, standing)
+    count = sum(low <= value <= high for value in values)
+    limits = _limits(
+        *(None if b is None else f"{b:,.10g}" for b in (check.at_least, check.at_most))
+    )
+    if check.metric in CELL_MEASURES:
+        evidence = f"{standing.cell.id} has {check.metric} {_median(values)}; {limits} needed"
+        return _Outcome(count > 0, evidence, min(values[0] - low, high - values[0]))
+    did = f"has {_measured(check)} {limits} (median {_median(values)}) in"
+    return _enough(standing, count, did, check.share_of_seeds or 0.5)
+
+
+def _compared(results: Results, check: Check, standing: Standing, rival: Standing) -> _Outcome:
+    """By the sign test, seed against seed, which takes infinite costs as they are."""
+    word, beats = ("lower", operator.lt) if check.lower_than else ("higher", operator.gt)
+    ours, theirs = _values(results, check, standing), _values(results, check, rival)
+    evidence = (
+        f"{_measured(check)} is {_median(ours)} in {standing.cell.id} "
+        f"and {_median(theirs)} in {rival.cell.id}"
+    )
+    if check.metric in CELL_MEASURES:
+        return _Outcome(beats(ours[0], theirs[0]), evidence)
+    if standing.seeds < MIN_SEEDS:
+        return _Outcome(None, f"{evidence}, but a comparison needs {MIN_SEEDS} seeds")
+    pairs = list(zip(ours, theirs, strict=True))
+    wins = sum(beats(our, their) for our, their in pairs)
+    losses = sum(math.isnan(our) or beats(their, our) for our, their in pairs)
+    chance = float(stats.binom.sf(wins - 1, wins + losses, 0.5))
+    evidence += f"; {word} in {wins} of {len(pairs)} seeds (p = {chance:.1g})"
+    return _Outcome(chance <= ALPHA, evidence, -chance)
+
+
+def _values(results: Results, check: Check, standing: Standing) -> list[float]:
+    """What the check measures in each seed, or once for the cell. NaN where there is no figure."""
+    if check.metric == "parameters":
+        return [results.models[standing.cell.model.label].parameters]
+    if check.metric in CELL_MEASURES:
+        steps = standing.trials[0].steps_per_epoch if check.metric == "epoch_time_ms" else 1
+        return [float(f"{steps * (standing.step_time_ms or math.nan):.4g}")]
+    if check.metric in COSTS:
+        return standing.costs(check.metric.removesuffix("_to_target"))
+    values = [_value(trial, str(check.metric), check.epoch) for trial in standing.trials]
+    if check.divided_by is None:
+        return values
+    divisors = (_value(trial, check.divided_by, check.epoch) for trial in standing.trials)
+    return [value / (by or math.nan) for value, by in zip(values, divisors, strict=True)]
+
+
+def _value(trial: TrialResult, metric: str, epoch: int | None) -> float:
+    if trial.status is Status.DIVERGED and metric in ("loss", "val_loss", "test_loss"):
+        return math.inf
+    curve = trial.history.get(metric, [])
+    if trial.is_broken or (epoch and epoch > len(curve)):
+        return math.nan
+    return curve[epoch - 1] if epoch else trial.final_value(metric)
+
+
+def _measured(check: Check) -> str:
+    ratio = f" / {check.divided_by}" if check.divided_by else ""
+    return f"{check.metric}{ratio}" + (f" at epoch {check.epoch}" if check.epoch else "")
+
+
+def _median(values: Sequence[float]) -> str:
+    known = [value for value in values if not math.isnan(value)]
+    if not known:
+        return "unknown"
+    median = statistics.median(known)
+    if math.isinf(median):
+        return "infinite"
+    return f"{median:,.0f}" if 100 <= abs(median) < 1e9 else f"{median:.3g}"

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from harness.analysis.ranking import rank
+from harness.analysis.overview import Overview
 from harness.results import Results
 from harness.suite.cells import Cell
 
@@ -47,6 +47,7 @@ def epochs_frame(results: Results) -> pd.DataFrame:
 
 
 def cells_frame(results: Results) -> pd.DataFrame:
+    overview = Overview(results)
     return pd.DataFrame(
         {"cell": standing.cell.id, **_axes(standing.cell)}
         | {
@@ -56,6 +57,7 @@ def cells_frame(results: Results) -> pd.DataFrame:
                 *("epochs_to_target", "steps_to_target", "step_time_ms", "seconds_to_target"),
             )
         }
+        | {"tied": tied}
         | standing.final
-        for standing in rank(results)
+        for standing, tied in zip(overview.standings, overview.tied, strict=True)
     ).set_index("cell")

@@ -7,15 +7,18 @@ from dataclasses import dataclass
 
 from harness.analysis.criteria import held
 from harness.results import Results, Status, TrialResult
-from harness.suite.cells import Cell, select
+from harness.suite.cells import Cell
+from harness.suite.checks import TIMED_MEASURES, Rank
+from harness.suite.judging import subjects_of
 
 _BEST_CELLS_TIMED = 2
+_LEAST_LOSS = Rank(by="val_loss", better="lower")
 
 
 @dataclass(frozen=True)
 class Standing:
     cell: Cell
-    seeds: int
+    trials: Sequence[TrialResult]
     converged: int
     held: int
     diverged: int
@@ -27,12 +30,31 @@ class Standing:
     """Medians over the seeds that neither diverged nor failed."""
 
     @property
+    def seeds(self) -> int:
+        return len(self.trials)
+
+    @property
     def broken(self) -> int:
         return self.diverged + self.errors
 
     @property
+    def is_usable(self) -> bool:
+        return self.broken < self.seeds
+
+    @property
     def seconds_to_target(self) -> float | None:
         return self.step_time_ms and self.steps_to_target * self.step_time_ms / 1000
+
+    def costs(self, unit: str) -> list[float]:
+        """Each seed's epochs, steps or seconds to target. A miss is infinite."""
+        if unit == "epochs":
+            return [trial.epochs_to_target or math.inf for trial in self.trials]
+        each = (self.step_time_ms or math.inf) / 1000 if unit == "seconds" else 1
+        return [(trial.steps_to_target or math.inf) * each for trial in self.trials]
+
+    def finals(self, metric: str) -> list[float]:
+        """The metric's last value in each seed that has one."""
+        return _finals(self.trials, metric)
 
 
 def median_cost(costs: Sequence[int | None]) -> float:
@@ -40,54 +62,81 @@ def median_cost(costs: Sequence[int | None]) -> float:
     return statistics.median(math.inf if cost is None else cost for cost in costs)
 
 
+def objective_of(results: Results) -> Rank:
+    """What the cells are ranked by: the suite's choice, where these results allow it."""
+    criterion, chosen = results.suite.criterion, results.suite.rank
+    if chosen and not chosen.is_cost:
+        return chosen
+    if criterion is None or not any(held(criterion, trial) for trial in results.trials):
+        # By cost, a noisy rate that merely touched the target would win here.
+        return _LEAST_LOSS
+    if chosen is None or (chosen.by == "seconds" and not results.timings):
+        return Rank()
+    return chosen
+
+
 def rank(results: Results) -> list[Standing]:
     """The best first. Equal cells keep the matrix's order."""
-    criterion = results.suite.criterion
+    objective = objective_of(results)
+    stops = results.suite.criterion is not None and results.suite.criterion.stop
 
     def order(standing: Standing) -> tuple[float, ...]:
-        final = standing.final
-        closeness = final.get("val_loss", math.inf)
-        if criterion and criterion.stop:
-            closeness = 0
-        return (-standing.held, standing.steps_to_target, standing.broken, closeness)
+        if not objective.is_cost:
+            sign = -1 if objective.better == "higher" else 1
+            return standing.broken, sign * standing.final.get(objective.by, sign * math.inf)
+        cost = statistics.median(standing.costs(objective.by))
+        if stops:
+            return cost, -standing.held, standing.broken
+        loss = standing.final.get("val_loss", math.inf)
+        return -standing.held, cost if standing.held else math.inf, standing.broken, loss
 
-    return sorted((_standing(results, cell) for cell in results.cells), key=order)
+    standings = (standing_of(results, cell, results.by_cell[cell.id]) for cell in results.cells)
+    return sorted(standings, key=order)
 
 
 def best_cell(results: Results) -> Cell | None:
     best = rank(results)[0]
-    return best.cell if best.broken < best.seeds else None
+    return best.cell if best.is_usable else None
 
 
 def cells_to_time(results: Results) -> list[Cell]:
-    """One cell for each step worth timing: the recipe's, the best few, and each model's best."""
-    usable = [standing.cell for standing in rank(results) if standing.errors == 0]
-    best_of_model = {cell.model.label: cell for cell in reversed(usable)}
-    recipe = select(usable, results.suite.recipe) if results.suite.recipe is not None else []
-    chosen = [*recipe, *usable[:_BEST_CELLS_TIMED], *best_of_model.values()]
-    return list({cell.step_id: cell for cell in chosen}.values())
+    """One cell for each step worth timing.
+
+    Those are the recipe's, the best few, each model's best, and all that checks or `[rank]` need.
+    """
+    suite = results.suite
+    usable = {each.cell.id: each for each in rank(results) if each.errors == 0}
+    cells = [standing.cell for standing in usable.values()]
+    best_of_model = {cell.model.label: cell for cell in reversed(cells)}
+    chosen = [results.recipe, *cells[:_BEST_CELLS_TIMED], *best_of_model.values()]
+    for check in suite.check:
+        if check.metric in TIMED_MEASURES:
+            for cell, rivals in subjects_of(check, results.cells):
+                chosen += [cell, *rivals]
+    if suite.rank and suite.rank.by == "seconds":
+        chosen += [standing.cell for standing in usable.values() if standing.held]
+    return list({cell.step_id: cell for cell in chosen if cell and cell.id in usable}.values())
 
 
-def _standing(results: Results, cell: Cell) -> Standing:
-    trials = results.by_cell[cell.id]
+def standing_of(results: Results, cell: Cell, trials: Sequence[TrialResult]) -> Standing:
     criterion = results.suite.criterion
     statuses = [trial.status for trial in trials]
-    timing = next((t for t in results.timings if t.step_id == cell.step_id), None)
+    names = next((trial.final for trial in trials if not trial.is_broken), {})
+    finals = {name: _finals(trials, name) for name in names}
     return Standing(
         cell=cell,
-        seeds=len(trials),
+        trials=trials,
         converged=statuses.count(Status.CONVERGED),
         held=sum(held(criterion, trial) for trial in trials) if criterion else 0,
         diverged=statuses.count(Status.DIVERGED),
         errors=statuses.count(Status.ERROR),
         epochs_to_target=median_cost([trial.epochs_to_target for trial in trials]),
         steps_to_target=median_cost([trial.steps_to_target for trial in trials]),
-        step_time_ms=statistics.median(timing.samples_ms) if timing else None,
-        final=_final_medians(trials),
+        step_time_ms=results.step_time_ms(cell),
+        final={name: statistics.median(values) for name, values in finals.items() if values},
     )
 
 
-def _final_medians(trials: list[TrialResult]) -> dict[str, float]:
-    finals = [t.final for t in trials if t.status not in (Status.DIVERGED, Status.ERROR)]
-    names = finals[0] if finals else ()
-    return {name: statistics.median(final[name] for final in finals) for name in names}
+def _finals(trials: Sequence[TrialResult], metric: str) -> list[float]:
+    values = (trial.final_value(metric) for trial in trials if not trial.is_broken)
+    return [value for value in values if math.isfinite(value)]

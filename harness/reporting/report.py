@@ -1,77 +1,164 @@
-"""One suite's report, and the summary of all."""
+"""One suite's report."""
 
-from collections.abc import Mapping
-from urllib.parse import quote
+import base64
+from collections.abc import Callable, Sequence
 
-from harness.analysis.checks import judge_checks, passed
-from harness.analysis.ranking import Standing, best_cell, rank
-from harness.reporting.markdown import number, table, text
-from harness.reporting.terminal import VERDICTS
+from harness.analysis.effects import rates_by_optimizer, variation
+from harness.analysis.overview import Overview
+from harness.reporting import sentences, tables
+from harness.reporting.canvas import Picture
+from harness.reporting.data_figures import data_figures, prediction_figures
+from harness.reporting.markdown import bullets, code, details, join, table, text
+from harness.reporting.plain import counted, listed
+from harness.reporting.training_figures import training_figures
 from harness.results import Results
 
+_TOP_ROWS = 10
+_MOST_ROWS = 200
+_MOST_MODELS = 20
 
-def render_report(results: Results) -> str:
-    best = best_cell(results)
-    verdicts = [
-        {"check": text(v.check.name), "verdict": VERDICTS[v.holds], "evidence": text(v.evidence)}
-        for v in judge_checks(results)
-    ]
-    environment = results.environment | ({"runner": results.label} if results.label else {})
-    blocks = [
-        f"# {text(results.suite.title or results.name)}: {_verdict(results)}",
-        f"Best cell: {text(best.id)}." if best else "Every trial diverged or failed.",
-        *(f"> {text(finding.text)}" for finding in results.data.findings),
-        *map(text, [*results.suite.notes, *results.notes]),
-        *(["## Checks", table(verdicts)] if verdicts else []),
-        "## Cells, the best first",
-        "Medians over seeds. A miss counts as infinite time. Steps are timed in `model.fit`.",
-        table(_row(results, standing) for standing in rank(results)),
-        "## Models",
-        table(
-            {"model": text(label), "parameters": f"{model.parameters:,}"}
-            for label, model in results.models.items()
-        ),
-        "## Environment",
-        table({"setting": key, "value": text(value)} for key, value in environment.items()),
-        text(results.data.credit),
-    ]
-    return "\n\n".join(blocks) + "\n"
+
+def render_report(results: Results) -> tuple[str, list[Picture]]:
+    """The Markdown, and the figures that it expects beside it."""
+    return _render(results, lambda picture: picture.file)
 
 
 def render_for_notebook(results: Results) -> str:
-    return render_report(results)
+    """The report with its figures inside."""
+
+    def inline(picture: Picture) -> str:
+        return f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
+
+    return _render(results, inline)[0]
 
 
-def render_summary(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> str:
-    rows = [
-        {
-            "suite": f"[{text(folder)}]({quote(folder)}/report.md)",
-            "verdict": _verdict(results),
-            "best cell": text(best.id) if (best := best_cell(results)) else "none",
-            "trials": f"{len(results.trials):,}",
-        }
-        for folder, results in suites.items()
+def verdict_word(overview: Overview) -> str:
+    return "✅&nbsp;pass" if overview.passed else "❌&nbsp;fail"
+
+
+def first_screen(overview: Overview) -> list[str]:
+    """All that a reviewer needs to decide, as blocks of Markdown."""
+    results = overview.results
+    goal = sentences.target(results)
+    size = f"{counted(len(results.cells), 'cell')}, {counted(overview.seeds, 'seed')} each."
+    findings = results.data.findings
+    serious = [f"⚠️ **{text(finding.text)}**" for finding in findings if finding.serious]
+    return [
+        text(f"{sentences.grounds(overview)} {size}" + (f" Target: {goal}." if goal else "")),
+        *(f"> {finding}" for finding in serious),
+        bullets(
+            [
+                *(f"**{label}:** {text(said)}" for label, said in sentences.statements(overview)),
+                *(f"**Data:** {text(finding.text)}" for finding in findings if not finding.serious),
+            ]
+        ),
+        tables.checks_table(overview) if overview.verdicts else "",
     ]
-    missing = (f"**{text(name)} was not run.** {text(why)}" for name, why in not_run.items())
-    return "\n\n".join(["# Training reports", table(rows), *missing]) + "\n"
 
 
-def _verdict(results: Results) -> str:
-    return "pass" if passed(results) else "fail"
+def _render(results: Results, address: Callable[[Picture], str]) -> tuple[str, list[Picture]]:
+    overview = Overview(results)
+    training = training_figures(overview)
+    predictions = prediction_figures(overview)
+    data = data_figures(results.data)
+
+    def shown(pictures: Sequence[Picture]) -> list[str]:
+        return [f"![{picture.alt}]({address(picture)})" for picture in pictures]
+
+    markdown = join(
+        f"# {text(results.suite.title or results.name)}: {verdict_word(overview)}",
+        *first_screen(overview),
+        *_section("Ranking", _ranking(overview)),
+        *_section("What mattered", _what_mattered(overview)),
+        *_section("Training", shown(training)),
+        *_section("Models", [*_models(overview), *shown(predictions)]),
+        *_section("Data and set-up", [*_set_up(results), *shown(data), _environment(results)]),
+    )
+    return markdown + "\n", [*training, *predictions, *data]
 
 
-def _row(results: Results, standing: Standing) -> dict[str, str]:
-    criterion = results.suite.criterion
-    row = {"cell": text(standing.cell.id)}
-    if criterion:
-        row["held"] = f"{standing.held}/{standing.seeds}"
-        row["converged"] = f"{standing.converged}/{standing.seeds}"
-        row["epochs"] = number(standing.epochs_to_target)
-        row["steps"] = number(standing.steps_to_target)
-        row["seconds"] = number(standing.seconds_to_target)
-    row["step ms"] = number(standing.step_time_ms)
-    row["diverged"] = str(standing.diverged or "")
-    if not (criterion and criterion.stop):
-        shown = (name for name in standing.final if name.startswith(("val_", "test_")))
-        row |= {text(name): number(standing.final[name]) for name in shown}
-    return row
+def _section(title: str, blocks: list[str]) -> list[str]:
+    return [f"## {title}", *blocks] if blocks else []
+
+
+def _ranking(overview: Overview) -> list[str]:
+    cells = len(overview.standings)
+    top = list(range(min(cells, _TOP_ROWS)))
+    if overview.recipe and (place := overview.standings.index(overview.recipe)) not in top:
+        top.append(place)
+    main = list(dict.fromkeys([overview.metrics[0], "val_loss"]))
+    blocks = [tables.ranking_table(overview, top, main), _legend(overview)]
+    if cells > _TOP_ROWS or len(overview.metrics) > len(main):
+        summary = f"All {counted(cells, 'cell')}, with every validation metric"
+        if cells > _MOST_ROWS:
+            summary = f"The best {_MOST_ROWS} of {cells:,} cells; trials.csv has all"
+        rows = range(min(cells, _MOST_ROWS))
+        blocks.append(details(summary, tables.ranking_table(overview, rows, overview.metrics)))
+    return blocks
+
+
+def _legend(overview: Overview) -> str:
+    objective, results = overview.objective, overview.results
+    if not objective.is_cost:
+        order = f"the fewest seeds that diverged, then the {objective.better} {text(objective.by)}"
+    elif overview.stops_at_target:
+        order = f"{objective.by} to target alone: trials stop there, so no final metric is compared"
+    else:
+        order = f"seeds that **held** the target at the last epoch, then {objective.by} to reach it"
+    lines = [f"Ranked by {order}.", "Figures are medians over seeds; ranges are 95% intervals."]
+    if results.suite.criterion:
+        lines.append(
+            "A seed **converged** if it reached the target; a miss counts as infinite time."
+        )
+    if overview.has_enough_seeds and any(overview.tied[1:]):
+        lines.append("A **tied** cell cannot be told from the best with these seeds.")
+    if results.timings:
+        lines.append("Times are of plain `model.fit` steps, measured for a few cells.")
+    return " ".join(lines)
+
+
+def _what_mattered(overview: Overview) -> list[str]:
+    results, blocks = overview.results, []
+    if found := variation(results, overview.standings):
+        blocks.append(tables.variation_table(found))
+    optimizers = rates_by_optimizer(results, overview.standings, overview.tied)
+    judged = results.suite.criterion or overview.has_enough_seeds
+    if judged and any(len(each.works) > 1 for each in optimizers):
+        rule = "converges in half of the seeds" if results.suite.criterion else "ties with the best"
+        blocks.append(tables.rates_table(overview, optimizers))
+        blocks.append(f"A rate works if some cell with it {rule}.")
+    return blocks
+
+
+def _models(overview: Overview) -> list[str]:
+    labels = list(dict.fromkeys(each.cell.model.label for each in overview.standings))
+    layers = []
+    for label in labels[:_MOST_MODELS]:
+        model = overview.results.models[label]
+        layers.append(f"{code(label)}: {counted(model.parameters, 'parameter')}")
+        layers.append(tables.layers_table(model) if model.layers else "")
+    note = "Each model's best cell."
+    if len(labels) > _MOST_MODELS:
+        note = f"The best cell of the first {_MOST_MODELS} of {len(labels):,} models."
+    if "test" in overview.results.data.rows:
+        note += " Test data played no part in the ranking."
+    return [note, tables.models_table(overview, _MOST_MODELS), details("Layers", *layers)]
+
+
+def _set_up(results: Results) -> list[str]:
+    data = results.data
+    rows = listed([f"{count:,} {part}" for part, count in data.rows.items()])
+    split = "the same for every seed" if data.fixed_validation else "drawn anew for each seed"
+    lines = [
+        *results.suite.notes,
+        f"Rows: {rows}. The validation rows are {split}. Input scaling: {data.scale}.",
+        *results.notes,
+        *([data.credit] if data.credit else []),
+    ]
+    return [bullets(map(text, lines))]
+
+
+def _environment(results: Results) -> str:
+    settings = results.environment | ({"runner": results.label} if results.label else {})
+    rows = [{"setting": text(key), "value": text(value)} for key, value in settings.items()]
+    return details("Environment", table(rows)) if rows else ""

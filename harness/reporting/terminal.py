@@ -1,19 +1,19 @@
 """A run's verdict as plain text."""
 
-from harness.analysis.checks import judge_checks, passed
-from harness.analysis.ranking import best_cell
+from harness.analysis.overview import Overview
+from harness.reporting.plain import one_line
+from harness.reporting.sentences import grounds, outcome, statements, target
 from harness.results import Results
-
-VERDICTS = {True: "holds", False: "does not hold", None: "not run"}
 
 
 def verdict_lines(results: Results) -> list[str]:
-    best = best_cell(results)
-    errors = [trial for trial in results.trials if trial.error]
-    return [
-        f"{results.name}: {'PASS' if passed(results) else 'FAIL'}",
-        f"  best cell: {best.id}" if best else "  every trial diverged or failed",
-        *(f"  {finding.text}" for finding in results.data.findings if finding.serious),
-        *(f"  {VERDICTS[v.holds]}: {v.check.name} ({v.evidence})" for v in judge_checks(results)),
-        *(f"  {len(errors)} errors, as in {trial.cell}: {trial.error}" for trial in errors[:1]),
+    overview = Overview(results)
+    goal = target(results)
+    lines = [
+        *([f"Target: {goal}."] if goal else []),
+        *(f"{label}: {said}" for label, said in statements(overview)),
+        *(f"Warning: {finding.text}" for finding in results.data.findings if finding.serious),
+        *(f"{outcome(each)}: {each.check.name} ({each.evidence})" for each in overview.verdicts),
     ]
+    head = f"{results.name}: {'PASS' if overview.passed else 'FAIL'}. {grounds(overview)}"
+    return [one_line(head), *(f"  {one_line(line)}" for line in lines)]

@@ -1,43 +1,70 @@
 """The files of a results folder."""
 
 import os
+import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from PIL import Image
+
 from harness.analysis.frames import trials_frame
 from harness.errors import InputError
-from harness.reporting.report import render_report, render_summary
+from harness.reporting.canvas import FIGURE_FILES, SOFTWARE, Picture
+from harness.reporting.report import render_report
+from harness.reporting.summary import render_index, render_short
 from harness.results import RESULTS_FILE, Results, read_results
 
 MARK = "<!-- Written by training-harness. The next run replaces this file. -->\n"
 REPORT_FILE = "report.md"
-SUMMARY_FILE = "README.md"
+TRIALS_FILE = "trials.csv"
+INDEX_FILE = "README.md"
+SHORT_FILE = "summary.md"
+
+_PROFILE_FILE = "profile.png"
+_TOP_FILES = (INDEX_FILE, SHORT_FILE, _PROFILE_FILE)
+_SUITE_FIGURES = [name for name in FIGURE_FILES if name != _PROFILE_FILE]
+_FORMULA_START = re.compile(r"^(?=\s*[=+\-@]|[\t\r])")
 
 
 def _is_ours(path: Path) -> bool:
-    with path.open(encoding="utf-8", errors="replace") as file:
-        return file.readline(len(MARK)) == MARK
+    """Whether the file is there and bears the harness's mark."""
+    try:
+        if path.suffix == ".png":
+            with Image.open(path, formats=["png"]) as image:
+                return image.info.get("Software") == SOFTWARE
+        if path.suffix == ".csv":
+            return path.is_file() and path.with_name(RESULTS_FILE).exists()
+        with path.open(encoding="utf-8", errors="replace") as file:
+            return file.readline(len(MARK)) == MARK
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
+def _refuse_foreign(folder: Path, names: Iterable[str], remedy: str) -> None:
+    for path in (folder / name for name in names):
+        if os.path.lexists(path) and not _is_ours(path):
+            raise InputError(f"{path}: is not the harness's to replace. {remedy}")
 
 
 def require_writable(out: Path, names: Iterable[str]) -> None:
     """Refuse now, rather than after training, to fail or to replace someone else's file."""
-    folders = [out / name for name in names]
+    folders = []
+    for name in names:
+        reserved = name.casefold() in ("", ".", "..", *map(str.casefold, _TOP_FILES))
+        if reserved or re.search(r"[/\\\0]", name) or Path(name).drive:
+            raise InputError(f"{name!r} cannot name a folder in {out}. Rename the suite.")
+        folders.append(out / name)
     for folder in [out, *folders]:
         nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(f"--out: cannot write in {nearest}. Choose another folder.")
-    foreign = [
-        path
-        for path in [out / SUMMARY_FILE, *(folder / REPORT_FILE for folder in folders)]
-        if path.exists() and not _is_ours(path)
-    ]
+    remedy = "Choose another --out."
+    _refuse_foreign(out, _TOP_FILES, remedy)
     for folder in folders:
+        _refuse_foreign(folder, [REPORT_FILE, TRIALS_FILE, *_SUITE_FIGURES], remedy)
         if (folder / RESULTS_FILE).exists():
             read_results(folder)
-        elif (folder / "trials.csv").exists():
-            foreign.append(folder / "trials.csv")
-    if foreign:
-        raise InputError(f"{foreign[0]}: is not the harness's to replace. Choose another --out.")
 
 
 def replace_file(path: Path, content: str | bytes) -> None:
@@ -53,39 +80,80 @@ def save_results(results: Results, folder: Path) -> None:
 
 
 def write_report(results: Results, folder: Path) -> None:
+    replace_file(folder / TRIALS_FILE, _trials_csv(results))
+    markdown, pictures = render_report(results)
+    _write_figures(folder, pictures, _SUITE_FIGURES)
+    replace_file(folder / REPORT_FILE, MARK + markdown)
+
+
+def _trials_csv(results: Results) -> str:
+    """An apostrophe keeps a spreadsheet from running a name as a formula."""
     trials = trials_frame(results)
     for column in map(str, trials.select_dtypes("str").columns):
-        # A spreadsheet would run these as formulas.
-        trials[column] = trials[column].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
-    replace_file(folder / "trials.csv", trials.to_csv(index=False, lineterminator="\n"))
-    replace_file(folder / REPORT_FILE, MARK + render_report(results))
+        trials[column] = trials[column].str.replace(_FORMULA_START, "'", regex=True)
+    header = [_FORMULA_START.sub("'", column) for column in trials.columns]
+    return trials.to_csv(index=False, header=header, lineterminator="\n")
+
+
+def _write_figures(folder: Path, pictures: Sequence[Picture], possible: Iterable[str]) -> None:
+    for picture in pictures:
+        replace_file(folder / picture.file, picture.png)
+    for stale in set(possible) - {picture.file for picture in pictures}:
+        if _is_ours(folder / stale):
+            (folder / stale).unlink()
 
 
 def write_summary(out: Path, fresh: Sequence[Results], not_run: Mapping[str, str]) -> None:
     """Sum up every suite in `out`, whichever run left it there."""
-    known = {results.name: results for results in fresh}
+    _write_summary(out, {results.name: results for results in fresh}, not_run)
+
+
+def _write_summary(out: Path, known: Mapping[str, Results], not_run: Mapping[str, str]) -> None:
     suites = {}
-    for folder in sorted(path.parent for path in out.glob(f"*/{RESULTS_FILE}")):
+    for folder in _suite_folders(out):
         if folder.name not in not_run:
             try:
                 suites[folder.name] = known.get(folder.name) or read_results(folder)
             except InputError:
                 continue
-    replace_file(out / SUMMARY_FILE, MARK + render_summary(suites, not_run))
+    markdown, pictures = render_index(suites, not_run)
+    _write_figures(out, pictures, [_PROFILE_FILE])
+    replace_file(out / INDEX_FILE, MARK + markdown)
+    replace_file(out / SHORT_FILE, MARK + render_short(suites, not_run))
+
+
+def post_summary(fresh: Sequence[Results], not_run: Mapping[str, str]) -> None:
+    """In GitHub Actions, add this run's suites to the job's page."""
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        summary = render_short({results.name: results for results in fresh}, not_run)
+        try:
+            with Path(path).open("a", encoding="utf-8") as file:
+                file.write(f"\n{summary}")
+        except OSError as error:
+            # As in a container that cannot see the file. The reports and the verdict stand.
+            warnings.warn(f"GITHUB_STEP_SUMMARY: {path}: {error.strerror}.", stacklevel=1)
+
+
+def _suite_folders(out: Path) -> list[Path]:
+    return sorted(path.parent for path in out.glob(f"*/{RESULTS_FILE}"))
 
 
 def render_again(folders: Iterable[Path]) -> dict[Path, Results]:
     """Each folder is a suite's, or holds suites' folders."""
-    saved = {}
+    saved, tops = {}, set()
     for folder in folders:
-        inner = sorted(path.parent for path in folder.glob(f"*/{RESULTS_FILE}"))
-        for each in [folder] if (folder / RESULTS_FILE).exists() or not inner else inner:
+        inner = [] if (folder / RESULTS_FILE).exists() else _suite_folders(folder)
+        for each in inner or [folder]:
             saved[each] = read_results(each)
-            if (each / REPORT_FILE).exists() and not _is_ours(each / REPORT_FILE):
-                raise InputError(f"{each / REPORT_FILE}: is not the harness's to replace. Move it.")
+            _refuse_foreign(each, [REPORT_FILE, *_SUITE_FIGURES], "Move it.")
+        out = folder.resolve() if inner else folder.resolve().parent
+        if _is_ours(out / INDEX_FILE) or (inner and not os.path.lexists(out / INDEX_FILE)):
+            _refuse_foreign(out, _TOP_FILES, "Move it.")
+            tops.add(out)
     for folder, results in saved.items():
         write_report(results, folder)
-    for out in {folder.resolve().parent for folder in saved}:
-        if (out / SUMMARY_FILE).exists() and _is_ours(out / SUMMARY_FILE):
-            write_summary(out, [], {})
+    resolved = {folder.resolve(): results for folder, results in saved.items()}
+    for out in tops:
+        known = {path.name: results for path, results in resolved.items() if path.parent == out}
+        _write_summary(out, known, {})
     return saved

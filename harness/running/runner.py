@@ -5,17 +5,30 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.analysis.ranking import cells_to_time
+from harness.analysis.intervals import MIN_SEEDS
+from harness.analysis.ranking import best_cell, cells_to_time
+from harness.data.summary import thumbnails
 from harness.errors import DataUnavailableError
 from harness.options import Options
-from harness.reporting.writing import require_writable, save_results, write_report, write_summary
-from harness.results import Results
+from harness.reporting.writing import (
+    post_summary,
+    require_writable,
+    save_results,
+    write_report,
+    write_summary,
+)
+from harness.results import Results, TrialResult
 from harness.running.environment import describe_environment
-from harness.running.execution import time_steps, train
+from harness.running.execution import cost_of, time_steps, train
 from harness.running.pool import Pool
-from harness.running.preparation import Prepared, prepare
+from harness.running.preparation import Prepared, make_draws, prepare
 from harness.running.progress import progress_bar
+from harness.suite.cells import Cell
 from harness.suite.loading import LoadedSuite
+
+# Confirmation is cheap if its estimated cost is under either limit.
+_CHEAP_SECONDS = 10
+_CHEAP_SHARE_OF_MATRIX = 0.1
 
 
 @dataclass(frozen=True)
@@ -57,12 +70,15 @@ def run_suites(
         # The training workers are idle now, and this one has the user's own settings.
         with Pool(1, for_timing=True) as timer:
             finished = [_time(*pair, timer, options) for pair in zip(ready, finished, strict=True)]
+    # Only now is the winner known: it may depend on step times.
+    finished = [_conclude(*pair, pool, options) for pair in zip(ready, finished, strict=True)]
     if out is not None:
         for results in finished:
-            if options.timing:
-                save_results(results, out / results.name)
+            save_results(results, out / results.name)
+        for results in finished:
             write_report(results, out / results.name)
         write_summary(out, finished, not_run)
+        post_summary(finished, not_run)
     return Run(finished, not_run)
 
 
@@ -89,4 +105,35 @@ def _train(prepared: Prepared, pool: Pool, options: Options) -> Results:
 def _time(prepared: Prepared, results: Results, timer: Pool, options: Options) -> Results:
     with progress_bar(results.name, "cells timed", options.quiet) as bar:
         timings = time_steps(prepared, cells_to_time(results), timer, bar)
-    return results.model_copy(update={"timings": timings})
+    return results.replace(timings=timings)
+
+
+def _conclude(prepared: Prepared, results: Results, pool: Pool, options: Options) -> Results:
+    """Confirm the best cell, and keep only its predictions: no others are shown."""
+    best = best_cell(results)
+    if best is None:
+        return results
+    shown = results.by_cell[best.id][0]
+    sampled = shown.predictions.rows if shown.predictions and results.data.classes else []
+    return results.replace(
+        trials=[
+            trial.model_copy(update={"predictions": None})
+            if trial.predictions and trial is not shown
+            else trial
+            for trial in results.trials
+        ],
+        images=thumbnails(prepared.dataset, sampled),
+        confirmation=_confirm(prepared, best, pool, options),
+    )
+
+
+def _confirm(prepared: Prepared, best: Cell, pool: Pool, options: Options) -> list[TrialResult]:
+    """Train the best cell on as many seeds again, if it was chosen from several and is cheap."""
+    cells, seeds = prepared.loaded.cells, len(prepared.draws)
+    matrix = seeds * sum(cost_of(prepared, cell) for cell in cells)
+    cheap = seeds * cost_of(prepared, best) <= max(_CHEAP_SECONDS, _CHEAP_SHARE_OF_MATRIX * matrix)
+    if len(cells) == 1 or seeds < MIN_SEEDS or not cheap:
+        return []
+    draws = make_draws(prepared.loaded.suite, prepared.dataset, range(seeds, 2 * seeds))
+    with progress_bar(prepared.loaded.name, "fresh seeds", options.quiet) as bar:
+        return train(prepared, [best], draws, pool, bar)

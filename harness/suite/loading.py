@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from harness.errors import InputError, located, unknown
 from harness.suite.cells import Cell, cells_of, require_match
+from harness.suite.judging import require_judgeable
 from harness.suite.schema import Suite
 
 DEFAULT_SUITES = ("price", "price-scaled", "binary", "wine", "wine-tail", "digits", "fashion-mnist")
@@ -83,12 +84,7 @@ def _validate(tables: dict[str, Any], seeds: int | None) -> tuple[Suite, list[Ce
         with located("recipe"):
             if (count := len(require_match(cells, suite.recipe))) > 1:
                 raise InputError(f"matches {count} cells. Name more axes, so that it matches one.")
-    for index, check in enumerate(suite.check):
-        for key, where in check.selections.items():
-            with located(f"check[{index}].{key}"):
-                require_match(cells, where)
-        if check.needs_criterion and suite.criterion is None:
-            raise InputError(f"check[{index}]: is about convergence. Add a [criterion].")
+    require_judgeable(suite, cells)
     if suite.criterion and suite.criterion.sustained_epochs > min(cell.epochs for cell in cells):
         raise InputError("criterion.sustained_epochs: is more than a trial's epochs. Lower it.")
     return suite, cells

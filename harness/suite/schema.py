@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from harness.suite.checks import Check, Criterion, Where
+from harness.suite.checks import Check, Criterion, Rank, Where
 from harness.suite.fields import Code, Count, Many, Spec, Table, as_list
 from harness.suite.task import Task
 
@@ -101,11 +101,13 @@ class Suite(Table):
     matrix: Matrix
     callback: list[Spec] = Field(default_factory=list)
     criterion: Criterion | None = None
+    rank: Rank | None = None
     check: list[Check] = Field(default_factory=list)
 
     def metrics_read(self) -> list[tuple[str, str]]:
         """Each metric that judges cells after training, with the place that names it."""
-        return [
+        ranked = [("rank.by", self.rank.by)] if self.rank and not self.rank.is_cost else []
+        return ranked + [
             (f"check[{index}]", metric)
             for index, check in enumerate(self.check)
             for metric in check.metrics

@@ -1,0 +1,116 @@
+"""What mattered: each axis's share of the variation, the rates that work, and the grid's edges."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.analysis.ranking import Standing
+from harness.analysis.ties import scores_of
+from harness.results import Results
+from harness.suite.cells import Cell
+from harness.suite.fields import spell
+
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Variation:
+    """Shares of the variation in the trials' scores. They sum to 1."""
+
+    axes: dict[str, float]
+    interactions: float
+    seeds: float
+
+
+@dataclass(frozen=True)
+class Edge:
+    """An axis on which a cell has the least or the greatest value tried."""
+
+    axis: str
+    value: float
+    try_next: list[float]
+
+
+@dataclass(frozen=True)
+class OptimizerRates:
+    best: Standing
+    works: dict[float, bool]
+    """For each rate tried, in rising order."""
+    diverges: list[float]
+    edge: Edge | None
+
+
+def variation(results: Results, standings: Sequence[Standing]) -> Variation | None:
+    """Sums of squares over the grid's cells. None where nothing varies."""
+    by_id = {standing.cell.id: standing for standing in standings}
+    grid = [cell for cell in results.cells if not cell.included]
+    if len(grid) < 2:
+        return None
+    scores = scores_of(results, [by_id[cell.id] for cell in grid])
+    total = float(scores.var())
+    if total < _ROUNDING:
+        return None
+    left = scores.mean(axis=1) - scores.mean()
+    seeds = 1 - float(left.var()) / total
+    axes = {}
+    for axis in dict.fromkeys(axis for cell in grid for axis in cell.axes):
+        levels, level = np.unique([spell(c.axes.get(axis)) for c in grid], return_inverse=True)
+        if len(levels) > 1:
+            # Taking each effect out in turn keeps the sum at 1 where the grid has holes.
+            effect = (np.bincount(level, left) / np.bincount(level))[level]
+            axes[axis] = float(np.mean(effect**2)) / total
+            left = left - effect
+    return Variation(axes, float(left.var()) / total, max(0.0, seeds))
+
+
+def rates_by_optimizer(
+    results: Results, standings: Sequence[Standing], tied: Sequence[bool]
+) -> list[OptimizerRates]:
+    """In the order of their best cells.
+
+    A rate works if one of its cells converges in half of the seeds or, with no criterion, is tied
+    with the best.
+    """
+    groups: dict[str, list[tuple[Standing, bool]]] = {}
+    for standing, is_tied in zip(standings, tied, strict=True):
+        works = 2 * standing.converged >= standing.seeds if results.suite.criterion else is_tied
+        groups.setdefault(standing.cell.optimizer.label, []).append((standing, works))
+    found = []
+    for group in groups.values():
+        best = group[0][0]
+        rates = sorted({standing.cell.learning_rate for standing, _ in group})
+        working = {standing.cell.learning_rate for standing, works in group if works}
+        diverging = {standing.cell.learning_rate for standing, _ in group if standing.diverged}
+        edge = _edge("learning_rate", best.cell.learning_rate, rates) if best.is_usable else None
+        works_at = {rate: rate in working for rate in rates}
+        found.append(OptimizerRates(best, works_at, sorted(diverging), edge))
+    return found
+
+
+def edges_of(results: Results, best: Cell) -> list[Edge]:
+    """The numeric axes on which something better than `best` may lie just outside the grid."""
+    pair = best.model.name, best.optimizer.label
+    peers = [cell for cell in results.cells if (cell.model.name, cell.optimizer.label) == pair]
+    edges = []
+    for axis in ("learning_rate", "batch_size", *best.model.arguments):
+        values = [cell.axes[axis] for cell in peers]
+        if not all(type(value) in (int, float) and value > 0 for value in values):
+            continue
+        edge = _edge(axis, best.axes[axis], sorted(set(values)))
+        whole_set = axis == "batch_size" and best.batch_size >= results.data.rows["train"]
+        if edge and not whole_set:
+            edges.append(edge)
+    return edges
+
+
+def _edge(axis: str, value: float, tried: Sequence[float]) -> Edge | None:
+    """The next two values continue the grid's last step, as a ratio."""
+    if len(tried) < 2 or value not in (tried[0], tried[-1]):
+        return None
+    ratio = value / (tried[1] if value == tried[0] else tried[-2])
+    whole = all(isinstance(each, int) for each in tried)
+    further = (value * ratio**step for step in (1, 2))
+    rounded = (max(1, round(each)) if whole else float(f"{each:.2g}") for each in further)
+    try_next = [each for each in dict.fromkeys(rounded) if each != value]
+    return Edge(axis, value, try_next) if try_next else None

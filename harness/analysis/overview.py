@@ -1,0 +1,76 @@
+"""What every rendering of a suite's results starts from, worked out once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from harness.analysis.checks import Verdict, judge_checks, passed
+from harness.analysis.intervals import MIN_SEEDS
+from harness.analysis.ranking import Standing, objective_of, rank, standing_of
+from harness.analysis.ties import tied_with_best
+from harness.results import Results
+from harness.suite.checks import Rank
+
+
+@dataclass(frozen=True)
+class Overview:
+    results: Results
+
+    @cached_property
+    def standings(self) -> list[Standing]:
+        return rank(self.results)
+
+    @cached_property
+    def objective(self) -> Rank:
+        return objective_of(self.results)
+
+    @cached_property
+    def tied(self) -> list[bool]:
+        return tied_with_best(self.results, self.standings)
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        return judge_checks(self.results)
+
+    @cached_property
+    def passed(self) -> bool:
+        return passed(self.results)
+
+    @property
+    def best(self) -> Standing | None:
+        return self.standings[0] if self.standings[0].is_usable else None
+
+    @cached_property
+    def recipe(self) -> Standing | None:
+        return next((each for each in self.standings if each.cell is self.results.recipe), None)
+
+    @cached_property
+    def confirmed(self) -> Standing | None:
+        """The best cell's standing on fresh seeds."""
+        trials = self.results.confirmation
+        if self.best is None or not trials or trials[0].cell != self.best.cell.id:
+            return None
+        return standing_of(self.results, self.best.cell, trials)
+
+    @property
+    def seeds(self) -> int:
+        return self.standings[0].seeds
+
+    @property
+    def has_enough_seeds(self) -> bool:
+        return self.seeds >= MIN_SEEDS
+
+    @property
+    def stops_at_target(self) -> bool:
+        criterion = self.results.suite.criterion
+        return criterion is not None and criterion.stop
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The metrics to show: the one that matters most, the other validation ones, the loss."""
+        criterion, chosen = self.results.suite.criterion, self.results.suite.rank
+        named = [chosen.by] if chosen and not chosen.is_cost else []
+        named += [criterion.judged_metric] if criterion else []
+        recorded = self.best.trials if self.best else []
+        names = next((trial.history for trial in recorded if not trial.is_broken), {})
+        others = [name for name in names if name.startswith("val_") and name != "val_loss"]
+        return list(dict.fromkeys([*named, *others, "val_loss"]))

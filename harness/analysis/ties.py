@@ -1,0 +1,125 @@
+"""Which cells cannot be told from the best."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from scipy import stats
+
+from harness.analysis.criteria import held
+from harness.analysis.intervals import ALPHA, MIN_SEEDS
+from harness.analysis.ranking import Standing, objective_of
+from harness.data.dataset import Array
+from harness.results import Results, TrialResult
+
+_MISS_FACTOR = 2
+_FENCE = 3
+
+
+def scores_of(results: Results, standings: Sequence[Standing]) -> Array:
+    """A finite score for each trial, cells by seeds. Lower is better."""
+    objective = objective_of(results)
+    if objective.is_cost:
+        costs = np.array([standing.costs(objective.by) for standing in standings], float)
+        reached = _held(results, standings) & np.isfinite(costs)
+        # A miss must cost more than any trial could have paid.
+        limits = [
+            cost * standing.cell.epochs / trial.epochs_to_target
+            for standing, row in zip(standings, costs.tolist(), strict=True)
+            for trial, cost in zip(standing.trials, row, strict=True)
+            if trial.epochs_to_target and math.isfinite(cost)
+        ]
+        return np.log(np.where(reached, costs, _MISS_FACTOR * max(limits, default=1)))
+    values = np.array(
+        [
+            [math.nan if trial.is_broken else trial.final_value(objective.by) for trial in s.trials]
+            for s in standings
+        ]
+    )
+    return _tamed(-values if objective.better == "higher" else values)
+
+
+def _held(results: Results, standings: Sequence[Standing]) -> Array:
+    criterion = results.suite.criterion
+    assert criterion is not None
+    return np.array([[held(criterion, trial) for trial in each.trials] for each in standings])
+
+
+def _shortfalls(results: Results, standings: Sequence[Standing]) -> Array:
+    """Each trial's rank by how far from the target it ended. All that held it share the first."""
+    criterion = results.suite.criterion
+    assert criterion is not None
+
+    def shortfall(trial: TrialResult) -> float:
+        if trial.is_broken or trial.target is None:
+            return math.inf
+        above = trial.final_value(criterion.judged_metric) - trial.target
+        gap = above if criterion.at_least is None else -above
+        return max(gap, 0) if math.isfinite(gap) else math.inf
+
+    gaps = np.array([[shortfall(trial) for trial in each.trials] for each in standings])
+    ranks = stats.rankdata(np.where(_held(results, standings), -1, gaps))
+    return np.asarray(ranks).reshape(gaps.shape)
+
+
+def _tamed(values: Array) -> Array:
+    """Finite, and without the huge losses that would drown every difference among the rest."""
+    finite = np.isfinite(values)
+    if not finite.any():
+        return np.zeros_like(values)
+    if (values[finite] > 0).all():
+        values = np.log(np.where(finite, values, 1))
+    least, first, third, most = np.quantile(values[finite], [0, 0.25, 0.75, 1])
+    fence = third + _FENCE * ((third - first) or (most - least) or 1)
+    return np.asarray(np.where(finite, np.minimum(values, fence), fence))
+
+
+def tied_with_best(results: Results, standings: Sequence[Standing]) -> list[bool]:
+    """For each cell of a ranking, whether it cannot be told from the first."""
+    usable = np.array([standing.is_usable for standing in standings])
+    behind = ~usable
+    if standings[0].seeds >= MIN_SEEDS and usable.sum() > 1:
+        contenders = [standing for standing in standings if standing.is_usable]
+        measures = [scores_of(results, contenders)]
+        criterion = results.suite.criterion
+        if objective_of(results).is_cost and criterion and not criterion.stop:
+            # No speed makes up for missing the target more often, or by more.
+            measures.append(_shortfalls(results, contenders))
+        behind[usable] = np.any([worse_than_first(scores) for scores in measures], axis=0)
+    return [not each for each in behind.tolist()]
+
+
+def worse_than_first(scores: Array) -> Array:
+    """Which rows have a higher mean than the first, by Tukey's test with columns as blocks.
+
+    Tukey's test assumes that all cells are equally noisy, which trainings are not. So the noise
+    comes from the cells that vary, or from those still tied if they are noisier; and a cell must
+    also lose a paired t-test of its own, which a rare miss cannot bring about.
+    """
+    cells, seeds = scores.shape
+    differences = scores - scores[0]
+    gaps = differences.mean(axis=1)
+    varying = np.ptp(scores, axis=1) > 0
+    pooled = scores[varying] if varying.sum() > 1 else scores
+    factor = _studentized_range(cells, (len(pooled) - 1) * (seeds - 1)) / math.sqrt(seeds)
+    noise = _residual_deviation(pooled)
+    close = varying & (gaps <= factor * noise)
+    if close.sum() > 1:
+        noise = max(noise, _residual_deviation(scores[close]))
+    own_error = differences.std(axis=1, ddof=1) / math.sqrt(seeds)
+    own_margin = stats.t.ppf(1 - ALPHA / 2, seeds - 1) * own_error
+    return np.asarray(gaps > np.maximum(factor * noise, own_margin))
+
+
+def _residual_deviation(scores: Array) -> float:
+    """The noise that is left once each cell's and each seed's mean is taken out."""
+    residuals = scores - scores.mean(axis=1, keepdims=True)
+    residuals -= residuals.mean(axis=0)
+    cells, seeds = scores.shape
+    return math.sqrt(np.sum(residuals**2) / ((cells - 1) * (seeds - 1)))
+
+
+@cache
+def _studentized_range(cells: int, freedom: int) -> float:
+    return float(stats.studentized_range.ppf(1 - ALPHA, cells, freedom))

@@ -1,0 +1,116 @@
+"""What all figures share: their look, their margins, and how they become a file."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullLocator
+from PIL import Image, PngImagePlugin
+
+from harness.reporting.plain import shorten
+
+Name = Literal[
+    "curves", "heat-maps", "convergence", "step-time", "confusion", "samples", "predicted",
+    "classes", "pairs", "profile",
+]  # fmt: skip
+FIGURE_FILES = [f"{name}.png" for name in get_args(Name)]
+SOFTWARE = "training-harness"
+WIDTH = 8.0
+
+# Okabe and Ito's colours. Dashes and markers say the same again, for those who see none of them.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+_DASHES = ("-", "--", "-.", ":")
+_LEGEND_LINE = 0.2
+
+_SETTINGS: dict[str, Any] = {
+    "figure.dpi": 110,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titley": 1.0,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    # A `$` in a user's name starts no formula.
+    "text.parse_math": False,
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    file: str
+    alt: str
+    """Holds none of the user's words."""
+    png: bytes
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """The same look whatever the user's matplotlibrc says. A white ground shows on any page."""
+    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
+
+
+def point_style(index: int) -> dict[str, Any]:
+    colour, marker = COLOURS[index % len(COLOURS)], MARKERS[index % len(MARKERS)]
+    return {"color": colour, "marker": marker, "linestyle": ""}
+
+
+def new_figure(
+    title: str,
+    height: float,
+    legend: Sequence[tuple[str, dict[str, Any]]] = (),
+    width: float = WIDTH,
+    left: float = 0.8,
+    bottom: float = 0.55,
+) -> Figure:
+    """With margins in inches, which spares the second drawing that a layout engine needs."""
+    labels = [shorten(label, 56) for label, _ in legend]
+    columns = max(1, int(width / (0.6 + 0.068 * max(map(len, labels), default=0))))
+    below = _LEGEND_LINE * -(-len(legend) // columns) + (0.1 if legend else 0)
+    height += below
+    figure = Figure((width, height))
+    figure.subplots_adjust(
+        left / width, (bottom + below) / height, 1 - 0.25 / width, 1 - 0.45 / height, wspace=0.27
+    )
+    figure.suptitle(shorten(title, int(width * 12.5)), y=1 - 0.1 / height, fontsize=10)
+    if legend:
+        handles = [Line2D([], [], **style) for _, style in legend]
+        figure.legend(handles, labels, loc="lower center", ncols=columns, handlelength=2.6)
+    return figure
+
+
+def logarithmic(axes: Axes, which: Literal["x", "y"]) -> None:
+    """With plain labels: matplotlib's own are formulas."""
+    axis: Axis = axes.xaxis if which == "x" else axes.yaxis
+    axes.set(**{f"{which}scale": "log"})
+    low, high = axis.get_data_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=9))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(lambda value, _: f"{value:,g}")
+
+
+def finish(figure: Figure, name: Name, alt: str) -> Picture:
+    canvas = FigureCanvasAgg(figure)
+    pixels, size = canvas.print_to_buffer()  # type: ignore[no-untyped-call]
+    image = Image.frombytes("RGBA", size, pixels).convert("RGB")
+    mark = PngImagePlugin.PngInfo()
+    mark.add_text("Software", SOFTWARE)
+    file = io.BytesIO()
+    image.quantize(method=Image.Quantize.FASTOCTREE).save(file, "png", pnginfo=mark)
+    return Picture(f"{name}.png", alt, file.getvalue())

@@ -1,0 +1,167 @@
+"""The verdict in plain sentences. The report, the short summary and the terminal all say these."""
+
+import math
+
+from harness.analysis.checks import Verdict
+from harness.analysis.effects import Edge, edges_of
+from harness.analysis.intervals import MIN_SEEDS, bootstrap_median, median_with_misses, share
+from harness.analysis.overview import Overview
+from harness.analysis.ranking import Standing
+from harness.reporting.plain import count, counted, estimate, listed, number, percent
+from harness.results import Results, Status
+
+Statement = tuple[str, str]
+"""A label, and what is said under it."""
+
+
+def outcome(verdict: Verdict) -> str:
+    word = {True: "holds", False: "does not hold", None: "not judged"}[verdict.holds]
+    return word if verdict.check.required else f"{word} (optional)"
+
+
+def grounds(overview: Overview) -> str:
+    """Why the run passes or fails."""
+    parts = []
+    for kind in ("required", "optional"):
+        holds = [v.holds for v in overview.verdicts if v.check.required == (kind == "required")]
+        if holds:
+            verb = "holds" if len(holds) == 1 else "hold"
+            unjudged = f" ({holds.count(None)} not judged)" if None in holds else ""
+            parts.append(
+                f"{holds.count(True)} of {counted(len(holds), f'{kind} check')} {verb}{unjudged}"
+            )
+    parts = parts or ["The suite has no checks"]
+    if errors := sum(standing.errors for standing in overview.standings):
+        parts.insert(0, f"{counted(errors, 'trial')} ended in an error")
+    return "; ".join(parts) + "."
+
+
+def target(results: Results) -> str | None:
+    criterion = results.suite.criterion
+    if criterion is None:
+        return None
+    bound = f"{criterion.bound:,.10g}"
+    if criterion.relative_to:
+        bound += " times that of least squares"
+    words = [criterion.metric, "at most" if criterion.at_least is None else "at least", bound]
+    if criterion.sustained_epochs > 1:
+        words.append(f"for {criterion.sustained_epochs} epochs in a row")
+    if criterion.within_epochs:
+        words.append(f"within {counted(criterion.within_epochs, 'epoch')}")
+    return " ".join(words)
+
+
+def statements(overview: Overview) -> list[Statement]:
+    """Which cell to take, how surely, and what to do next."""
+    best, recipe = overview.best, overview.recipe
+    said = [_recommendation(overview)]
+    if best and len(overview.standings) > 1 and overview.has_enough_seeds:
+        said.append(_confirmation(overview))
+    if recipe and recipe is not best:
+        place = overview.standings.index(recipe)
+        tie = ", tied with the best" if overview.has_enough_seeds and overview.tied[place] else ""
+        where = f"{recipe.cell.id} ranks {place + 1} of {len(overview.standings)}{tie}."
+        said.append(("The recipe", f"{where} It {figures(overview, recipe)}."))
+    if best and (edges := edges_of(overview.results, best.cell)):
+        advice = map(_beyond, edges)
+        said.append(("Try next", f"the best cell is at the grid's edge: {'; '.join(advice)}."))
+    if failed := [trial for trial in overview.results.trials if trial.status is Status.ERROR]:
+        first = failed[0]
+        said.append(("First error", f"{first.cell}, seed {first.seed}: {first.error}"))
+    return said
+
+
+def _beyond(edge: Edge) -> str:
+    end = "largest" if edge.try_next[0] > edge.value else "smallest"
+    values = listed([str(value) for value in edge.try_next])
+    return f"{edge.axis} {edge.value} is the {end} tried, so add {values}"
+
+
+def _recommendation(overview: Overview) -> Statement:
+    best, cells = overview.best, len(overview.standings)
+    if best is None:
+        diverged = any(standing.diverged for standing in overview.standings)
+        advice = " Try lower learning rates, and scale the inputs." if diverged else ""
+        return "No cell to recommend", f"every trial diverged or failed.{advice}"
+    sentence = f"{best.cell.id} {figures(overview, best)}."
+    label = "Recommended" if cells > 1 else "The only cell"
+    if not overview.has_enough_seeds:
+        label = "Leading, but no winner" if cells > 1 else label
+        sentence += (
+            f" With {counted(overview.seeds, 'seed')}, there are too few to "
+            f"{'tell cells apart' if cells > 1 else 'say how much this varies'}: "
+            f"run at least {MIN_SEEDS}."
+        )
+    elif others := sum(overview.tied) - 1:
+        sentence += f" Tied with it: {others:,} of the {counted(cells - 1, 'other cell')}."
+    elif cells > 1:
+        sentence += " It is clearly ahead of every other cell."
+    suite = overview.results.suite
+    if suite.criterion and not any(standing.held for standing in overview.standings):
+        label = "No cell holds the target"
+        sentence = f"ranked by {overview.objective.by}, {sentence}"
+    elif suite.rank and suite.rank != overview.objective and suite.rank.by == "seconds":
+        sentence += " Steps were not timed, so cells are ranked by steps instead of seconds."
+    return label, sentence
+
+
+def _confirmation(overview: Overview) -> Statement:
+    fresh = overview.confirmed
+    if fresh is None:
+        return "Not confirmed", (
+            "its figures are optimistic, since it was picked for them, and it was not trained "
+            "again on fresh seeds."
+        )
+    return "On fresh seeds", (
+        f"it {figures(overview, fresh)}. Expect these figures: the first are optimistic, "
+        "since it was picked for them."
+    )
+
+
+def figures(overview: Overview, standing: Standing) -> str:
+    """What a cell did, to follow its name."""
+    if not standing.is_usable:
+        verb = "failed" if standing.errors else "diverged"
+        return f"{verb} in {standing.broken} of {counted(standing.seeds, 'seed')}"
+    parts = [_reaching(overview, standing)] if overview.results.suite.criterion else []
+    if standing.diverged:
+        parts.append(f"diverged in {standing.diverged}" + ("" if parts else " of its seeds"))
+    if not overview.stops_at_target:
+        main = overview.metrics[0]
+        if not overview.results.suite.criterion and not overview.results.suite.rank:
+            main = "val_loss"
+        shown = dict.fromkeys([main, overview.metrics[0], tested(overview.metrics[0])])
+        finals = [
+            f"{name} {estimate(bootstrap_median(standing.finals(name)))}"
+            for name in shown
+            if name in standing.final
+        ]
+        parts += [f"ended at {listed(finals)}"] if finals else []
+    return ", and ".join(parts) or "has no final figures"
+
+
+def tested(metric: str) -> str:
+    """The same metric on the test rows."""
+    return "test_" + metric.removeprefix("val_").removeprefix("train_")
+
+
+def _reaching(overview: Overview, standing: Standing) -> str:
+    low, high = share(standing.converged, standing.seeds).interval or (0, 1)
+    said = (
+        f"reached the target in {standing.converged} of {counted(standing.seeds, 'seed')} "
+        f"({percent(low)} to {percent(high)})"
+    )
+    if math.isfinite(standing.steps_to_target):
+        epochs = median_with_misses(standing.costs("epochs"))
+        spread = ""
+        if epochs.interval and epochs.interval[0] != epochs.interval[1]:
+            spread = f"{' to '.join(map(count, epochs.interval))}; "
+        seconds = standing.seconds_to_target
+        said += (
+            f" after a median of {count(epochs.value)} epoch{'' if epochs.value == 1 else 's'} "
+            f"({spread}{count(standing.steps_to_target)} steps"
+            f"{f', {number(seconds, 2)} s' if seconds else ''})"
+        )
+    if standing.converged and not overview.stops_at_target:
+        said += f", held it to the last epoch in {standing.held}"
+    return said

@@ -1,0 +1,126 @@
+"""All suites on one page, and the short summary for a pull request."""
+
+import html
+import math
+from collections.abc import Mapping
+
+from harness.analysis.overview import Overview
+from harness.analysis.profiles import MAX_RATIO, Profile, profile, score
+from harness.reporting.canvas import Picture
+from harness.reporting.markdown import bullets, code, details, join, link, table, text
+from harness.reporting.plain import counted, number, shorten
+from harness.reporting.report import first_screen, verdict_word
+from harness.reporting.sentences import grounds
+from harness.reporting.training_figures import profile_figure
+from harness.results import Results
+
+SHORT_LIMIT = 60_000
+"""Bytes. GitHub refuses a comment of over 65,536 characters; this leaves room for a heading."""
+_LONGEST_NAME = 200
+
+
+def render_index(
+    suites: Mapping[str, Results], not_run: Mapping[str, str]
+) -> tuple[str, list[Picture]]:
+    overviews = {name: Overview(results) for name, results in suites.items()}
+    rows = [
+        _row(name, overview) | {"suite": link(name, f"{name}/report.md")}
+        for name, overview in overviews.items()
+    ]
+    doubts = [
+        f"⚠️ **{text(name)}:** {text(finding.text)}"
+        for name, results in suites.items()
+        for finding in results.data.findings
+        if finding.serious
+    ]
+    refuted = [
+        f"**{text(name)}:** {text(verdict.check.name)}"
+        for name, overview in overviews.items()
+        for verdict in overview.verdicts
+        if verdict.holds is False
+    ]
+    blocks = [
+        f"# {_heading(overviews, not_run)}",
+        table(rows) if rows else "",
+        *_missing(not_run),
+        bullets(doubts),
+        *(["## Checks that do not hold", bullets(refuted)] if refuted else []),
+    ]
+    pictures = []
+    if found := profile(suites):
+        pictures.append(picture := profile_figure(found))
+        blocks += [*_optimizers(found), f"![{picture.alt}]({picture.file})"]
+    return join(*blocks) + "\n", pictures
+
+
+def render_short(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> str:
+    """Failures first. It links to no file, and leaves out whole parts that would not fit."""
+    overviews = {name: Overview(results) for name, results in suites.items()}
+    ordered = sorted(overviews.items(), key=lambda pair: pair[1].passed)
+    rows = table(_row(*pair) for pair in ordered).split("\n") if ordered else []
+    parts = [f"## {_heading(overviews, not_run)}\n", *(f"\n{line}" for line in rows)]
+    parts += (f"\n\n{line}" for line in _missing(not_run))
+    for name, overview in ordered:
+        body = join(f"### {text(name)}: {verdict_word(overview)}", *first_screen(overview))
+        if overview.passed and len(ordered) > 1:
+            body = details(f"Details of {_folded_name(name)}", body)
+        parts.append(f"\n\n{body}")
+    notice = "\n\nSome details did not fit here. The reports have them all.\n"
+    kept, room = [], SHORT_LIMIT - len(notice)
+    for part in parts:
+        if (size := len(part.encode())) <= room:
+            kept.append(part)
+            room -= size
+    return "".join(kept) + ("\n" if len(kept) == len(parts) else notice)
+
+
+def _folded_name(name: str) -> str:
+    return f"<code>{html.escape(shorten(name, _LONGEST_NAME))}</code>"
+
+
+def _heading(overviews: Mapping[str, Overview], not_run: Mapping[str, str]) -> str:
+    failed = sum(not overview.passed for overview in overviews.values())
+    mark, amount, verb = ("❌", failed, "failed") if failed else ("✅", len(overviews), "passed")
+    missing = f", {len(not_run)} not run" if not_run else ""
+    return f"Training: {mark} {amount} of {counted(len(overviews), 'suite')} {verb}{missing}"
+
+
+def _missing(not_run: Mapping[str, str]) -> list[str]:
+    return [f"**{text(name)} was not run.** {text(why)}" for name, why in not_run.items()]
+
+
+def _row(name: str, overview: Overview) -> dict[str, str]:
+    best, cells = overview.best, len(overview.standings)
+    row = {
+        "suite": text(shorten(name, _LONGEST_NAME)),
+        "verdict": verdict_word(overview),
+        "best cell": code(shorten(best.cell.id, _LONGEST_NAME)) if best else "none",
+        "tied with it": "",
+        "held the target": "",
+        "checks": grounds(overview),
+    }
+    if best and cells > 1:
+        tied = f"{sum(overview.tied) - 1} of {counted(cells - 1, 'cell')}"
+        row["tied with it"] = tied if overview.has_enough_seeds else "too few seeds to tell"
+    if best and overview.results.suite.criterion:
+        shown = overview.confirmed or best
+        seeds = counted(shown.seeds, "seed" if shown is best else "fresh seed")
+        row["held the target"] = f"{shown.held} of {seeds}"
+    return row
+
+
+def _optimizers(found: Profile) -> list[str]:
+    rows = [
+        {"optimizer": code(optimizer), "**score**": f"**{score(ratios.values()):.2f}**"}
+        | {text(task): number(r, 2) if math.isfinite(r) else "miss" for task, r in ratios.items()}
+        for optimizer, ratios in found.ratios.items()
+    ]
+    budget = {text(task): str(cells) for task, cells in found.budgets.items()}
+    return [
+        "## Optimizers across tasks",
+        table([*rows, {"optimizer": "cells tried by each"} | budget], left=["optimizer"]),
+        "On each task, every optimizer is tuned over the same cells. An entry is its least median "
+        "steps to target, over the least of any optimizer. The score is the area under the "
+        f"performance profile from 1 to {MAX_RATIO}, over {MAX_RATIO - 1}, as in AlgoPerf: 1 is "
+        f"the quickest on every task, and 0 is never within {MAX_RATIO} times the quickest.",
+    ]
