@@ -29,7 +29,7 @@ WIDTH = 8.0
 # Okabe and Ito's colours. Dashes and markers say the same again, for those who see none of them.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
-_DASHES = ("-", "--", "-.", ":")
+_DASHES = ("-", "--", "-.", ":", (0, (7, 2)), (0, (4, 1.5, 1, 1.5, 1, 1.5)))
 _LEGEND_LINE = 0.2
 
 _SETTINGS: dict[str, Any] = {

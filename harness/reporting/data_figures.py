@@ -4,6 +4,7 @@ import base64
 import io
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
@@ -48,11 +49,11 @@ def prediction_figures(overview: Overview) -> list[Picture]:
     return pictures
 
 
-def _ticks(names: Sequence[str]) -> tuple[list[str], float, dict[str, object]]:
+def _ticks(names: Sequence[str]) -> tuple[list[str], float, dict[str, Any]]:
     """Short names, the inches that they need, and their slant along an x axis."""
     short = [shorten(name, 18) for name in names]
     longest = max(map(len, short))
-    slant: dict[str, object] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     return short, longest * _LETTER_INCHES, slant if longest * len(short) > 40 else {}
 
 
