@@ -31,6 +31,10 @@ class Verdict:
     """None where the run cannot tell: a filter left cells out, or steps were not timed."""
     evidence: str
 
+    @property
+    def fails_the_run(self) -> bool:
+        return self.check.required and self.holds is False
+
 
 @dataclass(frozen=True)
 class _Outcome:
@@ -48,7 +52,7 @@ def judge_checks(results: Results) -> list[Verdict]:
 
 
 def passed(results: Results) -> bool:
-    failed = any(v.check.required and v.holds is False for v in judge_checks(results))
+    failed = any(verdict.fails_the_run for verdict in judge_checks(results))
     return not failed and all(trial.status is not Status.ERROR for trial in results.trials)
 
 
@@ -132,9 +136,9 @@ def _bounded(results: Results, check: Check, standing: Standing) -> _Outcome:
         *(None if b is None else f"{b:,.10g}" for b in (check.at_least, check.at_most))
     )
     if check.metric in CELL_MEASURES:
-        evidence = f"{standing.cell.id} has {check.metric} {_median(values)}; {limits} needed"
+        evidence = f"{check.metric} is {_median(values)} in {standing.cell.id}; {limits} needed"
         return _Outcome(count > 0, evidence, min(values[0] - low, high - values[0]))
-    did = f"has {_measured(check)} {limits} (median {_median(values)}) in"
+    did = f"has a median {_measured(check)} of {_median(values)}. It is {limits} in"
     return _enough(standing, count, did, check.share_of_seeds or 0.5)
 
 
@@ -195,4 +199,7 @@ def _median(values: Sequence[float]) -> str:
     median = statistics.median(known)
     if math.isinf(median):
         return "infinite"
+    if abs(median) < 1e9 and median % 0.5 == 0:
+        # A count, or the middle of two.
+        return f"{median:,.10g}"
     return f"{median:,.0f}" if 100 <= abs(median) < 1e9 else f"{median:.3g}"

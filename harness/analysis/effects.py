@@ -1,5 +1,6 @@
 """What mattered: each axis's share of the variation, the rates that work, and the grid's edges."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from harness.suite.cells import Cell
 from harness.suite.fields import spell
 
 _ROUNDING = 1e-12
+_LONGEST_STEP = math.sqrt(10)
+_LONGEST_WHOLE_STEP = 2
 
 
 @dataclass(frozen=True)
@@ -97,20 +100,22 @@ def edges_of(results: Results, best: Cell) -> list[Edge]:
         values = [cell.axes[axis] for cell in peers]
         if not all(type(value) in (int, float) and value > 0 for value in values):
             continue
-        edge = _edge(axis, best.axes[axis], sorted(set(values)))
-        whole_set = axis == "batch_size" and best.batch_size >= results.data.rows["train"]
-        if edge and not whole_set:
+        # A batch cannot hold more than all the training rows.
+        most = results.data.rows["train"] if axis == "batch_size" else math.inf
+        if edge := _edge(axis, best.axes[axis], sorted(set(values)), most):
             edges.append(edge)
     return edges
 
 
-def _edge(axis: str, value: float, tried: Sequence[float]) -> Edge | None:
-    """The next two values continue the grid's last step, as a ratio."""
+def _edge(axis: str, value: float, tried: Sequence[float], most: float = math.inf) -> Edge | None:
+    """The next two values continue the grid's last step as a ratio, though not a long one."""
     if len(tried) < 2 or value not in (tried[0], tried[-1]):
         return None
-    ratio = value / (tried[1] if value == tried[0] else tried[-2])
     whole = all(isinstance(each, int) for each in tried)
-    further = (value * ratio**step for step in (1, 2))
+    longest = _LONGEST_WHOLE_STEP if whole else _LONGEST_STEP
+    ratio = value / (tried[1] if value == tried[0] else tried[-2])
+    ratio = min(max(ratio, 1 / longest), longest)
+    further = (min(value * ratio**step, most) for step in (1, 2))
     rounded = (max(1, round(each)) if whole else float(f"{each:.2g}") for each in further)
-    try_next = [each for each in dict.fromkeys(rounded) if each != value]
+    try_next = [each for each in dict.fromkeys(rounded) if each != min(value, most)]
     return Edge(axis, value, try_next) if try_next else None

@@ -47,10 +47,16 @@ class Standing:
 
     def costs(self, unit: str) -> list[float]:
         """Each seed's epochs, steps or seconds to target. A miss is infinite."""
-        if unit == "epochs":
-            return [trial.epochs_to_target or math.inf for trial in self.trials]
-        each = (self.step_time_ms or math.inf) / 1000 if unit == "seconds" else 1
-        return [(trial.steps_to_target or math.inf) * each for trial in self.trials]
+        return [(t.epochs_to_target or math.inf) * self._epoch_cost(t, unit) for t in self.trials]
+
+    def budget(self, unit: str) -> float:
+        """The cost of a trial that runs all its epochs."""
+        return self.cell.epochs * max(self._epoch_cost(trial, unit) for trial in self.trials)
+
+    def _epoch_cost(self, trial: TrialResult, unit: str) -> float:
+        if unit == "seconds":
+            return trial.steps_per_epoch * (self.step_time_ms or math.inf) / 1000
+        return trial.steps_per_epoch if unit == "steps" else 1
 
     def finals(self, metric: str) -> list[float]:
         """The metric's last value in each seed that has one."""

@@ -21,16 +21,9 @@ def scores_of(results: Results, standings: Sequence[Standing]) -> Array:
     """A finite score for each trial, cells by seeds. Lower is better."""
     objective = objective_of(results)
     if objective.is_cost:
-        costs = np.array([standing.costs(objective.by) for standing in standings], float)
+        costs, budgets = _costs_and_budgets(standings, objective.by)
         reached = _held(results, standings) & np.isfinite(costs)
-        # A miss must cost more than any trial could have paid.
-        limits = [
-            cost * standing.cell.epochs / trial.epochs_to_target
-            for standing, row in zip(standings, costs.tolist(), strict=True)
-            for trial, cost in zip(standing.trials, row, strict=True)
-            if trial.epochs_to_target and math.isfinite(cost)
-        ]
-        return np.log(np.where(reached, costs, _MISS_FACTOR * max(limits, default=1)))
+        return np.log(np.where(reached, costs, _MISS_FACTOR * (budgets.max() or 1)))
     values = np.array(
         [
             [math.nan if trial.is_broken else trial.final_value(objective.by) for trial in s.trials]
@@ -38,6 +31,13 @@ def scores_of(results: Results, standings: Sequence[Standing]) -> Array:
         ]
     )
     return _tamed(-values if objective.better == "higher" else values)
+
+
+def _costs_and_budgets(standings: Sequence[Standing], unit: str) -> tuple[Array, Array]:
+    """What each trial paid to reach the target, and the most it could have; 0 where unknown."""
+    costs = np.array([standing.costs(unit) for standing in standings], float)
+    budgets = np.array([standing.budget(unit) for standing in standings], float)
+    return costs, np.nan_to_num(budgets, posinf=0)[:, np.newaxis]
 
 
 def _held(results: Results, standings: Sequence[Standing]) -> Array:
@@ -81,13 +81,22 @@ def tied_with_best(results: Results, standings: Sequence[Standing]) -> list[bool
     behind = ~usable
     if standings[0].seeds >= MIN_SEEDS and usable.sum() > 1:
         contenders = [standing for standing in standings if standing.is_usable]
-        measures = [scores_of(results, contenders)]
-        criterion = results.suite.criterion
-        if objective_of(results).is_cost and criterion and not criterion.stop:
-            # No speed makes up for missing the target more often, or by more.
-            measures.append(_shortfalls(results, contenders))
+        measures = _measures(results, contenders)
         behind[usable] = np.any([worse_than_first(scores) for scores in measures], axis=0)
     return [not each for each in behind.tolist()]
+
+
+def _measures(results: Results, standings: Sequence[Standing]) -> list[Array]:
+    """The scores on which a cell can fall behind the first."""
+    objective, criterion = objective_of(results), results.suite.criterion
+    if criterion is None or not objective.is_cost:
+        return [scores_of(results, standings)]
+    costs, budgets = _costs_and_budgets(standings, objective.by)
+    # One price for all misses would be the longest cell's, and drown the differences in cost.
+    missed = _MISS_FACTOR * np.maximum(budgets, budgets[0] or 1)
+    speed = np.log(np.where(np.isfinite(costs), costs, missed))
+    # No speed makes up for missing the target more often, or by more.
+    return [speed] if criterion.stop else [speed, _shortfalls(results, standings)]
 
 
 def worse_than_first(scores: Array) -> Array:

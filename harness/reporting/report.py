@@ -41,10 +41,11 @@ def first_screen(overview: Overview) -> list[str]:
     results = overview.results
     goal = sentences.target(results)
     size = f"{counted(len(results.cells), 'cell')}, {counted(overview.seeds, 'seed')} each."
+    size += f" Target: {goal}." if goal else ""
     findings = results.data.findings
     serious = [f"⚠️ **{text(finding.text)}**" for finding in findings if finding.serious]
     return [
-        text(f"{sentences.grounds(overview)} {size}" + (f" Target: {goal}." if goal else "")),
+        text(f"{sentences.grounds(overview)} {size} Ranges are 95% intervals."),
         *(f"> {finding}" for finding in serious),
         bullets(
             [
@@ -105,7 +106,7 @@ def _legend(overview: Overview) -> str:
         order = f"{objective.by} to target alone: trials stop there, so no final metric is compared"
     else:
         order = f"seeds that **held** the target at the last epoch, then {objective.by} to reach it"
-    lines = [f"Ranked by {order}.", "Figures are medians over seeds; ranges are 95% intervals."]
+    lines = [f"Ranked by {order}.", "Figures are medians over seeds."]
     if results.suite.criterion:
         lines.append(
             "A seed **converged** if it reached the target; a miss counts as infinite time."

@@ -23,7 +23,8 @@ def checks_table(overview: Overview) -> str:
             "check": text(each.check.name),
             "evidence": text(each.evidence),
         }
-        for each in overview.verdicts
+        # What fails the run comes first.
+        for each in sorted(overview.verdicts, key=lambda verdict: not verdict.fails_the_run)
     )
 
 
@@ -58,7 +59,7 @@ def _ranked(overview: Overview, place: int, metrics: Sequence[str]) -> dict[str,
 def _with_interval(figure: str) -> str:
     """The interval in small print, and in one piece."""
     value, _, interval = figure.removesuffix(")").partition(" (")
-    return f"{value} <sub>{interval.replace(' ', '&nbsp;')}</sub>" if interval else value
+    return f"{value}<br><sup>{interval.replace(' ', '&nbsp;')}</sup>" if interval else value
 
 
 def _finals(overview: Overview, standing: Standing, metrics: Sequence[str]) -> dict[str, str]:
@@ -99,7 +100,7 @@ def rates_table(overview: Overview, optimizers: Sequence[OptimizerRates]) -> str
         rows.append(
             {
                 "optimizer": code(found.best.cell.optimizer.label),
-                "learning rates that work": ", ".join(ranges) or "none tried",
+                "learning rates that work": ", ".join(ranges) or "none",
                 "diverges at": diverging,
                 "its best cell": code(found.best.cell.id) if found.best.is_usable else "",
                 "rank": str(overview.standings.index(found.best) + 1),

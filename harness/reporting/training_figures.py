@@ -101,7 +101,7 @@ def _convergence(overview: Overview, shown: Sequence[Standing]) -> Picture | Non
     start = 0.8 * min(standing.trials[0].steps_per_epoch for standing in shown)
     for index, standing in enumerate(shown):
         reached = sorted(cost for cost in standing.costs("steps") if math.isfinite(cost))
-        end = 1.05 * standing.cell.epochs * max(trial.steps_per_epoch for trial in standing.trials)
+        end = 1.05 * standing.budget("steps")
         shares = np.array([*range(len(reached) + 1), len(reached)]) / standing.seeds
         axes.step([start, *reached, end], shares, where="post", **line_style(index))
     canvas.logarithmic(axes, "x")

@@ -57,7 +57,7 @@ def test_a_rate_works_if_half_of_the_seeds_converge():
     ("best", "expected"),
     [
         ((0.01, 16), []),
-        ((0.001, 16), [Edge("learning_rate", 0.001, [0.0001, 0.00001])]),
+        ((0.001, 16), [Edge("learning_rate", 0.001, [0.00032, 0.0001])]),
         ((0.02, 2), [Edge("learning_rate", 0.02, [0.04, 0.08]), Edge("batch_size", 2, [1])]),
         # This batch holds all the training rows already.
         ((0.01, 160), []),

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from handmade import DIVERGES, by_rate, losses, reaches
+from handmade import DIVERGES, by_rate, losses, made, reaches
 
 from harness.analysis.overview import Overview
 from harness.analysis.ties import worse_than_first
@@ -67,6 +67,18 @@ def test_a_slower_cell_leaves_the_tie_and_one_miss_does_not():
         0.4: [DIVERGES] * 10,
     }
     assert tied(by_rate(curves)) == {0.1, 0.2}
+
+
+def test_misses_elsewhere_do_not_hide_a_cell_that_is_slower_in_every_seed():
+    def curves(cell, seed):
+        sometimes = None if (seed + cell.batch_size) % 2 else 2
+        return reaches(1 if cell.batch_size in (160, 10) else sometimes, 2)
+
+    long = {"batch_size": 10, "epochs": 100}
+    matrix = {"batch_size": [160, 161, 162, 163], "epochs": 2, "include": [long]}
+    overview = Overview(made(curves, matrix))
+    assert [standing.cell.batch_size for standing in overview.standings[:2]] == [160, 10]
+    assert overview.tied[:2] == [True, False]
 
 
 def test_no_speed_makes_up_for_holding_the_target_less_often():
