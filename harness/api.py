@@ -15,6 +15,8 @@ from harness.suite.loading import load_suite, suite_from_tables
 if TYPE_CHECKING:
     import pandas as pd
 
+    from harness.exporting.manifest import Manifest
+
 
 @dataclass(frozen=True, repr=False)
 class Result:
@@ -22,6 +24,8 @@ class Result:
 
     raw: Results
     """All that results.json holds."""
+    folder: Path
+    """What the suite's paths are relative to."""
 
     @cached_property
     def trials(self) -> "pd.DataFrame":
@@ -59,6 +63,18 @@ class Result:
 
         return passed(self.raw)
 
+    def export(
+        self,
+        out: str | Path,
+        cell: str | None = None,
+        seed: int | None = None,
+        offline: bool = False,
+    ) -> "Manifest":
+        """Train the best (or the named) cell again, and save it in the new folder `out`."""
+        from harness.exporting.export import export
+
+        return export(self.raw, self.folder, Path(out), cell, seed, offline)
+
     def _repr_markdown_(self) -> str:
         from harness.reporting.report import render_for_notebook
 
@@ -94,13 +110,32 @@ def run(
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs: should be at least 1, not {jobs}.")
     if isinstance(suite, Mapping):
-        loaded = suite_from_tables(name, suite, seeds)
+        loaded = suite_from_tables(name, _with_builders(suite), seeds)
     else:
         loaded = load_suite(suite, seeds)
     options = Options(Path(out) if out else None, jobs, timing, offline, engine, label, quiet)
-    return Result(launch([narrow(loaded, where)], options).results[0])
+    return Result(launch([narrow(loaded, where)], options).results[0], loaded.folder)
 
 
 def load(folder: str | Path) -> Result:
     """The results that a run saved, from a folder such as `reports/wine`."""
-    return Result(read_results(Path(folder)))
+    results = read_results(Path(folder))
+    return Result(results, (Path(folder).resolve() / (results.source or ".")).resolve())
+
+
+def predict(folder: str | Path, data: Any) -> "pd.DataFrame":
+    """What an exported model answers for raw rows or images: a path, a DataFrame or arrays."""
+    from harness.exporting.predict import predict
+
+    return predict(Path(folder), data)
+
+
+def _with_builders(tables: Mapping[str, Any]) -> Mapping[str, Any]:
+    """In Python a function alone may stand for a model's table."""
+    models = tables.get("models")
+    if not isinstance(models, Mapping):
+        return tables
+    named = {
+        name: {"builder": given} if callable(given) else given for name, given in models.items()
+    }
+    return {**tables, "models": named}

@@ -134,6 +134,32 @@ def report(
         print(*verdict_lines(results), f"  {folder / 'report.md'}", sep="\n")
 
 
+@app.command()
+def export(
+    folder: Annotated[Path, typer.Argument(help="A result folder, such as reports/wine.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the model.")],
+    cell: Annotated[str | None, typer.Option(help="A cell's id. Default: the best.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Default: a typical one.")] = None,
+    offline: Offline = False,
+) -> None:
+    """Save a cell as a trained model, with a plain Keras script that trains it again."""
+    from harness.api import load
+
+    print(load(folder).export(out, cell, seed, offline), f"Saved in {out}", sep="\n")
+
+
+@app.command()
+def predict(
+    folder: Annotated[Path, typer.Argument(help="What `harness export` wrote.")],
+    data: Annotated[Path, typer.Argument(help="A table, arrays, an image or a folder of images.")],
+    out: Annotated[Path | None, typer.Option(help="A new CSV file. Default: print.")] = None,
+) -> None:
+    """Predict with an exported model, in your own labels and units."""
+    from harness.exporting.predict import write_predictions
+
+    write_predictions(folder, data, out)
+
+
 def main() -> None:
     try:
         app(prog_name="harness")

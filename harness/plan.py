@@ -3,10 +3,23 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.data.dataset import Dataset, Split
+from harness.data.dataset import Array, Dataset, Split
 from harness.results import Engine, ModelSummary, Status, TrialResult
 from harness.suite.cells import Trial
 from harness.suite.schema import Suite
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Training rows that a loader's `tf.data` set gives anew each epoch.
+
+    The plan's data set then holds a sample of them, beside the validation and test rows.
+    """
+
+    rows: int
+    reason: str
+    sample_labels: Array
+    """The sample's labels as the stream gives them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +29,7 @@ class Plan:
     suite: Suite
     folder: Path
     dataset: Dataset
+    stream: Stream | None = None
 
 
 @dataclass(frozen=True)
@@ -24,9 +38,14 @@ class Draw:
 
     split: Split
     target: float | None
+    streamed_rows: int | None = None
+
+    @property
+    def training_rows(self) -> int:
+        return self.streamed_rows or len(self.split.train)
 
     def steps_per_epoch(self, batch_size: int) -> int:
-        return -(-len(self.split.train) // batch_size)
+        return -(-self.training_rows // batch_size)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+import sysconfig
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -10,6 +11,40 @@ from typing import Any
 from harness.errors import InputError, unknown
 
 _files: dict[Path, ModuleType] = {}
+_roots: list[Path] = []
+"""The folders searched for the present suite's code; its own comes first."""
+_added_to_path: list[str] = []
+
+
+def local_modules() -> dict[str, Path]:
+    """The imported modules that belong to the suite's project, rather than to a library."""
+    libraries = [Path(__file__).parent, *map(Path, sysconfig.get_paths().values())]
+    libraries.remove(Path(sysconfig.get_path("data")))
+    files = {
+        name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if module
+    }
+    paths = {name: Path(file) for name, file in files.items() if isinstance(file, str)}
+    return {
+        name: path
+        for name, path in paths.items()
+        if any(map(path.is_relative_to, _roots))
+        and not any(map(path.is_relative_to, libraries))
+        and name != "__main__"
+    }
+
+
+def _work_in(folder: Path) -> None:
+    """Two suites may each have a `utils.py`, so forget one's modules before the other's import."""
+    if _roots[:1] == [folder]:
+        return
+    if _roots:
+        for name in local_modules():
+            del sys.modules[name]
+    sys.path[:] = [entry for entry in sys.path if entry not in _added_to_path]
+    for known in (_files, _roots, _added_to_path):
+        known.clear()
+    importlib.invalidate_caches()
+    _search_first(folder)
 
 
 def find_code(reference: str, folder: Path) -> Any:
@@ -17,10 +52,10 @@ def find_code(reference: str, folder: Path) -> Any:
     source, _, name = reference.rpartition(":")
     if not source or not name.isidentifier():
         raise InputError(f'"{reference}" should look like "file.py:name".')
+    _work_in(folder)
     if source.endswith(".py"):
-        module = _import_file(folder / source, folder)
+        module = _import_file(folder / source)
     else:
-        _search_first(folder)
         module = importlib.import_module(source)
     if not hasattr(module, name):
         public = (known for known in vars(module) if not known.startswith("_"))
@@ -28,13 +63,11 @@ def find_code(reference: str, folder: Path) -> Any:
     return getattr(module, name)
 
 
-def _import_file(path: Path, folder: Path) -> ModuleType:
+def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"no file {path}. Paths are relative to the suite.")
     path = path.resolve()
     if path not in _files:
-        _search_first(folder)
-        _search_first(path.parent)
         _files[path] = _import_as_member(path) or _import_alone(path)
     return _files[path]
 
@@ -44,6 +77,7 @@ def _import_as_member(path: Path) -> ModuleType | None:
     root = path.parent
     while (root / "__init__.py").is_file():
         root = root.parent
+    _search_first(path.parent)
     _search_first(root)
     parts = path.relative_to(root).with_suffix("").parts
     if not all(part.isidentifier() for part in parts):
@@ -62,5 +96,8 @@ def _import_alone(path: Path) -> ModuleType:
 
 
 def _search_first(folder: Path) -> None:
+    if folder not in _roots:
+        _roots.append(folder)
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
+        _added_to_path.append(str(folder))

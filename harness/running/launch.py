@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -29,7 +30,9 @@ def _names_user_code(suite: Suite) -> bool:
     task, matrix = suite.task, suite.matrix
     specs = [task.loss, *(task.metrics or []), *matrix.optimizer, *suite.callback]
     specs += [spec for axes in matrix.include for spec in axes.optimizer or []]
-    return any(part and part.is_custom for part in [*specs, *suite.models.values()])
+    return task.is_loader or any(
+        part and part.is_custom for part in [*specs, *suite.models.values()]
+    )
 
 
 def launch(
@@ -37,6 +40,8 @@ def launch(
 ) -> "Run":
     names = [loaded.name.casefold() for loaded in suites]
     for loaded in suites:
+        if loaded.name in ("", "..") or Path(loaded.name).name != loaded.name:
+            raise InputError(f'"{loaded.name}" cannot name a folder of results. Rename the suite.')
         if names.count(loaded.name.casefold()) > 1:
             raise InputError(f'two suites are called "{loaded.name}". Rename one file.')
     trials = sum(len(loaded.cells) * loaded.suite.matrix.seeds for loaded in suites)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from harness.data.arrays import dataset_from_arrays, parts_of
 from harness.data.dataset import Dataset
 from harness.data.least_squares import least_squares_error
 from harness.data.loading import load_dataset
@@ -12,7 +13,7 @@ from harness.data.splitting import make_split
 from harness.data.summary import summarise
 from harness.errors import InputError, located, unknown
 from harness.options import EngineChoice, Options
-from harness.plan import Draw, Inspection, Plan
+from harness.plan import Draw, Inspection, Plan, Stream
 from harness.results import DataSummary, Engine
 from harness.running import worker
 from harness.running.handover import write_plan
@@ -43,14 +44,17 @@ class Prepared:
 def prepare(loaded: LoadedSuite, pool: Pool, options: Options) -> Prepared:
     suite = loaded.suite
     with located(loaded.place):
-        dataset = load_dataset(suite.task, loaded.folder, options.offline)
+        source = make_plan(suite, loaded.folder, pool, options.offline)
+        dataset = source.dataset
         _require_unseen_validation(suite, dataset)
-        draws = make_draws(suite, dataset, range(suite.matrix.seeds))
+        draws = make_draws(suite, dataset, range(suite.matrix.seeds), source.stream)
         data = summarise(suite, dataset, [draw.split for draw in draws.values()])
-        plan = write_plan(Plan(suite, loaded.folder, dataset), pool.scratch)
+        plan = write_plan(source, pool.scratch)
         try:
             inspections = _inspect(loaded, pool, plan, draws[0])
-            reasons = _reasons_for_fit(loaded, pool, plan, draws[0], inspections, options.engine)
+            reasons = _reasons_for_fit(
+                loaded, pool, plan, draws[0], inspections, options.engine, source.stream
+            )
         except Crash:
             raise InputError(
                 "a worker died while building the models. One may be too large for memory."
@@ -66,7 +70,24 @@ def prepare(loaded: LoadedSuite, pool: Pool, options: Options) -> Prepared:
     return Prepared(loaded, dataset, plan, draws, data, inspections, engines, notes)
 
 
-def make_draws(suite: Suite, dataset: Dataset, seeds: Iterable[int]) -> dict[int, Draw]:
+def make_plan(suite: Suite, folder: Path, pool: Pool, offline: bool) -> Plan:
+    task = suite.task
+    if not task.is_loader:
+        return Plan(suite, folder, load_dataset(task, folder, offline))
+    with located("task.data"):
+        if task.validation_data is not None or task.test_data is not None:
+            raise InputError("a loader returns its own validation and test data. Remove theirs.")
+        try:
+            [(given, stream)] = pool.run_all([partial(worker.call_loader, task.data, folder)])
+        except Crash:
+            raise InputError("the loader's process died. It may have run out of memory.") from None
+        parts = given if "train" in given else parts_of(given)
+        return Plan(suite, folder, dataset_from_arrays(task, parts), stream)
+
+
+def make_draws(
+    suite: Suite, dataset: Dataset, seeds: Iterable[int], stream: Stream | None = None
+) -> dict[int, Draw]:
     draws = {}
     criterion = suite.criterion
     for seed in seeds:
@@ -75,7 +96,7 @@ def make_draws(suite: Suite, dataset: Dataset, seeds: Iterable[int]) -> dict[int
         if criterion and criterion.relative_to:
             optimum = least_squares_error(suite.task, dataset, split, criterion.metric)
             target = float(f"{criterion.bound * optimum:.7g}")
-        draws[seed] = Draw(split, target)
+        draws[seed] = Draw(split, target, stream.rows if stream else None)
     return draws
 
 
@@ -122,6 +143,7 @@ def _reasons_for_fit(
     draw: Draw,
     inspections: dict[str, Inspection],
     choice: EngineChoice,
+    stream: Stream | None,
 ) -> dict[tuple[str, str], str]:
     """For each model and optimizer that the compiled engine would get wrong, why."""
     if choice == "fit":
@@ -132,7 +154,12 @@ def _reasons_for_fit(
     reasons, doubtful = {}, {}
     for cell in loaded.cells:
         pair = cell.program[:2]
-        if suite.callback:
+        if stream:
+            reasons[pair] = (
+                f"its {stream.rows:,} training rows are streamed, since they {stream.reason}; "
+                f"scaling and findings rest on a sample of {len(stream.sample_labels):,}"
+            )
+        elif suite.callback:
             reasons[pair] = "the suite has callbacks"
         elif inspections[cell.model.label].eager:
             reasons[pair] = "it runs eagerly, or cannot be traced"

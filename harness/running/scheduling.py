@@ -17,7 +17,7 @@ _JOB = 0.4
 
 
 def trial_cost(cell: Cell, draw: Draw, engine: Engine, multiplications: int) -> float:
-    arithmetic = len(draw.split.train) * multiplications * _MULTIPLICATION
+    arithmetic = draw.training_rows * multiplications * _MULTIPLICATION
     epoch = _EPOCH[engine] + draw.steps_per_epoch(cell.batch_size) * _STEP[engine] + arithmetic
     return _TRIAL[engine] + cell.epochs * epoch
 

@@ -12,12 +12,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from harness.plan import Draw, Inspection, Job
+from harness.data.dataset import Array
+from harness.exporting.manifest import Manifest, Trained
+from harness.plan import Draw, Inspection, Job, Stream
 from harness.results import Timing, TrialResult
 from harness.running.handover import read_plan
 from harness.suite.cells import Cell
+from harness.suite.fields import Code
 
 if TYPE_CHECKING:
     from harness.training.trainer import Trainer
@@ -87,6 +90,12 @@ def _trainer(plan: Path) -> "Trainer":
     return Trainer(read_plan(plan))
 
 
+def call_loader(loader: Code, folder: Path) -> tuple[dict[str, Any], Stream | None]:
+    from harness.training import loaders
+
+    return loaders.read_loader(loader, folder)
+
+
 def check_optimizers_and_callbacks(plan: Path) -> None:
     from harness.training import preflight
 
@@ -113,3 +122,15 @@ def time_step(plan: Path, cell: Cell, draw: Draw) -> Timing:
     from harness.training import timing
 
     return timing.time_step(_trainer(plan).blueprint(cell.model, draw.split), cell, draw.split)
+
+
+def export(plan: Path, job: Job, out: Path) -> Trained:
+    from harness.training import export
+
+    return export.train_and_save(_trainer(plan), job, out)
+
+
+def predict(folder: Path, manifest: Manifest, inputs: tuple[Array, ...]) -> Array:
+    from harness.training import export
+
+    return export.predict(folder, manifest, inputs)

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 def as_list(value: object) -> list[Any]:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
@@ -34,15 +36,15 @@ def code_name(code: object) -> str:
     return code if isinstance(code, str) else getattr(code, "__name__", type(code).__name__)
 
 
-def _name_or_callable(value: object) -> object:
-    if not (isinstance(value, str) or callable(value)):
+def _name_or_object(value: object) -> object:
+    if value is None or isinstance(value, int | float | list | dict):
         raise ValueError(f"should be a name in quotes, not {value!r}")
     return value
 
 
 Code = Annotated[
     str | Callable[..., Any],
-    PlainValidator(_name_or_callable),
+    PlainValidator(_name_or_object),
     PlainSerializer(code_name, when_used="json"),
 ]
 """A Keras name, `file.py:name` or `package.module:name`; from Python, also the thing itself."""

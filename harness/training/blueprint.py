@@ -41,11 +41,11 @@ class Blueprint:
             output = probe_output(model, self.example_inputs, plan.dataset, scaled)
         spec = self.source.spec
         self.came_compiled: bool = model.compiled
-        self._settings = {key: getattr(model, key) for key in _COMPILE_SETTINGS if model.compiled}
-        self._settings |= spec.model_dump(include=_COMPILE_SETTINGS, exclude_none=True)
-        self.mode = backend.choose_mode(model, self.example_inputs, self._settings)
+        self.settings = {key: getattr(model, key) for key in _COMPILE_SETTINGS if model.compiled}
+        self.settings |= spec.model_dump(include=_COMPILE_SETTINGS, exclude_none=True)
+        self.mode = backend.choose_mode(model, self.example_inputs, self.settings)
         if self.mode == "eager":
-            self._settings |= {"run_eagerly": True, "jit_compile": False}
+            self.settings |= {"run_eagerly": True, "jit_compile": False}
         self.objective = Objective(plan, output, scaled)
 
     @cached_property
@@ -66,7 +66,10 @@ class Blueprint:
 
     def batch(self, split: Split, rows: Array, weighted: bool = False) -> Batch:
         target = self.plan.dataset.target.take(rows, axis=0)
-        batch = self.inputs(split, rows), self.objective.labels(target, split)
+        return self.labelled(self.inputs(split, rows), target, split, weighted)
+
+    def labelled(self, inputs: Any, target: Array, split: Split, weighted: bool) -> Batch:
+        batch = inputs, self.objective.labels(target, split)
         if weighted and split.class_weights is not None:
             return (*batch, split.class_weights[target].astype(np.float32))
         return batch
@@ -88,7 +91,7 @@ class Blueprint:
             optimizer=make_optimizer(cell.optimizer, cell.learning_rate, self.plan.folder),
             loss=objective.loss(),
             metrics=objective.metrics(),
-            **self._settings,
+            **self.settings,
         )
         # ScheduleFreeAdamW copies the weights when it is built, which must not be inside a trace.
         model.optimizer.build(model.trainable_variables)

@@ -14,6 +14,7 @@ from harness.results import TrialResult
 from harness.suite.cells import Cell
 from harness.training import names
 from harness.training.blueprint import Batch, Blueprint, epoch_order
+from harness.training.loaders import stream_batches
 from harness.training.recording import Recording
 
 
@@ -46,23 +47,40 @@ def make_callbacks(plan: Plan) -> list[keras.callbacks.Callback]:
     return callbacks
 
 
+class FitLearner:
+    """Asks a compiled model through `evaluate` and `predict`."""
+
+    def __init__(self, blueprint: Blueprint, cell: Cell, split: Split, model: keras.Model) -> None:
+        self._model = model
+        size = blueprint.evaluation_batch_size(cell)
+        self.batches = partial(_Batches, blueprint, split, size=size)
+
+    def evaluate(self, rows: Array) -> Mapping[str, Any]:
+        return dict(self._model.evaluate(self.batches(rows), verbose=0, return_dict=True))
+
+    def predict(self, rows: Array) -> Array:
+        return np.asarray(self._model.predict(self.batches(rows), verbose=0))
+
+
 class FitTrial:
     """Trains on construction."""
 
     def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> None:
         self._blueprint = blueprint
         self._split = split = draw.split
-        self._evaluation_size = blueprint.evaluation_batch_size(cell)
         self.model = blueprint.compiled_model(cell, split)
-        self.recording = Recording(blueprint, cell, draw, self)
+        learner = FitLearner(blueprint, cell, split, self.model)
+        self.recording = Recording(blueprint, cell, draw, learner)
         self._train = _Batches(blueprint, split, split.train, cell.batch_size, weighted=True)
         # First in the list, so that the user's callbacks can monitor all that is recorded.
         recorder = keras.callbacks.LambdaCallback(
             on_epoch_begin=self._begin_epoch, on_epoch_end=self._end_epoch
         )
+        streamed = blueprint.plan.stream is not None
         self.model.fit(
-            self._train,
-            validation_data=self._batches(split.validation),
+            stream_batches(blueprint, split, cell) if streamed else self._train,
+            steps_per_epoch=draw.steps_per_epoch(cell.batch_size) if streamed else None,
+            validation_data=learner.batches(split.validation),
             epochs=cell.epochs,
             shuffle=False,
             callbacks=[recorder, *make_callbacks(blueprint.plan)],
@@ -72,15 +90,6 @@ class FitTrial:
     def result(self) -> TrialResult:
         mode = self._blueprint.mode
         return self.recording.result("fit", "graph" if mode == "lean" else mode)
-
-    def evaluate(self, rows: Array) -> Mapping[str, Any]:
-        return dict(self.model.evaluate(self._batches(rows), verbose=0, return_dict=True))
-
-    def predict(self, rows: Array) -> Array:
-        return np.asarray(self.model.predict(self._batches(rows), verbose=0))
-
-    def _batches(self, rows: Array) -> _Batches:
-        return _Batches(self._blueprint, self._split, rows, self._evaluation_size)
 
     def _begin_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
         self._train.rows = epoch_order(self._split, epoch)

@@ -35,6 +35,8 @@ class ModelSource:
         with blamed_on(f"{self.place}.builder"):
             if self.spec.builder is not None:
                 self._builder = names.resolve(self.spec.builder, plan.folder)
+            if isinstance(self._builder, keras.Model):
+                raise InputError("is a model. Give a function that builds one, for each seed.")
 
     def build(self, seed: int) -> keras.Model:
         """What a plain script gets from `keras.utils.set_random_seed(seed)` and then building."""
@@ -86,8 +88,8 @@ class ModelSource:
     def _from_file(self, seed: int) -> keras.Model:
         saved = self._saved
         keras.utils.set_random_seed(seed)
-        with keras.saving.custom_object_scope(self._custom_objects):
-            model = type(saved).from_config(saved.get_config())
+        config = keras.saving.serialize_keras_object(saved)
+        model = keras.saving.deserialize_keras_object(config, self._custom_objects)
         if not model.built:
             model(self._example)
         if self.spec.keep_weights:

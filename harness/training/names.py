@@ -1,5 +1,6 @@
 """From a name in a suite to the Keras object, or the user's own."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from functools import cache
@@ -39,6 +40,10 @@ def keras_classes(noun: str) -> dict[str, type]:
     }
 
 
+def module_name(noun: str) -> str:
+    return str(_FAMILIES[noun][0].__name__)
+
+
 def resolve(code: Code, folder: Path) -> Callable[..., Any]:
     """The user's own function, class or object."""
     found: Callable[..., Any] = find_code(code, folder) if isinstance(code, str) else code
@@ -69,17 +74,17 @@ def find(noun: str, spec: Spec, folder: Path) -> Callable[..., Any]:
 def create(noun: str, spec: Spec, folder: Path, **settings: Any) -> Any:
     """A new object of `spec`'s type, from its arguments and from `settings`."""
     maker = find(noun, spec, folder)
-    if isinstance(maker, _FAMILIES[noun][1]):
-        # An object in use holds state, so each trial gets a copy.
-        return type(maker).from_config(maker.get_config() | settings)
-    return call(maker, arguments_of(spec, folder) | settings)
+    arguments = {key: _argument(key, value, folder) for key, value in spec.arguments.items()}
+    arguments |= settings
+    if not isinstance(maker, _FAMILIES[noun][1]):
+        return _call(maker, arguments)
+    # An object in use holds state, so each trial gets a copy.
+    if hasattr(maker, "get_config"):
+        return type(maker).from_config(maker.get_config() | arguments)
+    return copy.deepcopy(maker)
 
 
-def arguments_of(spec: Spec, folder: Path) -> dict[str, Any]:
-    return {key: _argument(key, value, folder) for key, value in spec.arguments.items()}
-
-
-def call(maker: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+def _call(maker: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     """Call `maker`; where it refuses an argument's name, suggest the right one."""
     try:
         return maker(**arguments)
@@ -104,11 +109,16 @@ def parameters(maker: Callable[..., Any]) -> list[str]:
 
 
 def _argument(key: str, value: Any, folder: Path) -> Any:
-    """A table with a `type` is an object too. Its key tells the family: `kernel_regularizer`."""
+    """A table with a `type` is an object too."""
     if isinstance(value, list):
         return [_argument(key, item, folder) for item in value]
     if not is_spec(value):
         return value
-    family = key.rpartition("_")[2]
-    with located(key):
-        return create(family if family in _FAMILIES else "layer", Spec(**value), folder)
+    with located("schedule" if key == "learning_rate" else key):
+        return create(family_of(key), Spec(**value), folder)
+
+
+def family_of(key: str) -> str:
+    """What an argument's name says of its value: `kernel_regularizer` takes a regularizer."""
+    family = "schedule" if key == "learning_rate" else key.rpartition("_")[2]
+    return family if family in _FAMILIES else "layer"

@@ -88,29 +88,19 @@ class Objective:
             target = split.target_scaling.apply(target.reshape(len(target), -1))
         return target.astype(np.float32).reshape(-1, *self.output.shape)
 
-    def answers(self, outputs: Array, split: Split) -> Array:
-        """A model's outputs as one probability a class, or as values in the target's units."""
-        outputs = outputs.astype(np.float64).reshape(len(outputs), -1)
-        if split.target_scaling is not None:
-            return split.target_scaling.undo(outputs)
-        if self.output.meaning == "logits":
-            if outputs.shape[1] == 1:
-                outputs = np.hstack([np.zeros_like(outputs), outputs])
-            return np.asarray(np.exp(outputs - np.logaddexp.reduce(outputs, 1, keepdims=True)))
-        if self._dataset.classes and outputs.shape[1] == 1:
-            return np.hstack([1 - outputs, outputs])
-        return outputs
-
     def loss(self) -> Any:
         spec = self.loss_spec
         with blamed_on("task.loss"):
             maker = names.find("loss", spec, self._folder)
             if inspect.isfunction(maker):
                 return partial(maker, **spec.arguments) if spec.arguments else maker
-            settings = {} if spec.is_custom else self._settings_of_keras_loss(maker)
-            return names.create("loss", spec, self._folder, **settings)
+            return names.create("loss", spec, self._folder, **self.loss_settings())
 
-    def _settings_of_keras_loss(self, maker: Callable[..., Any]) -> dict[str, bool]:
+    def loss_settings(self) -> dict[str, bool]:
+        """The arguments that one of Keras's losses needs for this model's output."""
+        if self.loss_spec.is_custom:
+            return {}
+        maker = names.find("loss", self.loss_spec, self._folder)
         name, meaning = self.loss_spec.name, self.output.meaning
         if "categorical" in name and (meaning == "values" or self.output.units == 1):
             remedy = "mse" if meaning == "values" else "binary_crossentropy"

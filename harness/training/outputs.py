@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import keras
 import numpy as np
 
+from harness.answers import Meaning
 from harness.data.dataset import Array, Dataset
 from harness.errors import InputError
 
@@ -14,7 +15,7 @@ from harness.errors import InputError
 @dataclass(frozen=True)
 class Output:
     shape: tuple[int, ...]
-    meaning: Literal["probabilities", "logits", "values"]
+    meaning: Meaning
 
     @cached_property
     def units(self) -> int:

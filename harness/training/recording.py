@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from harness.analysis.criteria import epochs_to_target, judge
+from harness.answers import answers_of
 from harness.data.dataset import Array
 from harness.plan import Draw
 from harness.results import Engine, Predictions, Status, TrialResult
@@ -93,8 +94,8 @@ class Recording:
             return {prefix + name: _shortest(value) for name, value in figures.items()}
 
     def _answers(self, rows: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return self._objective.answers(self._learner.predict(rows), self._split)
+        outputs = self._learner.predict(rows)
+        return answers_of(outputs, self._objective.output.meaning, self._split.target_scaling)
 
     def _exact(self, rows: Array) -> dict[str, float]:
         if not self._objective.exact:

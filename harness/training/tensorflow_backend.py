@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from harness.data.dataset import Array
+from harness.errors import InputError
 
 Mode = Literal["lean", "graph", "xla", "eager"]
 """How a model's steps are executed.
@@ -32,6 +33,26 @@ def configure(single_threaded: bool) -> None:
 
 def tensors(arrays: Any) -> Any:
     return keras.tree.map_structure(tf.constant, arrays)
+
+
+def is_stream(data: object) -> bool:
+    return isinstance(data, tf.data.Dataset)
+
+
+def stream_batches(stream: Any, size: int) -> Iterator[Any]:
+    """One pass over a `tf.data` set of `(x, y)`, batched or not, as arrays of `size` rows."""
+    if stream.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise InputError("its tf.data set never ends. Remove repeat().")
+    if not isinstance(stream.element_spec, tuple) or len(stream.element_spec) != 2:
+        raise InputError("its tf.data set should give pairs of inputs and labels.")
+    shapes = [spec.shape for spec in keras.tree.flatten(stream.element_spec)]
+    leading = {shape[0] if shape.rank else 0 for shape in shapes}
+    if leading == {None} or (len(leading) == 1 and (shapes[0].rank or 0) > 1):
+        stream = stream.unbatch()
+    options = tf.data.Options()
+    # `fit` reads this from a worker's only thread, for which the pipeline would wait for ever.
+    options.threading.private_threadpool_size = 1
+    yield from stream.batch(size).with_options(options).as_numpy_iterator()
 
 
 def _signature(example: Any) -> Any:

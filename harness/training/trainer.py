@@ -1,5 +1,7 @@
 """A worker's state for one suite: the models that it knows, and the program that it has traced."""
 
+import keras
+
 from harness.data.dataset import Split
 from harness.errors import cause
 from harness.plan import Job, Plan
@@ -30,20 +32,25 @@ class Trainer:
         return [self._attempt(job, trial) for trial in job.trials]
 
     def _attempt(self, job: Job, trial: Trial) -> TrialResult:
-        cell, draw = trial.cell, job.draws[trial.seed]
         try:
-            blueprint = self.blueprint(cell.model, draw.split)
-            if job.engine == "fit":
-                return FitTrial(blueprint, cell, draw).result()
-            weights = self._models[cell.model.label][1]
-            # Seeding empties TensorFlow's cache of programs, so do it for the whole job at once.
-            if trial is job.trials[0]:
-                for seed in job.draws:
-                    weights.of(seed)
-            if self._engine is None or self._engine[0] != cell.program:
-                self._engine = None
-                engine = CompiledEngine(blueprint, weights, cell, draw.split)
-                self._engine = cell.program, engine
-            return self._engine[1].train(cell, draw)
+            return self.train_one(job, trial)[0]
         except Exception as error:
             return job.failure(trial, cause(error))
+
+    def train_one(self, job: Job, trial: Trial) -> tuple[TrialResult, keras.Model]:
+        """The trial's result, and the model that holds its weights until the next trial."""
+        cell, draw = trial.cell, job.draws[trial.seed]
+        blueprint = self.blueprint(cell.model, draw.split)
+        if job.engine == "fit":
+            fitted = FitTrial(blueprint, cell, draw)
+            return fitted.result(), fitted.model
+        weights = self._models[cell.model.label][1]
+        # Seeding empties TensorFlow's cache of programs, so do it for the whole job at once.
+        if trial is job.trials[0]:
+            for seed in job.draws:
+                weights.of(seed)
+        if self._engine is None or self._engine[0] != cell.program:
+            self._engine = None
+            self._engine = cell.program, CompiledEngine(blueprint, weights, cell, draw.split)
+        engine = self._engine[1]
+        return engine.train(cell, draw), engine.model

@@ -52,11 +52,12 @@ class Bench:
     def blueprint(self):
         return self.trainer.blueprint(self.cells[0].model, self.draw(0).split)
 
+    def train_one(self, engine, cell=0, seed=0):
+        trial = Trial(self.cells[cell], seed)
+        return self.trainer.train_one(Job([trial], {seed: self.draw(seed)}, engine, 0), trial)
+
     def train(self, engine, cell=0, seed=0):
-        job = Job([Trial(self.cells[cell], seed)], {seed: self.draw(seed)}, engine, 0)
-        [result] = self.trainer.train(job)
-        assert result.error is None
-        return result
+        return self.train_one(engine, cell, seed)[0]
 
     def reused(self):
         """The last cell on seed 1, from a program that has trained the first on seed 0."""

@@ -1,0 +1,1 @@
+"""A trained model to take away, and predictions from it."""

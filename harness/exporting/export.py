@@ -1,0 +1,104 @@
+"""Choosing a trial, and training it again to keep its model."""
+
+import math
+import os
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from harness.analysis.criteria import held
+from harness.analysis.ranking import best_cell
+from harness.errors import InputError, located, unknown
+from harness.exporting.manifest import MANIFEST_FILE, Manifest, SavedScaling
+from harness.plan import Job
+from harness.results import Results, Status, TrialResult
+from harness.running import worker
+from harness.running.handover import write_plan
+from harness.running.pool import Pool
+from harness.running.preparation import make_draws, make_plan
+from harness.suite.cells import Cell, Trial
+
+
+def export(
+    results: Results, folder: Path, out: Path, cell_id: str | None, seed: int | None, offline: bool
+) -> Manifest:
+    """`folder` is the suite's. A trial is repeatable, so no run has to keep its weights."""
+    cell = _choose_cell(results, cell_id)
+    trial = _choose_trial(results, cell, seed)
+    _require_new(out)
+    suite = results.suite
+    builder = suite.models[cell.model.name].builder
+    if isinstance(builder, str) and ":" not in builder:
+        raise InputError(f"{builder} was defined in Python. Call export() on that run's result.")
+    with (
+        Pool(1) as pool,
+        tempfile.TemporaryDirectory(prefix=".export-", dir=out.absolute().parent) as scratch,
+        located(results.name),
+    ):
+        plan = make_plan(suite, folder, pool, offline)
+        draws = make_draws(suite, plan.dataset, [trial.seed], plan.stream)
+        job = Job([Trial(cell, trial.seed)], draws, trial.engine, cost=0)
+        made = Path(scratch, "export")
+        made.mkdir()
+        [trained] = pool.run_all(
+            [partial(worker.export, write_plan(plan, pool.scratch), job, made)]
+        )
+        recorded = trial.final_value("val_loss")
+        if not math.isclose(trained.last_val_loss, recorded, rel_tol=1e-4):
+            trained.notes.append(
+                f"This is not the run's trial, whose val_loss was {recorded:.6g}: the data, the "
+                "code, the machine or a library differs. The scores above are this model's own."
+            )
+        split = draws[trial.seed].split
+        manifest = Manifest(
+            suite=results.name,
+            cell=cell.id,
+            seed=trial.seed,
+            trained=trained,
+            classes=list(plan.dataset.classes),
+            encoding=plan.dataset.encoding,
+            input_scalings=[SavedScaling.of(scaling) for scaling in split.input_scalings],
+            target_scaling=SavedScaling.of(split.target_scaling) if split.target_scaling else None,
+        )
+        (made / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        out.mkdir(exist_ok=True)
+        for path in list(made.iterdir()):
+            path.rename(out / path.name)
+    return manifest
+
+
+def _require_new(out: Path) -> None:
+    try:
+        out.absolute().parent.mkdir(parents=True, exist_ok=True)
+        if out.exists() and any(out.iterdir()):
+            raise InputError(f"{out}: is not empty. Export to a new folder.")
+    except OSError as error:
+        raise InputError(f"{out}: {error.strerror}. Export to a new folder.") from None
+    if not os.access(out.absolute().parent, os.W_OK):
+        raise InputError(f"{out}: cannot be written. Export to another folder.")
+
+
+def _choose_cell(results: Results, cell_id: str | None) -> Cell:
+    cells = {cell.id: cell for cell in results.cells}
+    if cell_id is not None and cell_id not in cells:
+        raise InputError(unknown("cell", cell_id, cells))
+    cell = best_cell(results) if cell_id is None else cells[cell_id]
+    if cell is None:
+        raise InputError(f"{results.name}: every trial diverged or failed. Try lower rates.")
+    return cell
+
+
+def _choose_trial(results: Results, cell: Cell, seed: int | None) -> TrialResult:
+    """A typical seed: the one with the best score owes some of it to an easy validation split."""
+    trials = [
+        trial
+        for trial in results.by_cell[cell.id]
+        if trial.status not in (Status.DIVERGED, Status.ERROR) and seed in (None, trial.seed)
+    ]
+    if not trials:
+        which = "no trial" if seed is None else f"no trial with seed {seed}"
+        raise InputError(f"{cell.id}: has {which} that ended well. See trials.csv for one.")
+    criterion = results.suite.criterion
+    trials = [trial for trial in trials if criterion and held(criterion, trial)] or trials
+    trials.sort(key=lambda trial: trial.final_value("val_loss"))
+    return trials[(len(trials) - 1) // 2]

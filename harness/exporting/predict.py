@@ -1,0 +1,50 @@
+"""An exported model's answers, in the user's labels and units."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harness.answers import answers_of
+from harness.data.new_rows import read_new_rows
+from harness.errors import InputError
+from harness.exporting.manifest import read_manifest
+from harness.running import worker
+from harness.running.pool import Pool
+
+
+def predict(folder: Path, data: Any) -> pd.DataFrame:
+    manifest = read_manifest(folder)
+    trained = manifest.trained
+    with Pool(1, user_code=bool(trained.builder or trained.custom_objects)) as pool:
+        inputs, names = read_new_rows(data, manifest.encoding)
+        [outputs] = pool.run_all([partial(worker.predict, folder.resolve(), manifest, inputs)])
+    scaling = manifest.target_scaling
+    answers = answers_of(outputs, trained.outputs, scaling.restored() if scaling else None)
+    if manifest.classes:
+        frame = pd.DataFrame(answers, columns=[f"p({name})" for name in manifest.classes])
+        frame.insert(0, "prediction", np.array(manifest.classes)[answers.argmax(axis=1)])
+    elif answers.shape[1] == 1:
+        frame = pd.DataFrame({"prediction": answers[:, 0]})
+    else:
+        frame = pd.DataFrame(answers).add_prefix("prediction_")
+    if isinstance(data, pd.DataFrame) and len(data) == len(frame):
+        frame.index = data.index
+    elif names is not None:
+        frame.insert(0, manifest.encoding.get("name_column") or "file", names)
+    return frame
+
+
+def write_predictions(folder: Path, data: Path, out: Path | None) -> None:
+    """As CSV: in a new file, or on standard output."""
+    if out is not None and (out.exists() or not out.absolute().parent.is_dir()):
+        raise InputError(f"{out}: exists already, or its folder does not. Name a new file.")
+    frame = predict(folder, data)
+    for column in map(str, frame.select_dtypes("str").columns):
+        # A spreadsheet would run these as formulas. A label such as -1 is only a number.
+        formula = r"^(?=[=@\t\r]|[+-](?![\d.]*$))"
+        frame[column] = frame[column].str.replace(formula, "'", regex=True)
+    frame.to_csv(out or sys.stdout, index=False, float_format="%.7g", lineterminator="\n")
