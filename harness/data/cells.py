@@ -23,8 +23,8 @@ _CURRENCY = "[$\u20ac\u00a3\u00a5\u20b9]"
 _DECORATION = f"{_CURRENCY} ?|[ \u00a0\u202f]?(?:{_CURRENCY}|%$)"
 _SPACES = " '\u00a0\u202f\u2019"
 _NUMBER = {
-    mark: rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{thousands}{_SPACES}]\d{{3}})+)(?:[{mark}]\d*)?"
-    rf"|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    mark: f"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}{_SPACES}][0-9]{{3}})+)"
+    f"(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
     for mark, thousands in ((".", ","), (",", "."))
 }
 _DATE = (
@@ -44,6 +44,9 @@ _DATE_FORMATS = (
 )
 _TIME_FORMATS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 ISO = "ISO8601"
+SERIAL = "serial"
+"""The format of dates that a spreadsheet saved as numbers of days."""
+_SERIAL_OF_1970 = 25569
 
 
 def is_gap(cell: str) -> bool:
@@ -102,7 +105,7 @@ def to_numbers(text: pd.Series, decimal: Decimal | None) -> Array:
     valid = plain.str.fullmatch(_NUMBER[mark])
     if decimal is None:
         valid &= ~plain.str.contains(",")
-    digits = plain.where(valid).str.replace(rf"[^-+\deE{mark}]", "", regex=True)
+    digits = plain.where(valid).str.replace(rf"[^-+0-9eE{mark}]", "", regex=True)
     numbers = _cast(digits.str.replace(",", "."))
     return np.where(text.str.endswith("%"), numbers / 100, numbers)
 
@@ -115,9 +118,15 @@ def look_like_dates(text: pd.Series) -> bool:
     return bool(sample_of(text).str.fullmatch(_DATE).mean() > 0.5)
 
 
+def are_serial_dates(text: pd.Series) -> bool:
+    """Whether the cells are numbers that a spreadsheet would show as dates from 1927 to 2091."""
+    sample = sample_of(text)
+    return len(sample) > 0 and bool(sample.str.fullmatch(r"[1-6][0-9]{4}(?:\.[0-9]+)?").all())
+
+
 def date_formats(text: pd.Series) -> list[str]:
     """The formats that fit at least one of a column's first cells."""
-    formats = [ISO]
+    formats = [SERIAL if are_serial_dates(text) else ISO]
     examples = text.dropna().iloc[:3]
     for date, time in product(_DATE_FORMATS, _TIME_FORMATS):
         for example in examples:
@@ -130,5 +139,7 @@ def date_formats(text: pd.Series) -> list[str]:
 
 def to_days(values: pd.Series, date_format: str | None) -> Array:
     """Days since 1970, in UTC where a zone is given. NaN where a cell does not fit the format."""
+    if date_format == SERIAL:
+        return to_numbers(values, None) - _SERIAL_OF_1970
     dates = pd.to_datetime(values, format=date_format, errors="coerce", utc=True)
     return ((dates - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float)

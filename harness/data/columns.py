@@ -19,7 +19,9 @@ MAX_CATEGORIES = 200
 _ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid|index|idx)|row|no\.?|nr\.?|#|unnamed: \d+)|.*[a-z]I[dD]"
 )
+_DATE_NAME = re.compile(r"(?i:(\b|_)(date|datetime|timestamp|at)(\b|_))|[a-z]Date")
 _NUMBER_WITH_UNIT = r"[-+]?\d[\d.,]* ?[^\d\s]{1,5}"
+_YEARS = range(1700, 2100)
 _DAYS_IN_CYCLE = (365.2425, 7.0, 1.0)
 
 
@@ -28,7 +30,7 @@ class Reader:
 
     def __init__(self, table: RawTable, task: Task) -> None:
         self.table = table
-        self._task = task
+        self.task = task
 
     def is_text(self, name: str) -> bool:
         return self.table.columns[name].dtype.kind == "O"
@@ -48,8 +50,8 @@ class Reader:
 
     def decimal(self, name: str, usual: Decimal | None = None) -> Decimal | None:
         """A column's decimal mark: by its own cells, or else by the other columns'."""
-        if not self.is_text(name) or self._task.decimal:
-            return self._task.decimal
+        if not self.is_text(name) or self.task.decimal:
+            return self.task.decimal
         own = self._marks[name]
         if own is not None and len(own) == 1:
             return next(iter(own))
@@ -107,7 +109,9 @@ class Reader:
         if self.table.columns[name].dtype.kind == "M":
             return cells.to_days(self.table.columns[name], None), None
         text = cells.without(self.text(name), cells.GAPS_AMONG_NUMBERS)
-        formats = [self._task.date_format] if self._task.date_format else cells.date_formats(text)
+        formats = [*([usual] if usual else []), *cells.date_formats(text)]
+        if self.task.date_format:
+            formats = [self.task.date_format]
         try:
             readings = {form: cells.to_days(text, form) for form in formats}
         except (ValueError, re.error) as error:
@@ -125,28 +129,15 @@ class Reader:
                 raise self.fault(name, int(differing.argmax()), problem)
         return readings[first], first
 
-    def categories(self, name: str) -> tuple[Array, list[str], dict[str, pd.Series]]:
-        """Each row's category (-1 for a gap), their names, and the spellings that were merged."""
-        codes, spellings = pd.factorize(self.text(name))
-        counts = np.bincount(codes[codes >= 0], minlength=len(spellings))
-        keys = [spelling_key(spelling, bool(self._task.match_case)) for spelling in spellings]
-        merged, distinct = pd.factorize(np.array(keys, dtype=object))
-        names = [""] * len(distinct)
-        for index in np.argsort(counts, kind="stable"):
-            names[merged[index]] = spellings[index]
-        variants = {
-            names[group]: pd.Series(counts[merged == group], spellings[merged == group])
-            for group in np.flatnonzero(np.bincount(merged) > 1)[:MAX_CATEGORIES]
-        }
-        order = in_order(names)
-        positions = np.append(np.argsort(order)[merged], -1)
-        return positions[codes], [names[index] for index in order], variants
-
     def type_of(self, name: str) -> str:
         """Whether a column is mostly numbers, dates or words."""
         values = self.table.columns[name]
+        if values.dtype.kind == "M" or (
+            _DATE_NAME.search(name) and cells.are_serial_dates(self.text(name))
+        ):
+            return "date"
         if not self.is_text(name):
-            return "date" if values.dtype.kind == "M" else "number"
+            return "number"
         sample = cells.without(cells.sample_of(values), cells.GAPS_AMONG_NUMBERS).dropna()
         if cells.look_like_dates(sample):
             return "date"
@@ -160,20 +151,40 @@ class Reader:
         return "number" if len(sample) and mostly else "category"
 
 
+def categories_of(text: pd.Series, task: Task) -> tuple[Array, list[str], list[pd.Series]]:
+    """Each row's category (-1 for a gap), their names, and the counts of merged spellings."""
+    codes, spellings = pd.factorize(text)
+    counts = np.bincount(codes[codes >= 0], minlength=len(spellings))
+    keys = [spelling_key(spelling, bool(task.match_case)) for spelling in spellings]
+    merged = pd.factorize(np.array(keys, dtype=object))[0]
+    # The commonest spelling comes last, and so gives the name.
+    rising = np.argsort(counts, kind="stable")
+    name_of = dict(zip(merged[rising].tolist(), spellings[rising], strict=True))
+    names = [name_of[group] for group in range(len(name_of))]
+    variants = [
+        pd.Series(counts[merged == group], spellings[merged == group])
+        for group in np.flatnonzero(np.bincount(merged) > 1)[:MAX_CATEGORIES]
+    ]
+    order = in_order(names)
+    positions = np.append(np.argsort(order)[merged], -1)
+    return positions[codes], [names[index] for index in order], variants
+
+
 class LeftOut(Exception):
     """A column that should give no features. The message is the reason."""
 
 
-def plan_column(
-    reader: Reader, name: str, chosen: str | None, train: slice, notes: list[str]
-) -> ColumnEncoding:
-    """Decide from the `train` rows how to encode a column. `chosen` is the suite's type for it."""
+def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str]) -> ColumnEncoding:
+    """Decide how to encode a column. `chosen` is the suite's type for it."""
     values = reader.table.columns[name]
-    present = values.iloc[train].dropna()
+    present = values.dropna()
     if present.empty:
         raise LeftOut("it is empty")
-    if (present == present.iloc[0]).all() and (chosen or len(present) == len(values.iloc[train])):
-        raise LeftOut("it has one value only")
+    if (present == present.iloc[0]).all():
+        if chosen in ("number", "date") or len(present) == len(values):
+            raise LeftOut("it has one value only")
+        # A box that is ticked or left empty.
+        chosen = "category"
     if chosen is None and _ID_NAME.fullmatch(name) and _holds_ids(reader, name):
         if present.is_unique:
             raise LeftOut("it is an id")
@@ -186,11 +197,11 @@ def plan_column(
         days, form = reader.days(name)
         timed = bool(np.nanmax(days % 1) > 0)
         return ColumnEncoding(name=name, type="date", date_format=form, time_of_day=timed)
-    if kind == "number" and not (present.iloc[:100].nunique() == 1 and present.nunique() == 1):
+    if kind == "number":
         if chosen is None and len(reader.table.columns) > 2 and _counts_rows(present):
             raise LeftOut("it numbers the rows. To use it, list it in numbers")
         return ColumnEncoding(name=name, type="number", decimal=reader.decimal(name))
-    return _plan_categories(reader, name, chosen is not None, train, notes)
+    return _plan_categories(reader, name, chosen is not None, notes)
 
 
 def _holds_ids(reader: Reader, name: str) -> bool:
@@ -204,16 +215,15 @@ def _holds_ids(reader: Reader, name: str) -> bool:
 
 
 def _counts_rows(values: pd.Series) -> bool:
-    if len(values) < 10 or str(values.iloc[0]) not in ("0", "1", "0.0", "1.0"):
+    first = pd.to_numeric(values.iloc[:1000], errors="coerce").to_numpy(float)
+    if len(first) < 10 or first[0] in _YEARS:
         return False
-    steps = np.diff(pd.to_numeric(values.iloc[:1000], errors="coerce").to_numpy(float))
+    steps = np.diff(first)
     return bool(np.mean(steps == 1) > 0.9 and np.all(steps > 0))
 
 
-def _plan_categories(
-    reader: Reader, name: str, chosen: bool, train: slice, notes: list[str]
-) -> ColumnEncoding:
-    present = reader.text(name).iloc[train].dropna()
+def _plan_categories(reader: Reader, name: str, chosen: bool, notes: list[str]) -> ColumnEncoding:
+    present = reader.text(name).dropna()
     distinct = present.nunique()
     if (
         not chosen
@@ -221,15 +231,14 @@ def _plan_categories(
         and (distinct > 20 or distinct == len(present) > 5)
     ):
         raise LeftOut("it is text that seldom repeats. To use it, list it in categories")
-    codes, names, variants = reader.categories(name)
-    for spellings in list(variants.values())[:3]:
+    codes, names, variants = categories_of(reader.text(name), reader.task)
+    for spellings in variants[:3]:
         notes.append(
             f'In "{name}", {listed(list(spellings.index))} are read as one category. '
             "Set match_case = true if letter case matters."
         )
-    counts = np.bincount(codes[train] + 1, minlength=len(names) + 1)[1:]
-    kept = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_CATEGORIES, (counts > 0).sum())])
-    if len(kept) < (counts > 0).sum():
+    kept = np.sort(np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:MAX_CATEGORIES])
+    if len(kept) < len(names):
         notes.append(
             f'"{name}" has {len(names):,} categories. The {MAX_CATEGORIES} most common get a '
             "feature each, and the rest are read as gaps."
@@ -237,7 +246,7 @@ def _plan_categories(
     return ColumnEncoding(name=name, type="category", categories=[names[i] for i in kept])
 
 
-def features(reader: Reader, name: str, column: ColumnEncoding, match_case: bool) -> Array:
+def features(reader: Reader, name: str, column: ColumnEncoding) -> Array:
     """The features of the table's column `name`, one row for each of its rows."""
     if column.type == "number":
         return reader.numbers(name, column.decimal)[:, np.newaxis]
@@ -249,6 +258,7 @@ def features(reader: Reader, name: str, column: ColumnEncoding, match_case: bool
         waves = [wave(turn).round(6) for turn in turns for wave in (np.sin, np.cos)]
         return np.column_stack([days, *waves])
     codes, spellings = pd.factorize(reader.text(name))
+    match_case = bool(reader.task.match_case)
     known = {spelling_key(word, match_case): i for i, word in enumerate(column.categories)}
     positions = np.array(
         [*(known.get(spelling_key(word, match_case), -1) for word in spellings), -1]

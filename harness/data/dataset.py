@@ -37,7 +37,7 @@ class Dataset:
     indicators: Array | None = None
     """For each feature of a table, whether it stands for one category."""
     groups: Array | None = None
-    """For each row, a number that it shares with the rows that must stay on its side."""
+    """For each row that is split, a number that it shares with those that stay on its side."""
     copies: Array | None = None
     """For each row, a number that it shares with the rows of identical inputs, if any repeat."""
     notes: tuple[str, ...] = ()

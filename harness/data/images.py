@@ -88,7 +88,7 @@ def _parts(sources: Mapping[str, Path], notes: list[str]) -> dict[str, Path]:
         f"Read as parts, not as classes: {labels.listed([p.name for p in found.values()])}."
     )
     if "test" in found and not any(path.is_dir() for path in found["test"].iterdir()):
-        notes.append(f'Left out "{found.pop("test").name}": its images have no classes.')
+        notes.append(f'The images in "{found.pop("test").name}" have no classes, and are left out.')
     found |= {part: folder for part, folder in sources.items() if part != "train"}
     return {part: found[part] for part in ("train", "validation", "test") if part in found}
 

@@ -83,6 +83,8 @@ def from_numbers(task: Task, numbers: Array, name: str, guess: bool) -> Target:
     notes: tuple[str, ...] = ()
     if task.kind is not None:
         are_classes = task.kind != "regression"
+    elif task.loss is not None and ("crossentropy" in task.loss.name or task.loss_degree):
+        are_classes = not task.loss_degree or len(distinct) == 2
     else:
         are_classes, sure = _are_classes(distinct, len(numbers), name)
         span = f"{len(distinct):,} values from {distinct[0]:.10g} to {distinct[-1]:.10g}"
@@ -126,7 +128,7 @@ def find_class(label: str, classes: Sequence[str]) -> int:
 
 
 def with_positive_second(task: Task, dataset: Dataset, choose: bool) -> Dataset:
-    """Put the positive class second. With `choose`, a much rarer word is positive by default."""
+    """Put the positive class second. With `choose`, a table's much rarer word is the default."""
     classes = dataset.classes
     if task.positive is not None:
         if len(classes) != 2:
@@ -136,7 +138,8 @@ def with_positive_second(task: Task, dataset: Dataset, choose: bool) -> Dataset:
         ordered = None not in map(as_number, classes) or (
             set(map(spelling_key, classes)) in _YES_OR_NO
         )
-        positive = 1 if ordered or dataset.target.mean() <= 2 / 3 else 0
+        # Elsewhere the order is Keras's, which a model with trained weights relies on.
+        positive = int(ordered or dataset.form != "table" or dataset.target.mean() <= 2 / 3)
         note = f'The positive class is "{classes[positive]}". Set positive to change that.'
         dataset = replace(dataset, notes=(*dataset.notes, note))
     else:

@@ -13,7 +13,7 @@ from harness.errors import InputError
 Row = list[str]
 
 _SEPARATORS = "\t;|,"
-_NUMBERS_APART = re.compile(r"[-+\d.,]*\d(\s+[-+.]?\d[\d.,]*)+")
+_NUMBERS_APART = re.compile(r"([-+]?[\d.,]*\d +){2}")
 _COLUMNS_EXAMINED = 60
 
 
@@ -69,11 +69,15 @@ def find_separator(lines: Sequence[str]) -> str:
             best = max(best, separator, key=lambda s: _share_of_values(rows[s]))
     if agreeing[" "] <= len(lines) / 2:
         return best
-    uncut = sum(any(_NUMBERS_APART.match(cell) for cell in row) for row in rows[best])
     if agreeing[best] <= len(lines) / 2:
         return " " if agreeing[" "] > agreeing[best] else best
-    better = _share_of_values(rows[" "]) > _share_of_values(rows[best])
-    return " " if uncut > len(lines) / 2 and better and agreeing[" "] >= agreeing[best] else best
+    last_cells = [cell for row in rows[" "][-20:] for cell in row]
+    # Between numbers that spaces part, a comma is a decimal mark and a tab is one more blank.
+    spaced = {
+        ",": all(is_value(cell) for cell in last_cells if "," in cell),
+        "\t": all(_NUMBERS_APART.match(line.lstrip()) for line in lines[-3:]),
+    }
+    return " " if spaced.get(best) and agreeing[" "] >= agreeing[best] else best
 
 
 def _share_of_values(rows: Sequence[Row]) -> float:
@@ -109,7 +113,8 @@ def find_layout(rows: Sequence[Row], names: Sequence[str], header: bool | None) 
         # Of several rows of names, the last is the most particular.
         while first + 2 < len(rows) and _only_names(rows[first + 1], body):
             first += 1
-        header = _is_header(rows[first], [row for row in rows[first + 1 :] if len(row) == width])
+        below = [row for row in rows[first + 1 :] if len(row) == width and row != rows[first]]
+        header = _is_header(rows[first], below)
     if header:
         return Layout(first, first + 1, width)
     while first and len(rows[first - 1]) == width and not _votes(rows[first - 1], body)[0]:
@@ -125,7 +130,9 @@ def _only_names(row: Row, body: Sequence[Row]) -> bool:
 def _is_header(row: Row, body: Sequence[Row]) -> bool:
     cells = [cell.strip() for cell in row if cell.strip()]
     counting = sum(cell == str(index) for index, cell in enumerate(cells))
-    if counting >= max(3, len(cells) - 1) or not body or len(row) != len(body[0]):
+    if not body:
+        return not any(map(is_value, cells))
+    if counting >= max(3, len(cells) - 1) or len(row) != len(body[0]):
         return True
     names, data, new_words = _votes(row, body)
     if not data:

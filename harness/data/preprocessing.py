@@ -70,11 +70,20 @@ def _fit_table(values: Array, indicators: Array, train: Array, scale: str) -> Sc
     rows, such as a category that they lack, is divided by infinity: the model cannot have
     learnt what it means.
     """
-    scaler = _fit_scaler(values, train)
-    mean = np.nan_to_num(scaler.mean_)
+    # A few columns at a time, since partial_fit never recovers from a block that is all gaps.
+    step = max(8, _VALUES_AT_ONCE // len(train))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        scalers = [
+            StandardScaler().fit(values[:, start : start + step][train])
+            for start in range(0, values.shape[1], step)
+        ]
+    mean, deviation, variance = np.hstack([[s.mean_, s.scale_, s.var_] for s in scalers])
+    mean = np.nan_to_num(mean)
+    # The scaler gives a constant feature a deviation of 1.
+    constant = ~np.isclose(deviation**2, variance)
     standardised = ~indicators if scale == "standard" else np.zeros_like(indicators)
-    divisor = np.where(standardised, scaler.scale_, 255.0 if scale == "pixels" else 1.0)
-    divisor[~(scaler.var_ > 0) & (standardised | (mean == 0))] = np.inf
+    divisor = np.where(standardised, deviation, 255.0 if scale == "pixels" else 1.0)
+    divisor[constant & (standardised | (mean == 0))] = np.inf
     return _like(values, offset=np.where(standardised, mean, 0), scale=divisor, fill=mean)
 
 
@@ -85,11 +94,10 @@ def _like(values: Array, **vectors: Array) -> Scaling:
 
 
 def _fit_scaler(values: Array, train: Array) -> StandardScaler:
-    """The mean and deviation of each feature on the last axis, with gaps left out."""
+    """The mean and deviation of each feature on the last axis."""
     scaler = StandardScaler()
     rows_at_once = max(1, _VALUES_AT_ONCE // values[0].size)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        for start in range(0, len(train), rows_at_once):
-            block = values[train[start : start + rows_at_once]].reshape(-1, values.shape[-1])
-            scaler.partial_fit(block)
+    for start in range(0, len(train), rows_at_once):
+        block = values[train[start : start + rows_at_once]]
+        scaler.partial_fit(block.reshape(-1, values.shape[-1]))
     return scaler

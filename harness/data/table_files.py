@@ -24,6 +24,7 @@ from harness.suite.task import Task
 
 MAX_COLUMNS = 100_000
 _SAMPLE_ROWS = 200
+_LONGEST_FOOTER = 10
 _CELLS_AT_ONCE = 200_000
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _UNREAD_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".zip", ".gz", ".pkl")
@@ -39,12 +40,9 @@ class RawTable:
     header: bool = True
     separator: str | None = None
     notes: tuple[str, ...] = ()
-    files: tuple[tuple[int, str], ...] = ()
-    """Where several tables are stacked: the row at which each ends, and its name."""
 
     def place(self, row: int) -> str:
-        file = next((f"{name}: " for end, name in self.files if row < end), "")
-        return f"{file}{self.unit} {self.lines[row]}"
+        return f"{self.unit} {self.lines[row]}"
 
     def named(self, name: str) -> str | None:
         """The column of this name, or else the only one that differs in its spelling alone."""
@@ -137,7 +135,12 @@ def _from_workbook(path: Path, task: Task, names: Sequence[str]) -> RawTable:
 
 
 def _as_grid(frame: pd.DataFrame) -> list[Row]:
-    return [list(map(str, row)) for row in frame.itertuples(index=False)]
+    def as_text(cell: object) -> str:
+        # A fourth decimal keeps a true number from being taken for "1.234" with a thousands mark.
+        three = isinstance(cell, float) and str(cell)[-4:-3] == "."
+        return f"{cell}0" if three and "e" not in str(cell) else str(cell)
+
+    return [list(map(as_text, row)) for row in frame.itertuples(index=False)]
 
 
 def _from_rows(
@@ -159,12 +162,13 @@ def _from_rows(
     body.read(chain(sample[layout.start :], rows))
     if not body.lines:
         raise InputError("has no rows of data.")
-    if body.footer:
-        notes.append(f"Skipped what stands below the table, from {unit} {body.footer[0]}.")
     columns = [without(values, (*GAPS, *task.missing)) for values in body.columns()]
-    titles = _titles(header, columns)
-    table = _tidied(titles, columns, np.asarray(body.lines), unit, notes)
-    return replace(table, header=header is not None)
+    count = _rows_above_footer(columns)
+    if below := [*body.lines[count:], *(body.footer or ())[:1]]:
+        notes.append(f"Skipped what stands below the table, from {unit} {below[0]}.")
+    named = _named(_titles(header, columns), [values.iloc[:count] for values in columns])
+    lines = np.asarray(body.lines)[:count]
+    return RawTable(named, lines, unit, header is not None, notes=tuple(notes))
 
 
 class _Body:
@@ -175,6 +179,9 @@ class _Body:
         self.footer: tuple[int, Row] | None = None
         """The first row that does not fit. It is a fault if data follows."""
         self._width, self._header, self._unit = width, header, unit
+        named = [index + 1 for index, name in enumerate(header or ()) if name.strip()]
+        self._named = min(width, max(named, default=width))
+        """How many cells a row needs. Any after these may be a trailing separator's."""
         self._blocks: list[list[pa.Array]] = [[] for _ in range(width)]
 
     def read(self, rows: Iterator[tuple[int, Row]]) -> None:
@@ -184,7 +191,7 @@ class _Body:
             if len(row) != width or self.footer:
                 if not self._mend(number, row):
                     continue
-            elif row == header:
+            elif row == header or not (row[0].strip() or filled(row)):
                 continue
             self.lines.append(number)
             cells += row
@@ -197,8 +204,7 @@ class _Body:
         """Whether a row of another width is data, which it then is made to fit."""
         if not filled(row) or row[0].startswith("#"):
             return False
-        named = self._width if self._header is None else filled(self._header)
-        fits = not filled(row[self._width :]) and len(row) >= min(named, self._width)
+        fits = not filled(row[self._width :]) and len(row) >= self._named
         if fits and not self.footer:
             row[:] = (row + [""] * self._width)[: self._width]
             return True
@@ -256,33 +262,31 @@ def _from_frame(frame: pd.DataFrame, task: Task) -> RawTable:
         else:
             columns.append(without(values.astype("str").str.strip(), (*GAPS, *task.missing)))
     titles = [str(name).strip() for name in frame.columns]
-    return _tidied(titles, columns, np.arange(len(frame)), "row", [])
+    return RawTable(_named(titles, columns), np.arange(len(frame)), "row")
 
 
-def _tidied(
-    titles: list[str], columns: list[pd.Series], lines: Array, unit: str, notes: list[str]
-) -> RawTable:
-    """Without empty rows, nameless empty columns at the edges, and notes or totals at the foot."""
-    counts = np.zeros(len(lines), np.int32)
-    for values in columns:
-        counts += values.notna().to_numpy()
-    kept = counts > 0
-    if not kept.any():
-        raise InputError("has no rows of data.")
+def _rows_above_footer(columns: list[pd.Series]) -> int:
+    """How many rows come before those of totals or remarks, which are as wide as the others."""
+    count = len(columns[0])
+    while count > max(1, len(columns[0]) - _LONGEST_FOOTER):
+        present = [values for values in columns if pd.notna(values.iloc[count - 1])]
+        word = str(present[0].iloc[count - 1]) if present else ""
+        remark = len(present) == 1 < len(columns) - 1 and " " in word and not is_value(word)
+        if not (remark or _TOTAL.fullmatch(word)) or (present[0] == word).sum() > 1:
+            break
+        count -= 1
+    return count
+
+
+def _named(titles: list[str], columns: list[pd.Series]) -> dict[str, pd.Series]:
+    """Without the nameless, empty columns that margins and trailing separators leave."""
     for edge in (-1, 0) if any(titles) else (-1,):
-        while not titles[edge] and columns[edge].isna().all():
+        while len(titles) > 1 and not titles[edge] and columns[edge].isna().all():
             del titles[edge], columns[edge]
-    last = np.flatnonzero(kept)[-1]
-    first_filled = next(values for values in columns if pd.notna(values.iloc[last]))
-    word = str(first_filled.iloc[last])
-    if _TOTAL.fullmatch(word) and (first_filled == word).sum() == 1:
-        kept[last] = False
-        notes.append(f'Skipped {unit} {lines[last]}, which starts with "{word}".')
     named: dict[str, pd.Series] = {}
     for position, (title, values) in enumerate(zip(titles, columns, strict=True)):
         name = " ".join(title.split()) or (f"Unnamed: {position}" if any(titles) else str(position))
         if name in named:
             raise InputError(f'two columns are named "{name}". Rename one.')
         named[name] = values
-    table = RawTable(named, lines, unit, notes=tuple(notes))
-    return table if kept.all() else table.rows(kept)
+    return named

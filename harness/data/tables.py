@@ -1,8 +1,8 @@
 """From tables to a Dataset, and from new rows to the same features."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from harness.data import labels
 from harness.data.assembly import allocate, assemble, refuse_keys_for_other_data
-from harness.data.columns import LeftOut, Reader, features, plan_column
+from harness.data.columns import LeftOut, Reader, categories_of, features, plan_column
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import ColumnEncoding, Encoding, describe_inputs
 from harness.data.labels import Target, listed
@@ -20,6 +20,9 @@ from harness.data.splitting import latest_rows
 from harness.data.table_files import RawTable, read_table
 from harness.errors import InputError, located
 from harness.suite.task import Task
+
+Files = Sequence[tuple[str, Reader]]
+"""Each table with what messages call it, the training table first."""
 
 _TYPE_KEYS = {"numbers": "number", "categories": "category", "dates": "date"}
 _TOO_LARGE = "Drop columns with many categories, or use fewer rows."
@@ -60,19 +63,20 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
             target_name = first.find(task.target)
         roles = _roles(task, first, target_name)
     notes = list(first.notes)
-    tables = {}
+    readers = {}
     for part, source in sources.items():
         with located(places[part]):
             table = first if part == "train" else _like(first, source, task, roles)
-            tables[part] = _with_targets(table, target_name, task, notes)
-    counts = {part: len(table.lines) for part, table in tables.items()}
-    reader = Reader(_stacked(tables, list(places.values())), task)
-    del first, table, tables
-    with located(places["train"]) if len(sources) == 1 else nullcontext():
-        target = _target(reader, target_name, task, guess, notes)
-        fields = _split_fields(reader, task, counts["train"], notes)
-        columns, left_out = _plan(reader, roles, slice(counts["train"]), notes)
-        inputs = _encode(reader, columns, task, notes)
+            readers[part] = Reader(_with_targets(table, target_name, task, notes), task)
+    del first, table
+    reader = readers["train"]
+    counts = {part: len(each.table.lines) for part, each in readers.items()}
+    files = [(places[part], each) for part, each in readers.items()]
+    target = _target(files, target_name, task, guess, notes)
+    with located(places["train"]):
+        fields = _split_fields(reader, task, notes)
+        columns, left_out = _plan(reader, roles, notes)
+    inputs = _encode(files, columns, notes)
     ids = (
         name for name, reason in left_out.items() if reason.startswith(("it is an id", "it num"))
     )
@@ -125,6 +129,8 @@ def _roles(task: Task, table: RawTable, target: str) -> dict[str, str]:
 def _like(first: RawTable, source: Any, task: Task, roles: dict[str, str]) -> RawTable:
     """A further table, with the columns of the first in their order."""
     names = list(first.columns)
+    if not first.header:
+        task = task.model_copy(update={"header": False})
     table = read_table(source, task, names if first.header else [])
     empty = pd.Series(np.nan, range(len(table.lines)), dtype="str")
     optional = [name for name in names if roles.get(name) == "drop" or name.startswith("Unnamed")]
@@ -166,37 +172,22 @@ def _with_targets(table: RawTable, name: str, task: Task, notes: list[str]) -> R
     return table.rows(known)
 
 
-def _stacked(tables: dict[str, RawTable], places: list[str]) -> RawTable:
-    first = tables["train"]
-    if len(tables) == 1:
-        return first
-    columns = {}
-    for name in first.columns:
-        pieces = [table.columns[name] for table in tables.values()]
-        if len({piece.dtype.kind in "iuf" or str(piece.dtype) for piece in pieces}) > 1:
-            pieces = [piece.astype("str") for piece in pieces]
-        columns[name] = pd.concat(pieces, ignore_index=True)
-    lines = np.concatenate([table.lines for table in tables.values()])
-    ends = np.cumsum([len(table.lines) for table in tables.values()]).tolist()
-    return replace(first, columns=columns, lines=lines, files=tuple(zip(ends, places, strict=True)))
-
-
-def _target(reader: Reader, name: str, task: Task, guess: bool, notes: list[str]) -> Target:
-    kind = reader.type_of(name)
-    if name in map(reader.table.find, task.categories):
-        kind = "category"
-    if kind == "number" or task.kind == "regression":
-        numbers = reader.numbers(name)
-        with located(f'the target "{name}"'):
+def _target(files: Files, name: str, task: Task, guess: bool, notes: list[str]) -> Target:
+    place, first = files[0]
+    text = pd.concat([reader.text(name) for _, reader in files], ignore_index=True)
+    as_words = name in map(first.table.find, task.categories) or first.type_of(name) != "number"
+    if task.kind == "regression" or not as_words:
+        numbers = _from_each(files, lambda reader: reader.numbers(name))
+        with located(f'{place}: the target "{name}"'):
             target = labels.from_numbers(task, numbers, name, guess)
-        if not (target.classes and reader.is_text(name)):
+        if not (target.classes and first.is_text(name)):
             return target
         # The commonest spelling of each number, such as "01", is the user's label.
-        groups = reader.text(name).groupby(target.values)
+        groups = text.groupby(target.values)
         return replace(target, classes=tuple(group.mode().iloc[0] for _, group in groups))
-    codes, names, variants = reader.categories(name)
-    with located(f'the target "{name}"'):
-        for spellings in variants.values():
+    codes, names, variants = categories_of(text, task)
+    with located(f'{place}: the target "{name}"'):
+        for spellings in variants:
             words = listed(list(spellings.index))
             if task.match_case is None and spellings.max() < 0.8 * spellings.sum():
                 raise InputError(
@@ -207,42 +198,50 @@ def _target(reader: Reader, name: str, task: Task, guess: bool, notes: list[str]
         return labels.from_classes(task, codes, names)
 
 
-def _split_fields(reader: Reader, task: Task, count: int, notes: list[str]) -> dict[str, Array]:
+def _from_each(files: Files, read: Callable[[Reader], Array]) -> Array:
+    blocks = []
+    for place, reader in files:
+        with located(place):
+            blocks.append(read(reader))
+    return np.concatenate(blocks)
+
+
+def _split_fields(reader: Reader, task: Task, notes: list[str]) -> dict[str, Array]:
     """What a split by group or by time adds to the Dataset."""
     column = task.split_by_time if task.split_by_group is None else task.split_by_group
     if column is None:
         return {}
     name = reader.table.find(column)
     if task.split_by_group is not None:
-        values = reader.categories(name)[0]
-        gaps = values[:count] < 0
+        values = categories_of(reader.text(name), task)[0]
+        gaps = values < 0
     else:
         dated = name in map(reader.table.find, task.dates) or reader.type_of(name) != "number"
         values = reader.days(name)[0] if dated else reader.numbers(name)
-        gaps = np.isnan(values[:count])
+        gaps = np.isnan(values)
     if gaps.any():
         raise InputError(
             f'{reader.table.place(int(gaps.argmax()))}: "{name}" is empty, and the split needs '
             "it in every row. Fill it, or remove the row."
         )
-    if len(np.unique(values[:count])) < 2:
+    if len(np.unique(values)) < 2:
         raise InputError(f'"{name}" has one value only, so the rows cannot be split by it.')
     if task.split_by_group is not None:
         notes.append(f'Rows with the same "{name}" stay on one side of each split.')
         return {"groups": values.astype(np.int32)}
     notes.append(f'The latest rows by "{name}" validate, for every seed.')
-    return {"validation_rows": latest_rows(values[:count], task.validation)}
+    return {"validation_rows": latest_rows(values, task.validation)}
 
 
 def _plan(
-    reader: Reader, roles: dict[str, str], train: slice, notes: list[str]
+    reader: Reader, roles: dict[str, str], notes: list[str]
 ) -> tuple[list[ColumnEncoding], dict[str, str]]:
     columns, left_out, guessed = [], {}, []
     for name in reader.table.columns:
         role = roles.get(name)
         if role is None or role in _TYPE_KEYS:
             try:
-                columns.append(plan_column(reader, name, _TYPE_KEYS.get(role or ""), train, notes))
+                columns.append(plan_column(reader, name, _TYPE_KEYS.get(role or ""), notes))
             except LeftOut as reason:
                 left_out[name] = str(reason)
                 guessed.append(name)
@@ -261,12 +260,14 @@ def _plan(
     return columns, left_out
 
 
-def _encode(reader: Reader, columns: list[ColumnEncoding], task: Task, notes: list[str]) -> Array:
-    shape = len(reader.table.lines), sum(len(column.feature_names) for column in columns)
-    inputs = allocate(shape, "float32", _TOO_LARGE)
+def _encode(files: Files, columns: list[ColumnEncoding], notes: list[str]) -> Array:
+    rows = sum(len(reader.table.lines) for _, reader in files)
+    shape = rows, sum(len(column.feature_names) for column in columns)
+    with located(files[0][0]):
+        inputs = allocate(shape, "float32", _TOO_LARGE)
     gaps, start = [], 0
     for column in columns:
-        block = features(reader, column.name, column, bool(task.match_case))
+        block = _from_each(files, partial(features, name=column.name, column=column))
         if column.type != "category":
             values = block[:, 0][~np.isnan(block[:, 0])]
             if len(values) < len(block):
@@ -290,7 +291,12 @@ def _needs_double_precision(values: Array) -> bool:
 def new_rows(source: Any, known: Encoding) -> tuple[Array, list[str] | None]:
     """The features of new rows, and their ids if the table has a column of them."""
     wanted = [column.name for column in known.columns]
-    task = Task(data="", missing=known.missing, match_case=known.match_case)
+    task = Task(
+        data="",
+        missing=known.missing,
+        match_case=known.match_case,
+        header=None if known.header else False,
+    )
     table = read_table(source, task, wanted if known.header else [])
     without_target = [name for name in known.all_columns if name != known.target]
     orders = (known.all_columns, without_target, wanted)
@@ -300,7 +306,7 @@ def new_rows(source: Any, known: Encoding) -> tuple[Array, list[str] | None]:
         table, wanted, known.all_columns if by_name and table.header else order, by_name
     )
     reader = Reader(table, task)
-    blocks = [features(reader, found[c.name], c, known.match_case) for c in known.columns]
+    blocks = [features(reader, found[c.name], c) for c in known.columns]
     names = None
     if known.name_column in found:
         names = reader.text(found[known.name_column]).fillna("").tolist()

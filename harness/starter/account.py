@@ -24,8 +24,9 @@ def account(
     target = f'"{encoding.target}", ' if encoding.target else ""
     lines = [f"Rows: {len(dataset):,} ({sizes})", f"Target: {target}{_KINDS[dataset.kind]}"]
     if dataset.classes:
-        counts = np.bincount(dataset.target, minlength=len(dataset.classes))
-        lines += _aligned([(c, f"{n:,}") for c, n in zip(dataset.classes, counts, strict=True)])
+        counts = [f"{n:,}" for n in np.bincount(dataset.target, minlength=len(dataset.classes))]
+        counts[1] += " (positive)" * (dataset.kind == "binary")
+        lines += _aligned(list(zip(dataset.classes, counts, strict=True)))
     else:
         lines.append(f"  from {figure(dataset.target.min())} to {figure(dataset.target.max())}")
     if encoding.columns:

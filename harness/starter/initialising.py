@@ -13,6 +13,7 @@ import numpy as np
 from harness.data.dataset import Dataset
 from harness.data.encoding import Encoding
 from harness.data.findings import find
+from harness.data.labels import with_positive_second
 from harness.data.loading import BUILT_IN, load_dataset
 from harness.data.preprocessing import scale_of
 from harness.data.splitting import make_split
@@ -27,6 +28,7 @@ from harness.suite.task import Task
 _PATH_KEYS = ("data", "validation_data", "test_data")
 _LIST_KEYS = ("drop", "numbers", "categories", "dates", "missing")
 _TEXT_KEYS = (*_PATH_KEYS, "sheet", "positive", "separator", "date_format", "decimal")
+_NOTES_IN_ACCOUNT = ('Left out "', "Read as categories", "Read as dates", "The positive class")
 _ASKS_FOR_A_KEY = re.compile(r"\b(set [a-z_]+( =| to|\.)|list (it|the column) in)", re.IGNORECASE)
 
 
@@ -50,6 +52,9 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
         message = str(error).replace("as the target:", "with --target:")
         hint = " Give init a key as --set KEY=VALUE." if _ASKS_FOR_A_KEY.search(message) else ""
         raise InputError(message + hint) from None
+    if dataset.kind == "binary" and task.positive is None and is_imbalanced(dataset):
+        rarer = dataset.classes[np.bincount(dataset.target).argmin()]
+        dataset = with_positive_second(task.model_copy(update={"positive": rarer}), dataset, False)
     keys = _task_keys(given, task, dataset)
     for key in _PATH_KEYS:
         if key in keys:
@@ -65,8 +70,7 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
         keys["metrics"] = [baseline.metric, *(spec.model_dump() for spec in task.metrics or [])]
     text = suite_text(data.resolve().name, keys, propose_models(dataset), matrix, baseline)
     suite = suite_from_tables(str(out), tomllib.loads(text), None).suite
-    # The account gives each column's treatment, so the notes that repeat it are left out.
-    notes = (note for note in dataset.notes if not note.startswith(('Left out "', "Read as c")))
+    notes = (note for note in dataset.notes if not note.startswith(_NOTES_IN_ACCOUNT))
     findings = find(suite, replace(dataset, notes=tuple(notes)), splits)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -133,21 +137,22 @@ def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str,
     if encoding.source == "images":
         keys |= {"image_size": encoding.shapes[0][:2], "channels": encoding.shapes[0][2]}
     if encoding.source == "table":
-        keys |= _table_keys(encoding)
+        keys |= _table_keys(encoding, list_numbers=bool(task.numbers))
     # These hold what the user gave already, in the file's own spelling.
-    merged = ("target", "drop", "categories", "dates")
+    merged = ("target", "drop", "numbers", "categories", "dates")
     own = {key: value for key, value in given.items() if key not in merged}
     if dataset.classes and set(task.categories) & {task.target, encoding.target}:
         keys["categories"] = [*keys.get("categories", []), keys["target"]]
     return {key: given[key] for key in _PATH_KEYS if key in given} | keys | own
 
 
-def _table_keys(encoding: Encoding) -> dict[str, Any]:
+def _table_keys(encoding: Encoding, list_numbers: bool) -> dict[str, Any]:
     keys: dict[str, Any] = {} if encoding.header else {"header": False}
     named = {
         "drop": [
             name for name, reason in encoding.left_out.items() if "named in split" not in reason
         ],
+        "numbers": [c.name for c in encoding.columns if c.type == "number" and list_numbers],
         "categories": [column.name for column in encoding.columns if column.type == "category"],
         "dates": [column.name for column in encoding.columns if column.type == "date"],
     }

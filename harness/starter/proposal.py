@@ -68,7 +68,7 @@ def propose_matrix(dataset: Dataset, training_rows: int) -> dict[str, Any]:
     most_epochs = 60 if is_table else 20
     return {
         "optimizer": ["adam"] if large else ["adam", "rmsprop"],
-        "learning_rate": [0.001, 0.003, 0.01] if is_table and not large else [0.001, 0.003],
+        "learning_rate": [0.001, 0.01] if is_table else [0.001, 0.003],
         "batch_size": [batch_size],
         "seeds": 3 if large or not is_table else 10,
         "epochs": int(np.clip(_STEPS_WANTED // steps_per_epoch, 5, most_epochs)),

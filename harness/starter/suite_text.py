@@ -17,7 +17,6 @@ _COMMENTS = {
     "validation": "the share of rows held out",
     "scale": "standard, pixels or none; fitted on training rows",
     "drop": "columns left out",
-    "numbers": "columns read as numbers; so are those not listed that hold only numbers",
     "categories": "one feature for each value",
     "dates": "each gives a trend and its place in the year and the week",
     "image_size": "height and width",

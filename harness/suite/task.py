@@ -109,6 +109,8 @@ class Task(Table):
         }
         if len(chosen := [way for way, given in ways.items() if given]) > 1:
             raise ValueError(f"{chosen[0]} and {chosen[1]} both choose validation rows. Keep one.")
+        if self.is_loader and (ways["validation_data"] or self.test_data is not None):
+            raise ValueError("a loader returns its own validation and test data. Remove the key.")
         return self
 
     @property

@@ -1,0 +1,126 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import tables
+
+from harness.data.findings import find
+from harness.data.loading import load_dataset
+from harness.data.splitting import make_split
+from harness.suite.loading import load_suite, suite_from_tables
+
+X = np.random.default_rng(0).normal(size=(300, 3))
+Y = np.arange(300) % 3
+IMAGES = np.random.default_rng(0).integers(256, size=(100, 6, 6), dtype=np.uint8)
+DIGITS = np.arange(100) % 10
+
+
+def findings_of(suite, seeds=3):
+    dataset = load_dataset(suite.task, Path(), True)
+    return find(suite, dataset, [make_split(suite.task, dataset, seed) for seed in range(seeds)])
+
+
+def said(task, **rest):
+    """The serious findings and the others, each as one text."""
+    found = findings_of(suite_from_tables("suite", tables(task, **rest), None).suite)
+    return tuple(" ".join(f.text for f in found if f.serious == wanted) for wanted in (True, False))
+
+
+@pytest.mark.parametrize("name", ["price", "price-scaled", "binary", "wine", "digits"])
+def test_built_in_data_raises_no_alarm(name):
+    assert [f.serious for f in findings_of(load_suite(name).suite)] in ([False], [False, False])
+
+
+def test_a_fair_test_set_raises_no_alarm():
+    x = np.exp(2 * X)
+    data = {"x": x[:260], "y": Y[:260], "x_test": x[260:], "y_test": Y[260:]}
+    assert said({"data": data})[0] == ""
+
+
+def test_validation_rows_of_one_class():
+    first = findings_of(load_suite("wine-tail").suite)[0]
+    assert first.serious
+    assert (
+        first.text == 'All 36 validation rows are one class, "3": always answering "3" scores 100%.'
+    )
+
+
+def test_a_class_that_training_or_validation_lacks():
+    data = {"x": X[:200], "y": Y[:200], "x_val": X[200:], "y_val": Y[200:] + 1}
+    serious = said({"data": data})[0]
+    assert 'The training rows lack "3":' in serious
+    assert 'The validation rows lack "0":' in serious
+
+
+def test_splits_that_share_rows():
+    data = {"x": X[:200], "y": Y[:200], "x_test": X[193:], "y_test": Y[193:]}
+    serious = said({"data": data, "split": "tail"})[0]
+    assert serious.startswith("7 of the 107 test rows have the same inputs as validation rows")
+
+
+def test_copies_that_were_kept_together_are_no_alarm():
+    serious, other = said({"data": (np.vstack([X, X[:9]]), np.hstack([Y, Y[:9]]))})
+    assert serious == ""
+    assert "9 of 309 rows repeat" in other
+
+
+def test_test_images_made_from_the_training_images_and_rescaled_twice():
+    data = {"x": IMAGES / 255, "y": DIGITS, "x_test": IMAGES / 255 / 255, "y_test": DIGITS}
+    serious = said({"data": data})[0]
+    assert "The test rows differ in scale" in serious
+    assert "They are the training rows, rescaled" in serious
+
+
+def test_one_column_in_other_units():
+    frame = pd.DataFrame({"a": X[:, 0], "height": 1.7 + X[:, 1] / 10, "y": X[:, 2]})
+    other = frame[200:].assign(height=frame["height"] * 100)
+    serious = said({"data": frame[:200], "validation_data": other, "target": "y"})[0]
+    assert serious.startswith('The validation rows differ in scale: "height" runs from 1')
+    assert "rescaled" not in serious
+
+
+@pytest.mark.parametrize(
+    ("leak", "y", "named"),
+    [
+        (Y + X[:, 1] / 10, Y, True),
+        (np.array(list("abcdef"))[np.arange(300) % 6], Y, True),
+        (np.exp(X[:, 1]), X[:, 1], True),
+        (Y + X[:, 1] / 3, Y, False),
+        (X[:, 1] + X[:, 2] / 10, X[:, 1], False),
+        (X[:, 1] > 0, np.sort(Y), False),
+    ],
+)
+def test_a_column_that_gives_the_target_away(leak, y, named):
+    frame = pd.DataFrame({"fair": X[:, 0], "leak": leak, "y": y})
+    serious = said({"data": frame, "target": "y"})[0]
+    assert serious.split(" the target away")[0] == ('"leak" alone gives' if named else "")
+
+
+def test_mae_of_a_class_number_means_nothing():
+    task = {"data": (IMAGES, DIGITS), "metrics": ["accuracy", "mae"]}
+    probabilities = np.random.default_rng(0).dirichlet(np.ones(10), 100)
+    actual = np.abs(DIGITS[:, np.newaxis] - probabilities).mean()
+    assert f"stays near {actual:.2f} whatever the model learns" in said(task)[1]
+    assert "mae means nothing" in said(task, criterion={"metric": "val_mae", "at_most": 1.0})[0]
+    assert "mae" not in "".join(said(task | {"loss": "categorical_crossentropy"}))
+
+
+def test_the_majority_baseline_and_what_it_makes_of_accuracy():
+    task = {"data": (X, np.arange(300) < 15)}
+    serious = said(task)[0]
+    assert 'class, "False", scores 95.0% validation accuracy. Accuracy says little' in serious
+    serious, other = said(task | {"metrics": ["pr_auc", "accuracy"]})
+    assert serious == ""
+    assert "pr_auc of 0.050" in other
+
+
+def test_a_criterion_that_guessing_meets():
+    for bound, expected in ((0.35, True), (0.45, False)):
+        serious = said({}, criterion={"metric": "val_accuracy", "at_least": bound})[0]
+        assert ("That alone meets the criterion" in serious) == expected
+
+
+def test_the_mean_baseline_is_in_the_targets_units():
+    data = {"x": X[:3], "y": [1000.5, 2000, 8999.5], "x_val": X[3:5], "y_val": [3000, 7000]}
+    assert "MAE of 2,000 and an MSE of 5,000,000" in said({"data": data})[1]
