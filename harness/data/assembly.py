@@ -6,6 +6,7 @@ import numpy as np
 
 from harness.data.copies import find_copies
 from harness.data.dataset import Array, Dataset
+from harness.data.encoding import Encoding
 from harness.data.labels import Target, with_positive_second
 from harness.errors import InputError, located
 from harness.suite.task import Task
@@ -63,7 +64,7 @@ def assemble(
         form,
         classes=target.classes,
         one_hot=target.one_hot,
-        copies=find_copies(inputs),
+        copies=find_copies(inputs, Encoding(**fields["encoding"])),
         notes=(*notes, *target.notes),
         **fields,
     )

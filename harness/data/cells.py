@@ -61,8 +61,19 @@ def is_value(cell: str) -> bool:
 
 def sample_of(values: pd.Series) -> pd.Series:
     """Filled cells from all along a column."""
-    sample = values.iloc[:: max(1, len(values) // _SAMPLE_ROWS)].dropna()
-    return sample if len(sample) > _SAMPLE_ROWS // 20 else values.dropna()
+    step = len(values) // _SAMPLE_ROWS
+    if step > 1 and len(sample := values.iloc[::step].dropna()) > _SAMPLE_ROWS // 20:
+        return sample
+    return values.dropna()
+
+
+def are_plain_numbers(text: pd.Series) -> bool:
+    """A quick test that spares most columns the slower ones."""
+    try:
+        _cast(text)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def without(values: pd.Series, gaps: Iterable[str]) -> pd.Series:
@@ -84,8 +95,13 @@ def are_numbers(text: pd.Series) -> Array:
 def decimal_marks(text: pd.Series) -> set[Decimal] | None:
     """The decimal mark that a column proves; both if it fits either; None if it has no marks."""
     marked = sample_of(text)
-    marked = _undecorated(marked[marked.str.contains("[.,]")])
-    point, comma = (marked.str.fullmatch(pattern) for pattern in _NUMBER.values())
+    if are_plain_numbers(marked):
+        cells = pa.array(marked)
+        point = np.asarray(pc.match_substring(cells, "."))
+        comma = point & np.asarray(pc.match_substring_regex(cells, f"^{_NUMBER[',']}$"))
+    else:
+        marked = _undecorated(marked[marked.str.contains("[.,]")])
+        point, comma = (marked.str.fullmatch(form).to_numpy() for form in _NUMBER.values())
     if not (point | comma).any():
         return None
     if point.sum() == comma.sum():
@@ -122,6 +138,11 @@ def are_serial_dates(text: pd.Series) -> bool:
     """Whether the cells are numbers that a spreadsheet would show as dates from 1927 to 2091."""
     sample = sample_of(text)
     return len(sample) > 0 and bool(sample.str.fullmatch(r"[1-6][0-9]{4}(?:\.[0-9]+)?").all())
+
+
+def are_compact_dates(text: pd.Series) -> bool:
+    """Whether the cells are numbers such as 20240131."""
+    return bool(sample_of(text).str.fullmatch("(?:19|20)[0-9]{2}[01][0-9][0-3][0-9]").all())
 
 
 def date_formats(text: pd.Series) -> list[str]:

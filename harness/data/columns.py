@@ -10,7 +10,7 @@ from sklearn.preprocessing import OneHotEncoder
 from harness.data import cells
 from harness.data.dataset import Array
 from harness.data.encoding import ColumnEncoding, Decimal
-from harness.data.labels import in_order, listed, spelling_key
+from harness.data.labels import as_number, in_order, listed, spelling_key
 from harness.data.table_files import RawTable
 from harness.errors import InputError
 from harness.suite.task import Task
@@ -21,6 +21,9 @@ _ID_NAME = re.compile(
 )
 _DATE_NAME = re.compile(r"(?i:(\b|_)(date|datetime|timestamp|at)(\b|_))|[a-z]Date")
 _NUMBER_WITH_UNIT = r"[-+]?\d[\d.,]* ?[^\d\s]{1,5}"
+_DATE_REMEDY = "Mend it, set date_format, or list the column in categories."
+_LARGEST = 1e37
+"""Near where single precision ends. Some programs write such a number for a gap."""
 _YEARS = range(1700, 2100)
 _DAYS_IN_CYCLE = (365.2425, 7.0, 1.0)
 
@@ -102,6 +105,9 @@ class Reader:
                 f"is not a number{more}. Mend it, list it in missing if it marks a gap, "
                 "or list the column in categories or drop.",
             )
+        if (huge := np.abs(numbers) > _LARGEST).any():
+            problem = "is too large. Rescale the column, or list it in missing if it marks a gap."
+            raise self.fault(name, int(huge.argmax()), problem)
         return numbers
 
     def days(self, name: str, usual: str | None = None) -> tuple[Array, str | None]:
@@ -120,7 +126,7 @@ class Reader:
         fitting = [form for form in formats if not failed[form].any()]
         if not fitting:
             nearest = min(formats, key=lambda form: failed[form].sum())
-            problem = f"is not a date of the form {nearest}. Mend it, or set date_format."
+            problem = f"is not a date of the form {nearest}. " + _DATE_REMEDY
             raise self.fault(name, int(failed[nearest].argmax()), problem)
         first = usual if usual in fitting else fitting[0]
         for other in fitting if usual not in fitting else []:
@@ -132,11 +138,12 @@ class Reader:
     def type_of(self, name: str) -> str:
         """Whether a column is mostly numbers, dates or words."""
         values = self.table.columns[name]
-        if values.dtype.kind == "M" or (
-            _DATE_NAME.search(name) and cells.are_serial_dates(self.text(name))
-        ):
+        if values.dtype.kind == "M":
             return "date"
-        if not self.is_text(name):
+        tests = (cells.are_serial_dates, cells.are_compact_dates)
+        if _DATE_NAME.search(name) and any(test(self.text(name)) for test in tests):
+            return "date"
+        if not self.is_text(name) or cells.are_plain_numbers(cells.sample_of(values)):
             return "number"
         sample = cells.without(cells.sample_of(values), cells.GAPS_AMONG_NUMBERS).dropna()
         if cells.look_like_dates(sample):
@@ -180,7 +187,7 @@ def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str])
     present = values.dropna()
     if present.empty:
         raise LeftOut("it is empty")
-    if (present == present.iloc[0]).all():
+    if present.iloc[0] == present.iloc[-1] and (present == present.iloc[0]).all():
         if chosen in ("number", "date") or len(present) == len(values):
             raise LeftOut("it has one value only")
         # A box that is ticked or left empty.
@@ -207,7 +214,7 @@ def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str])
 def _holds_ids(reader: Reader, name: str) -> bool:
     """A "heat index" is a measurement, and so is a column whose name was forgotten."""
     if name.lower().endswith("id"):
-        return True
+        return reader.table.columns[name].nunique() > 2
     sample = cells.sample_of(reader.text(name))
     plain = name.lower().startswith("unnamed") or not re.search("[ _.-].", name)
     whole = not sample.str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*").any()
@@ -215,10 +222,10 @@ def _holds_ids(reader: Reader, name: str) -> bool:
 
 
 def _counts_rows(values: pd.Series) -> bool:
-    first = pd.to_numeric(values.iloc[:1000], errors="coerce").to_numpy(float)
-    if len(first) < 10 or first[0] in _YEARS:
+    first = as_number(str(values.iloc[0]))
+    if len(values) < 10 or first is None or first % 1 or int(first) in _YEARS:
         return False
-    steps = np.diff(first)
+    steps = np.diff(pd.to_numeric(values.iloc[:1000], errors="coerce").to_numpy(float))
     return bool(np.mean(steps == 1) > 0.9 and np.all(steps > 0))
 
 

@@ -1,8 +1,12 @@
 """How raw input becomes a model's inputs, as plain values that can be saved as JSON."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
+
+from harness.data.dataset import Array
 
 Decimal = Literal[".", ","]
 
@@ -48,8 +52,20 @@ class Encoding(BaseModel):
     header: bool = True
     name_column: str | None = None
     """A column of ids, which names the rows of predictions."""
+    separator: str | None = None
+    """Set where the suite named it."""
     missing: list[str] = []
     match_case: bool = False
+
+    def by_column(self, inputs: Array) -> Iterator[tuple[ColumnEncoding, Array]]:
+        """Each of the user's columns as one number a row, which is NaN for a gap."""
+        start = 0
+        for column in self.columns:
+            block = inputs[:, start : (start := start + len(column.feature_names))]
+            if column.type == "category":
+                yield column, np.where(block.any(axis=1), block.argmax(axis=1), np.nan)
+            else:
+                yield column, block[:, 0]
 
 
 def describe_inputs(

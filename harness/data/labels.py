@@ -93,7 +93,7 @@ def from_numbers(task: Task, numbers: Array, name: str, guess: bool) -> Target:
                 f"has {span}, which may be classes or a quantity. "
                 'Set kind = "multiclass" or kind = "regression".'
             )
-        if len(distinct) > 2:
+        if len(distinct) > 2 and not np.any(distinct % 1):
             reading = "classes" if are_classes else "a quantity"
             notes = (f"The target's {span} are read as {reading}. Set kind to change that.",)
     if are_classes or len(distinct) == 1:

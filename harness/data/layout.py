@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from harness.data.cells import is_gap, is_value
@@ -54,10 +55,7 @@ def split_lines(
 def find_separator(lines: Sequence[str]) -> str:
     """The one that cuts most lines into the same number of cells."""
     lines = [line for line in lines if line.strip() and not line.startswith("#")] or lines
-    rows = {
-        separator: [row for line in lines for _, row in split_lines([line], separator, False)]
-        for separator in _SEPARATORS + " "
-    }
+    rows = {separator: [_cut(line, separator) for line in lines] for separator in _SEPARATORS + " "}
     agreeing = {
         separator: max(Counter(len(row) for row in cut if len(row) > 1).values(), default=0)
         for separator, cut in rows.items()
@@ -80,6 +78,13 @@ def find_separator(lines: Sequence[str]) -> str:
     return " " if spaced.get(best) and agreeing[" "] >= agreeing[best] else best
 
 
+def _cut(line: str, separator: str) -> Row:
+    # A long line that lacks the separator is one cell, and may be more than the reader takes.
+    with suppress(InputError):
+        return next(split_lines([line], separator, strict=False))[1]
+    return [line]
+
+
 def _share_of_values(rows: Sequence[Row]) -> float:
     cells = [cell for row in rows[-20:] for cell in row[:_COLUMNS_EXAMINED] if not is_gap(cell)]
     return sum(map(is_value, cells)) / max(1, len(cells))
@@ -100,10 +105,10 @@ def find_layout(rows: Sequence[Row], names: Sequence[str], header: bool | None) 
         for index, row in enumerate(rows)
         if filled(row) > used / 2 and (len(row) >= used - 1 or len(row) == width)
     ]
-    keys = set(map(name_key, names))
-    named = [index for index in wide[:30] if keys & set(map(name_key, rows[index]))]
-    if named and header is not False:
-        first = max(named, key=lambda index: filled(rows[index]))
+    keys = {name_key(name) for name in names if not (name.isdecimal() and int(name) < width)}
+    hits = {i: len(keys.intersection(map(name_key, rows[i]))) for i in wide[:30] if keys}
+    if any(hits.values()) and header is not False:
+        first = max(hits, key=lambda index: (hits[index], filled(rows[index]) >= used - 1))
         return Layout(first, first + 1, width)
     fitting = [i for i in wide if len(rows[i]) >= used or not rows[i][0].startswith("#")]
     first = next((i for i in fitting if len(rows[i]) >= used), fitting[0])
@@ -111,7 +116,7 @@ def find_layout(rows: Sequence[Row], names: Sequence[str], header: bool | None) 
         first -= 1  # R leaves the column of row names out of the header.
     if header is None:
         # Of several rows of names, the last is the most particular.
-        while first + 2 < len(rows) and _only_names(rows[first + 1], body):
+        while first + 2 < len(rows) and _is_above_names(rows[first], rows[first + 1], body):
             first += 1
         below = [row for row in rows[first + 1 :] if len(row) == width and row != rows[first]]
         header = _is_header(rows[first], below)
@@ -122,9 +127,12 @@ def find_layout(rows: Sequence[Row], names: Sequence[str], header: bool | None) 
     return Layout(None, first, width)
 
 
-def _only_names(row: Row, body: Sequence[Row]) -> bool:
-    names, data, _ = _votes(row, body)
-    return names > 1 and not data and row not in body
+def _is_above_names(row: Row, below: Row, body: Sequence[Row]) -> bool:
+    names, data, _ = _votes(below, body)
+    is_comment = row[0].startswith("#")
+    if is_comment and below[0].startswith("#") and names:
+        return True
+    return names > (0 if is_comment else 1) and not data and below not in body
 
 
 def _is_header(row: Row, body: Sequence[Row]) -> bool:

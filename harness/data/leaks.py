@@ -105,12 +105,7 @@ def giveaways(dataset: Dataset, split: Split) -> Iterator[str]:
 
 
 def _columns(dataset: Dataset, values: Array) -> Iterator[tuple[str, Array]]:
-    """The user's own columns, each as one number a row."""
-    columns = Encoding(**dataset.encoding).columns if dataset.encoding else []
-    if not columns:
-        yield from ((f"x[:, {index}]", column) for index, column in enumerate(values.T))
-    start = 0
-    for column in columns:
-        block = values[:, start : (start := start + len(column.feature_names))]
-        is_category = column.type == "category"
-        yield column.name, block @ np.arange(1, block.shape[1] + 1) if is_category else block[:, 0]
+    known = Encoding(**dataset.encoding)
+    if known.columns:
+        return ((column.name, numbers) for column, numbers in known.by_column(values))
+    return ((f"x[:, {index}]", numbers) for index, numbers in enumerate(values.T))

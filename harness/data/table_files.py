@@ -260,7 +260,8 @@ def _from_frame(frame: pd.DataFrame, task: Task) -> RawTable:
         elif values.dtype.kind == "M":
             columns.append(values)
         else:
-            columns.append(without(values.astype("str").str.strip(), (*GAPS, *task.missing)))
+            text = values.map(str, na_action="ignore") if values.dtype == object else values
+            columns.append(without(text.astype("str").str.strip(), (*GAPS, *task.missing)))
     titles = [str(name).strip() for name in frame.columns]
     return RawTable(_named(titles, columns), np.arange(len(frame)), "row")
 

@@ -54,7 +54,8 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
     places = {p: s.name if isinstance(s, Path) else f"{p} data" for p, s in sources.items()}
     with located(places["train"]):
         refuse_keys_for_other_data(task, "a table")
-        first = read_table(sources["train"], task, _header_names(task))
+        named = [task.target] if isinstance(task.target, str) else []
+        first = read_table(sources["train"], task, named)
         if task.target is None:
             raise InputError(
                 f"name the column to predict as the target: {listed(list(first.columns), 20)}."
@@ -89,6 +90,7 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         all_columns=list(reader.table.columns),
         header=reader.table.header,
         name_column=next(ids, None),
+        separator=task.separator,
         missing=task.missing,
         match_case=bool(task.match_case),
     )
@@ -104,10 +106,6 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         encoding=encoding,
         **fields,
     )
-
-
-def _header_names(task: Task) -> list[str]:
-    return [task.target] if isinstance(task.target, str) and not task.target.isdecimal() else []
 
 
 def _roles(task: Task, table: RawTable, target: str) -> dict[str, str]:
@@ -291,12 +289,8 @@ def _needs_double_precision(values: Array) -> bool:
 def new_rows(source: Any, known: Encoding) -> tuple[Array, list[str] | None]:
     """The features of new rows, and their ids if the table has a column of them."""
     wanted = [column.name for column in known.columns]
-    task = Task(
-        data="",
-        missing=known.missing,
-        match_case=known.match_case,
-        header=None if known.header else False,
-    )
+    spelling = known.model_dump(include={"separator", "missing", "match_case"})
+    task = Task(data="", header=None if known.header else False, **spelling)
     table = read_table(source, task, wanted if known.header else [])
     without_target = [name for name in known.all_columns if name != known.target]
     orders = (known.all_columns, without_target, wanted)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from harness.data.dataset import Dataset, Split
-from harness.data.encoding import ColumnEncoding, Encoding
+from harness.data.encoding import Encoding
 from harness.data.findings import figure
 from harness.data.labels import listed
 from harness.results import Finding
@@ -30,7 +30,7 @@ def account(
     else:
         lines.append(f"  from {figure(dataset.target.min())} to {figure(dataset.target.max())}")
     if encoding.columns:
-        lines += ["Columns:", *_aligned(list(_treatments(dataset, encoding.columns)))]
+        lines += ["Columns:", *_aligned(list(_treatments(dataset, encoding)))]
     else:
         lines.append(f"Inputs: {encoding.dtypes[0]} of shape {tuple(encoding.shapes[0])}")
     if encoding.left_out:
@@ -45,16 +45,12 @@ def account(
     return ["".join(c if c.isprintable() else " " for c in line) for line in lines]
 
 
-def _treatments(dataset: Dataset, columns: list[ColumnEncoding]) -> Iterator[tuple[str, str]]:
-    start = 0
-    for column in columns:
-        block = dataset.inputs[0][:, start : (start := start + len(column.feature_names))]
-        if column.type == "category":
-            gaps = np.count_nonzero(~block.any(axis=1))
-            treatment = f"categories {listed(column.categories, 4)}"
-        else:
-            gaps = np.count_nonzero(np.isnan(block[:, 0]))
-            treatment = f"{column.type} {column.date_format or ''}".strip()
+def _treatments(dataset: Dataset, encoding: Encoding) -> Iterator[tuple[str, str]]:
+    for column, numbers in encoding.by_column(dataset.inputs[0]):
+        form = listed(column.categories, 4) or column.date_format
+        treatment: str = "categories" if column.type == "category" else column.type
+        treatment += f" {form}" if form else ""
+        gaps = np.count_nonzero(np.isnan(numbers))
         yield column.name, treatment + (f"; gaps: {gaps:,}" if gaps else "")
 
 

@@ -29,7 +29,7 @@ _PATH_KEYS = ("data", "validation_data", "test_data")
 _LIST_KEYS = ("drop", "numbers", "categories", "dates", "missing")
 _TEXT_KEYS = (*_PATH_KEYS, "sheet", "positive", "separator", "date_format", "decimal")
 _NOTES_IN_ACCOUNT = ('Left out "', "Read as categories", "Read as dates", "The positive class")
-_ASKS_FOR_A_KEY = re.compile(r"\b(set [a-z_]+( =| to|\.)|list (it|the column) in)", re.IGNORECASE)
+_ASKS_FOR_A_KEY = re.compile(r"\b(set [a-z_]+( =| to|[.,])|list (it|the column) in)", re.IGNORECASE)
 
 
 def initialise(data: Path, target: str | None, out: Path, settings: list[str], force: bool) -> str:

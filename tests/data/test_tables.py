@@ -63,6 +63,7 @@ FORMS = {
     "a title": "Our pets, 2024\n\n" + text(),
     "a padded title": "Our pets,,,\nRows,24,,\n,,,\n" + text(),
     "two rows of names": "body,body,looks,answer\n" + text(),
+    "comments": "# Counted by Ann, Bo, Cy, Di\n# in May\n" + text(),
     "a line for Excel": "sep=;\n" + text(separator=";"),
     "a header as a comment": "# " + text(),
     "empty rows": text(ROWS[:5]) + "\n  \n,,,\n" + text(ROWS[5:], None) + ",,,\n\n",
@@ -133,6 +134,7 @@ def test_a_gap_stays_a_gap_in_a_column_of_numbers(read, gap):
     [
         (changed(3, 0, "heavy"), {}, 'line 5, column "mass": "heavy" is not a number'),
         (changed(3, 1, "\uff14"), {}, 'line 5, column "legs"'),
+        (changed(3, 0, "-3.4e38"), {}, '"-3.4e38" is too large'),
         (changed(3, 0, "inf"), {}, '"inf" is not a number'),
         (changed(3, 0, '"1,5"'), {}, '"1,5" is not a number'),
         (with_column("h", [f"{i * 3} cm" for i in range(24)]), {}, '"0 cm" is not a number'),
@@ -194,6 +196,7 @@ DAYS = pd.date_range("2023-01-02", periods=24, freq="17D")
     "cells",
     [
         *(DAYS.strftime(form) for form in ("%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y", "%d %b %Y")),
+        DAYS.strftime("%Y%m%d"),
         DAYS.strftime("%Y-%m-%dT02:00:00+02:00"),
         range(44928, 44928 + 24 * 17, 17),
     ],
@@ -253,6 +256,17 @@ def test_the_suite_names_the_positive_class(read):
     assert read(text(), positive="Cat").target.tolist() == [1 - code for code in TARGET]
     with pytest.raises(InputError, match='positive: no class "dgo"'):
         read(text(), positive="dgo")
+
+
+def test_names_that_are_numbers_or_also_cells_are_still_the_header(read):
+    assert_clean(read(with_column("", range(24)).replace("pet", "cat"), target="cat"))
+    numbered = text([[*row[:2], str(i * i)] for i, row in enumerate(ROWS)], ["400", "410", "420"])
+    assert read(numbered, target="420").feature_names == ("400", "410")
+
+
+def test_a_line_may_be_longer_than_a_cell(read):
+    long = [["a" * 70_000, "b" * 70_000, *row] for row in ROWS]
+    assert_clean(read(text(long, ["a", "b", *HEADER])))
 
 
 def test_close_values_far_from_zero_stay_apart(read):
