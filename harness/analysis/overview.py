@@ -74,3 +74,9 @@ class Overview:
         names = next((trial.history for trial in recorded if not trial.is_broken), {})
         others = [name for name in names if name.startswith("val_") and name != "val_loss"]
         return list(dict.fromkeys([*named, *others, "val_loss"]))
+
+    @cached_property
+    def main_metrics(self) -> list[str]:
+        """Those for a sentence or a narrow table: what ranks the cells, and not a loss alone."""
+        first = self.metrics[: 2 if self.metrics[0] == "val_loss" else 1]
+        return list(dict.fromkeys(first + ([] if self.objective.is_cost else [self.objective.by])))

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from collections.abc import Sequence
 
@@ -87,4 +88,7 @@ def _table_sample(dataset: Dataset, train: Array) -> TableSample | None:
 
 
 def _rounded(values: Array) -> list[float]:
-    return [float(f"{value:.6g}") for value in values]
+    """No finer than a plot shows: results are often committed, and these are someone's data."""
+    spread = np.ptp(values[np.isfinite(values)])
+    decimals = 2 - math.floor(math.log10(spread))
+    return [round(float(value), decimals) for value in values]

@@ -76,7 +76,7 @@ def new_figure(
     height: float,
     legend: Sequence[tuple[str, dict[str, Any]]] = (),
     width: float = WIDTH,
-    left: float = 0.8,
+    left: float = 0.95,
     bottom: float = 0.55,
 ) -> Figure:
     """With margins in inches, which spares the second drawing that a layout engine needs."""
@@ -86,7 +86,7 @@ def new_figure(
     height += below
     figure = Figure((width, height))
     figure.subplots_adjust(
-        left / width, (bottom + below) / height, 1 - 0.25 / width, 1 - 0.45 / height, wspace=0.27
+        left / width, (bottom + below) / height, 1 - 0.25 / width, 1 - 0.45 / height, wspace=0.3
     )
     figure.suptitle(shorten(title, int(width * 12.5)), y=1 - 0.1 / height, fontsize=10)
     if legend:

@@ -14,6 +14,7 @@ from harness.reporting.training_figures import training_figures
 from harness.results import Results
 
 _TOP_ROWS = 10
+_MORE_TIED = 5
 _MOST_ROWS = 200
 _MOST_MODELS = 20
 
@@ -33,7 +34,10 @@ def render_for_notebook(results: Results) -> str:
 
 
 def verdict_word(overview: Overview) -> str:
-    return "✅&nbsp;pass" if overview.passed else "❌&nbsp;fail"
+    if not overview.passed:
+        return "❌&nbsp;fail"
+    unjudged = any(each.check.required and each.holds is None for each in overview.verdicts)
+    return f"{'⚠️' if unjudged or overview.best is None else '✅'}&nbsp;pass"
 
 
 def first_screen(overview: Overview) -> list[str]:
@@ -85,10 +89,12 @@ def _section(title: str, blocks: list[str]) -> list[str]:
 def _ranking(overview: Overview) -> list[str]:
     cells = len(overview.standings)
     top = list(range(min(cells, _TOP_ROWS)))
+    if overview.has_enough_seeds:
+        top += [place for place in range(_TOP_ROWS, cells) if overview.tied[place]][:_MORE_TIED]
     if overview.recipe and (place := overview.standings.index(overview.recipe)) not in top:
         top.append(place)
-    main = list(dict.fromkeys([overview.metrics[0], "val_loss"]))
-    blocks = [tables.ranking_table(overview, top, main), _legend(overview)]
+    main = overview.main_metrics
+    blocks = [tables.ranking_table(overview, sorted(top), main), _legend(overview)]
     if cells > _TOP_ROWS or len(overview.metrics) > len(main):
         summary = f"All {counted(cells, 'cell')}, with every validation metric"
         if cells > _MOST_ROWS:
@@ -109,7 +115,8 @@ def _legend(overview: Overview) -> str:
     lines = [f"Ranked by {order}.", "Figures are medians over seeds."]
     if results.suite.criterion:
         lines.append(
-            "A seed **converged** if it reached the target; a miss counts as infinite time."
+            "A seed **converged** if it reached the target. A miss counts as infinite time, so the "
+            "median is **never** unless more than half converged."
         )
     if overview.has_enough_seeds and any(overview.tied[1:]):
         lines.append("A **tied** cell cannot be told from the best with these seeds.")
@@ -121,7 +128,9 @@ def _legend(overview: Overview) -> str:
 def _what_mattered(overview: Overview) -> list[str]:
     results, blocks = overview.results, []
     if found := variation(results, overview.standings):
-        blocks.append(tables.variation_table(found))
+        objective = overview.objective
+        what = "reaching and holding the target" if objective.is_cost else objective.by
+        blocks += [f"Why the grid's trials differ in {text(what)}:", tables.variation_table(found)]
     optimizers = rates_by_optimizer(results, overview.standings, overview.tied)
     judged = results.suite.criterion or overview.has_enough_seeds
     if judged and any(len(each.works) > 1 for each in optimizers):

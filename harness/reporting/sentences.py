@@ -127,10 +127,7 @@ def figures(overview: Overview, standing: Standing) -> str:
     if standing.diverged:
         parts.append(f"diverged in {standing.diverged}" + ("" if parts else " of its seeds"))
     if not overview.stops_at_target:
-        main = overview.metrics[0]
-        if not overview.results.suite.criterion and not overview.results.suite.rank:
-            main = "val_loss"
-        shown = dict.fromkeys([main, overview.metrics[0], tested(overview.metrics[0])])
+        shown = dict.fromkeys([*overview.main_metrics, tested(overview.metrics[0])])
         finals = [
             f"{name} {estimate(bootstrap_median(standing.finals(name)))}"
             for name in shown

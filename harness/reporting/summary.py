@@ -27,12 +27,6 @@ def render_index(
         _row(name, overview) | {"suite": link(name, f"{name}/report.md")}
         for name, overview in overviews.items()
     ]
-    doubts = [
-        f"⚠️ **{text(name)}:** {text(finding.text)}"
-        for name, results in suites.items()
-        for finding in results.data.findings
-        if finding.serious
-    ]
     refuted = [
         f"**{text(name)}:** {text(verdict.check.name)}"
         for name, overview in overviews.items()
@@ -43,7 +37,7 @@ def render_index(
         f"# {_heading(overviews, not_run)}",
         table(rows) if rows else "",
         *_missing(not_run),
-        bullets(doubts),
+        *_doubts(suites),
         *(["## Checks that do not hold", bullets(refuted)] if refuted else []),
     ]
     pictures = []
@@ -59,7 +53,9 @@ def render_short(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> s
     ordered = sorted(overviews.items(), key=lambda pair: pair[1].passed)
     rows = table(_row(*pair) for pair in ordered).split("\n") if ordered else []
     parts = [f"## {_heading(overviews, not_run)}\n", *(f"\n{line}" for line in rows)]
-    parts += (f"\n\n{line}" for line in _missing(not_run))
+    parts += (
+        f"\n\n{line}" for line in [*_missing(not_run), *_doubts(suites if len(suites) > 1 else {})]
+    )
     for name, overview in ordered:
         body = join(f"### {text(name)}: {verdict_word(overview)}", *first_screen(overview))
         if overview.passed and len(ordered) > 1:
@@ -87,6 +83,15 @@ def _heading(overviews: Mapping[str, Overview], not_run: Mapping[str, str]) -> s
 
 def _missing(not_run: Mapping[str, str]) -> list[str]:
     return [f"**{text(name)} was not run.** {text(why)}" for name, why in not_run.items()]
+
+
+def _doubts(suites: Mapping[str, Results]) -> list[str]:
+    return [
+        f"⚠️ **{text(name)}:** {text(finding.text)}"
+        for name, results in suites.items()
+        for finding in results.data.findings
+        if finding.serious
+    ]
 
 
 def _row(name: str, overview: Overview) -> dict[str, str]:

@@ -39,34 +39,37 @@ def _ranked(overview: Overview, place: int, metrics: Sequence[str]) -> dict[str,
         "rank": f"{place + 1}{'&nbsp;tied' if tied else ''}",
         "cell": code(standing.cell.id) + (" (recipe)" if standing is overview.recipe else ""),
     }
+    step = number(standing.step_time_ms, 2)
     if overview.results.suite.criterion:
         if not overview.stops_at_target:
             row["held"] = f"{standing.held}/{standing.seeds}"
         low, high = share(standing.converged, standing.seeds).interval or (0, 1)
-        row["converged"] = _with_interval(
+        row["converged"] = _with_note(
             f"{standing.converged}/{standing.seeds} ({percent(low)} to {percent(high)})"
         )
         row["epochs"] = count(standing.epochs_to_target)
         row["steps"] = count(standing.steps_to_target)
-        row["seconds"] = number(standing.seconds_to_target, 2)
-    row["step ms"] = number(standing.step_time_ms, 2)
+        seconds = number(standing.seconds_to_target, 2)
+        row["seconds"] = _with_note(f"{seconds} ({step} ms/step)") if step else ""
+    else:
+        row["step ms"] = step
     row |= _finals(overview, standing, metrics)
     row["diverged"] = str(standing.diverged or "")
     row["errors"] = str(standing.errors or "")
     return row
 
 
-def _with_interval(figure: str) -> str:
-    """The interval in small print, and in one piece."""
-    value, _, interval = figure.removesuffix(")").partition(" (")
-    return f"{value}<br><sup>{interval.replace(' ', '&nbsp;')}</sup>" if interval else value
+def _with_note(figure: str) -> str:
+    """What stands in brackets goes below, in small print and in one piece."""
+    value, _, note = figure.removesuffix(")").partition(" (")
+    return f"{value}<br><sup>{note.replace(' ', '&nbsp;')}</sup>" if note else value
 
 
 def _finals(overview: Overview, standing: Standing, metrics: Sequence[str]) -> dict[str, str]:
     if overview.stops_at_target:
         return {}
     return {
-        text(name): _with_interval(estimate(bootstrap_median(standing.finals(name))))
+        text(name): _with_note(estimate(bootstrap_median(standing.finals(name))))
         if name in standing.final
         else ""
         for name in metrics
@@ -118,7 +121,7 @@ def models_table(overview: Overview, most: int) -> str:
         for standing in overview.standings
         if standing is best_of[standing.cell.model.label] or standing is overview.recipe
     ]
-    metrics = [overview.metrics[0], *map(tested, overview.metrics)]
+    metrics = [*overview.main_metrics, *map(tested, overview.metrics)]
     return table(
         (
             {

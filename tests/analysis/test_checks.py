@@ -6,7 +6,8 @@ from support import tables
 
 from harness.analysis.checks import judge_checks, passed
 from harness.errors import InputError
-from harness.suite.loading import suite_from_tables
+from harness.suite.checks import TIMED_MEASURES
+from harness.suite.loading import DEFAULT_SUITES, load_suite, suite_from_tables
 
 MIXED = [reaches(1), reaches(2), [0.95, 0.5], reaches(None), DIVERGES]
 
@@ -168,3 +169,12 @@ def test_what_no_run_could_judge_is_refused_on_loading(message):
     suite = tables(matrix={"learning_rate": [0.1, 0.2]}, **REFUSED[message])
     with pytest.raises(InputError, match=re.escape(message)):
         suite_from_tables("suite", suite, None)
+
+
+@pytest.mark.parametrize("name", DEFAULT_SUITES)
+def test_every_built_in_suite_checks_its_claims_among_the_four_optimizers(name):
+    loaded = load_suite(name)
+    assert any(check.name.startswith("Claim: ") for check in loaded.suite.check)
+    on_grid = {cell.optimizer.label for cell in loaded.cells if not cell.included}
+    assert on_grid >= {"sgd", "rmsprop", "adam", "adagrad"}
+    assert not any(c.required and c.metric in TIMED_MEASURES for c in loaded.suite.check)

@@ -58,6 +58,17 @@ def tied(results):
     return {standing.cell.learning_rate for standing, is_tied in pairs if is_tied}
 
 
+def test_identical_cells_that_sometimes_miss_stay_tied_on_cost_and_shortfall_together():
+    generator = np.random.default_rng(0)
+
+    def trial():
+        epoch = round(generator.lognormal(1.8, 0.5)) or 1
+        return reaches(epoch) if epoch <= 10 else [generator.uniform(0.8, 0.89)] * 10
+
+    runs = ({1.0 + cell: [trial() for _ in range(SEEDS)] for cell in range(12)} for _ in range(200))
+    assert np.mean([len(tied(by_rate(curves))) < 12 for curves in runs]) <= 0.07
+
+
 def test_a_slower_cell_leaves_the_tie_and_one_miss_does_not():
     epochs = [1, 2, 1, 2, 2, 1, 1, 2, 1, 2]
     curves = {

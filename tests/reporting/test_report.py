@@ -85,6 +85,7 @@ def test_a_suite_where_every_trial_diverges_or_fails_says_so(criterion):
     assert "every trial diverged or failed" in markdown and "out of memory" in markdown
     assert not re.search(r"\b(nan|inf|tied|Recommended)\b", markdown)
     assert pictures == []
+    assert "✅" not in render_report(by_rate({1.0: [DIVERGES]}, criterion=criterion))[0]
 
 
 def test_one_cell_and_one_seed_give_a_report_without_comparisons():
