@@ -96,7 +96,7 @@ def _ranking(overview: Overview) -> list[str]:
     main = overview.main_metrics
     blocks = [tables.ranking_table(overview, sorted(top), main), _legend(overview)]
     if cells > _TOP_ROWS or len(overview.metrics) > len(main):
-        summary = f"All {counted(cells, 'cell')}, with every validation metric"
+        summary = "Every cell, with every validation metric"
         if cells > _MOST_ROWS:
             summary = f"The best {_MOST_ROWS} of {cells:,} cells; trials.csv has all"
         rows = range(min(cells, _MOST_ROWS))
@@ -130,7 +130,8 @@ def _what_mattered(overview: Overview) -> list[str]:
     if found := variation(results, overview.standings):
         objective = overview.objective
         what = "reaching and holding the target" if objective.is_cost else objective.by
-        blocks += [f"Why the grid's trials differ in {text(what)}:", tables.variation_table(found)]
+        blocks.append(f"Why the grid's trials differ in {text(what)}:")
+        blocks.append(tables.variation_table(found, overview.seeds))
     optimizers = rates_by_optimizer(results, overview.standings, overview.tied)
     judged = results.suite.criterion or overview.has_enough_seeds
     if judged and any(len(each.works) > 1 for each in optimizers):

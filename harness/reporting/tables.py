@@ -76,12 +76,12 @@ def _finals(overview: Overview, standing: Standing, metrics: Sequence[str]) -> d
     }
 
 
-def variation_table(found: Variation) -> str:
+def variation_table(found: Variation, seeds: int) -> str:
     axes = sorted(found.axes.items(), key=lambda pair: -pair[1])
     shares = [
         *((text(axis), part) for axis, part in axes),
         *([("axes in combination", found.interactions)] if len(axes) > 1 else []),
-        ("seeds", found.seeds),
+        *([("seeds", found.seeds)] if seeds > 1 else []),
     ]
     return table(
         (

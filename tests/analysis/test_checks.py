@@ -1,4 +1,6 @@
 import re
+import tomllib
+from pathlib import Path
 
 import pytest
 from handmade import DIVERGES, FAILS, TARGET, by_rate, losses, made, reaches
@@ -178,3 +180,10 @@ def test_every_built_in_suite_checks_its_claims_among_the_four_optimizers(name):
     on_grid = {cell.optimizer.label for cell in loaded.cells if not cell.included}
     assert on_grid >= {"sgd", "rmsprop", "adam", "adagrad"}
     assert not any(c.required and c.metric in TIMED_MEASURES for c in loaded.suite.check)
+
+
+def test_the_examples_in_the_docs_are_valid():
+    page = (Path(__file__).parents[2] / "docs" / "checks.md").read_text(encoding="utf-8")
+    examples = tomllib.loads("\n".join(re.findall("```toml\n(.*?)```", page, re.DOTALL)))
+    suite = tables(matrix={"optimizer": ["sgd", "adam"]}, **examples)
+    assert len(suite_from_tables("docs", suite, None).suite.check) == page.count("\n[[check]]")
