@@ -37,7 +37,7 @@ def _costs_and_budgets(standings: Sequence[Standing], unit: str) -> tuple[Array,
     """What each trial paid to reach the target, and the most it could have; 0 where unknown."""
     costs = np.array([standing.costs(unit) for standing in standings], float)
     budgets = np.array([standing.budget(unit) for standing in standings], float)
-    return costs, np.nan_to_num(budgets, posinf=0)[:, np.newaxis]
+    return costs, np.nan_to_num(budgets, posinf=0)
 
 
 def _held(results: Results, standings: Sequence[Standing]) -> Array:
@@ -92,9 +92,12 @@ def _measures(results: Results, standings: Sequence[Standing]) -> list[Array]:
     if criterion is None or not objective.is_cost:
         return [scores_of(results, standings)]
     costs, budgets = _costs_and_budgets(standings, objective.by)
-    # One price for all misses would be the longest cell's, and drown the differences in cost.
-    missed = _MISS_FACTOR * np.maximum(budgets, budgets[0] or 1)
-    speed = np.log(np.where(np.isfinite(costs), costs, missed))
+    reached = np.isfinite(costs)
+    # Pricing misses by the longest cell would drown the differences in cost, and pricing them by
+    # each cell's own budget would make a cell look slow for having been given more time.
+    dearest = costs.max(axis=1, keepdims=True, where=reached, initial=0)
+    missed = np.maximum(dearest, _MISS_FACTOR * (budgets[0] or 1))
+    speed = np.log(np.where(reached, costs, missed))
     # No speed makes up for missing the target more often, or by more.
     return [speed] if criterion.stop else [speed, _shortfalls(results, standings)]
 

@@ -92,6 +92,14 @@ def test_misses_elsewhere_do_not_hide_a_cell_that_is_slower_in_every_seed():
     assert overview.tied[:2] == [True, False]
 
 
+def test_a_cell_is_not_slower_for_having_had_more_epochs_to_miss_in():
+    results = made(
+        lambda cell, seed: reaches(2 if seed % 2 else None, cell.epochs),
+        {"seeds": 20, "include": [{"epochs": 200}]},
+    )
+    assert Overview(results).tied == [True, True]
+
+
 def test_no_speed_makes_up_for_holding_the_target_less_often():
     curves = {0.1: [reaches(10)] * 10, 0.2: [reaches(1)] * 3 + [reaches(None)] * 7}
     assert tied(by_rate(curves)) == {0.1}
