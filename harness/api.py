@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from harness.errors import InputError, unknown
-from harness.options import EngineChoice, Options
+from harness.options import Backend, Device, EngineChoice, Options
 from harness.results import Results, read_results
 from harness.running.launch import launch, narrow
 from harness.suite.loading import load_suite, suite_from_tables
@@ -99,21 +99,30 @@ def run(
     engine: EngineChoice = "auto",
     label: str | None = None,
     quiet: bool = False,
+    backend: Backend = "tensorflow",
+    device: Device = "auto",
 ) -> Result:
     """Train a suite: a file, a built-in name, or a dictionary shaped like the file.
 
     Reports are written only where `out` is given. `name` names a suite given as a dictionary.
     The other arguments are the options of `harness run`. Bad input raises `InputError`.
     """
-    if engine not in get_args(EngineChoice):
-        raise InputError(unknown("engine", engine, get_args(EngineChoice)))
+    for noun, value, choices in (
+        ("engine", engine, get_args(EngineChoice)),
+        ("backend", backend, get_args(Backend)),
+        ("device", device, get_args(Device)),
+    ):
+        if value not in choices:
+            raise InputError(unknown(noun, value, choices))
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs: should be at least 1, not {jobs}.")
     if isinstance(suite, Mapping):
         loaded = suite_from_tables(name, _with_builders(suite), seeds)
     else:
         loaded = load_suite(suite, seeds)
-    options = Options(Path(out) if out else None, jobs, timing, offline, engine, label, quiet)
+    options = Options(
+        Path(out) if out else None, jobs, timing, offline, engine, label, quiet, backend, device
+    )
     return Result(launch([narrow(loaded, where)], options).results[0], loaded.folder)
 
 

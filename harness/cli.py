@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from harness.errors import InputError
-from harness.options import EngineChoice, Options
+from harness.options import Backend, Device, EngineChoice, Options
 
 app = typer.Typer(
     help="Benchmark and test Keras training.",
@@ -56,6 +56,8 @@ def run(
     offline: Offline = False,
     engine: Annotated[EngineChoice, typer.Option(help="fit is the slow reference.")] = "auto",
     label: Annotated[str | None, typer.Option(help="This runner's name in reports.")] = None,
+    backend: Annotated[Backend, typer.Option(help="What Keras computes with.")] = "tensorflow",
+    device: Annotated[Device, typer.Option(help="auto takes a GPU where it can.")] = "auto",
 ) -> None:
     """Train the matrix, time steps, judge the checks and write reports."""
     from harness.running.launch import launch, narrow
@@ -63,7 +65,7 @@ def run(
 
     selection = _selection(where)
     loaded = [narrow(load_suite(source, seeds), selection) for source in suites or DEFAULT_SUITES]
-    options = Options(out, jobs, not no_timing, offline, engine, label)
+    options = Options(out, jobs, not no_timing, offline, engine, label, False, backend, device)
     done = launch(loaded, options, skip_missing_data=not suites)
 
     from harness.analysis.checks import passed

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 EngineChoice = Literal["auto", "compiled", "fit"]
+Backend = Literal["tensorflow", "jax"]
+Device = Literal["auto", "cpu", "gpu"]
 
 
 @dataclass(frozen=True)
@@ -16,3 +18,5 @@ class Options:
     engine: EngineChoice = "auto"
     label: str | None = None
     quiet: bool = False
+    backend: Backend = "tensorflow"
+    device: Device = "auto"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.data.dataset import Array, Dataset, Split
 from harness.results import Engine, ModelSummary, Status, TrialResult
-from harness.suite.cells import Trial
+from harness.suite.cells import Cell, Trial
 from harness.suite.schema import Suite
 
 
@@ -48,6 +48,11 @@ class Draw:
         return -(-self.training_rows // batch_size)
 
 
+def lockstep_key(cell: Cell, split: Split) -> tuple[int, ...]:
+    """Trials can train side by side if their steps have the same shapes."""
+    return cell.batch_size, cell.epochs, len(split.train), len(split.validation)
+
+
 @dataclass(frozen=True)
 class Job:
     """Trials that one traced program can serve."""
@@ -57,6 +62,8 @@ class Job:
     engine: Engine
     cost: float
     """A guess at its seconds, from its definition alone. It orders the work and moves the bar."""
+    lanes: int = 1
+    """How many train at once. If several, all the job's trials have one `lockstep_key`."""
 
     def failure(self, trial: Trial, cause: str) -> TrialResult:
         return TrialResult(
@@ -79,4 +86,6 @@ class Inspection:
     multiplications: int
     """Roughly, in one example's forward pass."""
     eager: bool
+    lanes: int
+    """How many of its trials the compiled engine trains at once."""
     notes: list[str]

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import settings
 
 from harness.options import Options
-from harness.running.pool import TRAINING_SETTINGS, Pool
+from harness.running.devices import Runtime
+from harness.running.pool import Pool
 from harness.running.runner import run_suites
 from harness.suite.loading import load_suite, suite_from_tables
 
@@ -14,7 +15,8 @@ settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=
 settings.load_profile("seeded")
 
 # Tests that train in this process get what a worker gets. No test may download.
-os.environ.update(TRAINING_SETTINGS, KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3")
+RUNTIME = Runtime(os.environ.get("HARNESS_TEST_BACKEND", "tensorflow"))
+os.environ.update(RUNTIME.environment(0, training=True))
 os.environ["HARNESS_FASHION_MNIST_URL"] = "refused://tests"
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
 
@@ -22,7 +24,7 @@ os.environ.pop("GITHUB_STEP_SUMMARY", None)
 @pytest.fixture(scope="session")
 def pool():
     """One worker for all tests, which spares each the import of TensorFlow."""
-    with Pool(1) as pool:
+    with Pool(1, runtime=RUNTIME) as pool:
         yield pool
 
 

@@ -5,16 +5,18 @@ import os
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from harness.analysis.criteria import held
 from harness.analysis.ranking import best_cell
 from harness.errors import InputError, located, unknown
 from harness.exporting.manifest import MANIFEST_FILE, Manifest, SavedScaling
+from harness.options import Backend, Device
 from harness.plan import Job
 from harness.results import Results, Status, TrialResult
 from harness.running import worker
 from harness.running.handover import write_plan
-from harness.running.pool import Pool
+from harness.running.pool import start_pool
 from harness.running.preparation import make_draws, make_plan
 from harness.suite.cells import Cell, Trial
 
@@ -30,8 +32,10 @@ def export(
     builder = suite.models[cell.model.name].builder
     if isinstance(builder, str) and ":" not in builder:
         raise InputError(f"{builder} was defined in Python. Call export() on that run's result.")
+    backend = cast(Backend, results.environment["backend"])
+    device: Device = "cpu" if results.environment["device"] == "cpu" else "auto"
     with (
-        Pool(1) as pool,
+        start_pool(backend, device, 1, 1, user_code=True) as pool,
         tempfile.TemporaryDirectory(prefix=".export-", dir=out.absolute().parent) as scratch,
         located(results.name),
     ):
@@ -52,6 +56,7 @@ def export(
         split = draws[trial.seed].split
         manifest = Manifest(
             suite=results.name,
+            backend=backend,
             cell=cell.id,
             seed=trial.seed,
             trained=trained,

@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 from harness.answers import Meaning
 from harness.data.dataset import Scaling
 from harness.errors import InputError
+from harness.options import Backend
 from harness.results import Record
 
 FORMAT_VERSION = 1
@@ -61,6 +62,7 @@ class Trained(Record):
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
     suite: str
+    backend: Backend
     cell: str
     seed: int
     trained: Trained

@@ -13,13 +13,14 @@ from harness.data.new_rows import read_new_rows
 from harness.errors import InputError
 from harness.exporting.manifest import read_manifest
 from harness.running import worker
-from harness.running.pool import Pool
+from harness.running.pool import start_pool
 
 
 def predict(folder: Path, data: Any) -> pd.DataFrame:
     manifest = read_manifest(folder)
     trained = manifest.trained
-    with Pool(1, user_code=bool(trained.builder or trained.custom_objects)) as pool:
+    user_code = bool(trained.builder or trained.custom_objects)
+    with start_pool(manifest.backend, "cpu", 1, 1, user_code) as pool:
         inputs, names = read_new_rows(data, manifest.encoding)
         [outputs] = pool.run_all([partial(worker.predict, folder.resolve(), manifest, inputs)])
     scaling = manifest.target_scaling

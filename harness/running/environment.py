@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from harness.running.devices import Runtime
 from harness.running.pool import core_count
 
 
@@ -17,8 +18,8 @@ def _processor() -> str:
     return named[1] if named else platform.processor() or platform.machine()
 
 
-def describe_environment() -> dict[str, str]:
-    libraries = ("training-harness", "tensorflow", "keras", "numpy", "scikit-learn")
+def describe_environment(runtime: Runtime) -> dict[str, str]:
+    libraries = ("training-harness", runtime.backend, "keras", "numpy", "scikit-learn")
     return {
         "processor": _processor(),
         "cores": str(core_count()),
@@ -26,7 +27,8 @@ def describe_environment() -> dict[str, str]:
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
         **{name: version(name) for name in libraries},
-        "device": "cpu",
+        "backend": runtime.backend,
+        "device": runtime.gpu_name or "cpu",
         "trials": "one thread each, oneDNN on",
         "step timing": "model.fit with TensorFlow's own threads, TF_ENABLE_ONEDNN_OPTS "
         + os.environ.get("TF_ENABLE_ONEDNN_OPTS", "unset"),

@@ -9,7 +9,7 @@ from harness.running import worker
 from harness.running.pool import Crash, Pool
 from harness.running.preparation import Prepared
 from harness.running.progress import Bar
-from harness.running.scheduling import Queue, make_jobs, trial_cost
+from harness.running.scheduling import Queue, make_jobs, make_lockstep_jobs, trial_cost
 from harness.suite.cells import Cell, Trial
 
 
@@ -46,7 +46,12 @@ def _jobs(prepared: Prepared, cells: Sequence[Cell], draws: Mapping[int, Draw]) 
     for cell in cells:
         by_program.setdefault(cell.program, []).extend(Trial(cell, seed) for seed in draws)
     for trials in by_program.values():
-        yield from make_jobs(trials, draws, prepared.engine_of(trials[0].cell), costs)
+        cell = trials[0].cell
+        engine, lanes = prepared.engine_of(cell), prepared.inspections[cell.model.label].lanes
+        if engine == "compiled" and lanes > 1:
+            yield from make_lockstep_jobs(trials, draws, costs, lanes)
+        else:
+            yield from make_jobs(trials, draws, engine, costs)
 
 
 def time_steps(prepared: Prepared, cells: Sequence[Cell], pool: Pool, bar: Bar) -> list[Timing]:

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from harness.errors import InputError, located
 from harness.options import Options
-from harness.running.pool import Pool, core_count
+from harness.running.pool import start_pool
 from harness.suite.cells import require_match
 from harness.suite.fields import as_list
 from harness.suite.loading import LoadedSuite
@@ -47,7 +47,7 @@ def launch(
     trials = sum(len(loaded.cells) * loaded.suite.matrix.seeds for loaded in suites)
     console = Console(stderr=True, quiet=options.quiet, markup=False, highlight=False, emoji=False)
     user_code = any(_names_user_code(loaded.suite) for loaded in suites)
-    with Pool(min(options.jobs or core_count(), trials), user_code=user_code) as pool:
+    with start_pool(options.backend, options.device, options.jobs, trials, user_code) as pool:
         # Imported only now, so that the workers' own slow imports have begun.
         from harness.running.runner import run_suites
 

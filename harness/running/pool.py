@@ -11,22 +11,15 @@ from typing import Any, Self, TypeVar
 import loky
 from loky.backend.context import LokyContext
 
+from harness.errors import InputError
+from harness.options import Backend, Device
 from harness.running import worker
+from harness.running.devices import Runtime, find_gpus, require_installed
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 
 Crash = loky.BrokenProcessPool
-
-# Thread count and oneDNN change rounding, so trials never take them from the environment.
-TRAINING_SETTINGS = {
-    "TF_ENABLE_ONEDNN_OPTS": "1",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    # glibc would hand each large tensor back to the kernel, and fault it in again at the next step.
-    "MALLOC_MMAP_THRESHOLD_": str(1 << 28),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 29),
-}
 
 
 def core_count() -> int:
@@ -37,12 +30,19 @@ def core_count() -> int:
 class Pool:
     """Workers start to import Keras at once, while the parent reads the data."""
 
-    def __init__(self, size: int, for_timing: bool = False, user_code: bool = True) -> None:
+    def __init__(
+        self,
+        size: int,
+        for_timing: bool = False,
+        user_code: bool = True,
+        runtime: Runtime | None = None,
+    ) -> None:
+        self.runtime = runtime or Runtime()
         self.user_code = user_code
         self._for_timing = for_timing
         self._scratch = tempfile.TemporaryDirectory(prefix="harness-")
         self.scratch = Path(self._scratch.name)
-        self._executors = [self._start() for _ in range(size)]
+        self._executors = [self._start(number) for number in range(size)]
 
     def __len__(self) -> int:
         return len(self._executors)
@@ -51,20 +51,17 @@ class Pool:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.stop_workers()
-        self._scratch.cleanup()
+        self.close()
 
-    def stop_workers(self) -> None:
+    def close(self) -> None:
         while self._executors:
             self._executors.pop().shutdown(kill_workers=True)
+        self._scratch.cleanup()
 
-    def _start(self) -> Any:
-        environment = {
-            "KERAS_BACKEND": "tensorflow",
-            "TF_CPP_MIN_LOG_LEVEL": os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3"),
-            # loky replaces a worker that has grown, and counts mapped data as growth.
-            "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",
-        } | ({} if self._for_timing else TRAINING_SETTINGS)
+    def _start(self, number: int) -> Any:
+        environment = self.runtime.environment(number, training=not self._for_timing)
+        # loky replaces a worker that has grown, and counts mapped data as growth.
+        environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e15"
         # Named outright, since joblib registers its own copy of loky as the default.
         executor = loky.ProcessPoolExecutor(
             1,
@@ -91,7 +88,7 @@ class Pool:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 number, item = running.pop(future)
                 if isinstance(future.exception(), Crash):
-                    self._executors[number] = self._start()
+                    self._executors[number] = self._start(number)
                 yield item, future
 
     def run_all(self, calls: Iterable[Callable[[], T]]) -> list[T]:
@@ -100,3 +97,34 @@ class Pool:
         order = {id(call): index for index, call in enumerate(waiting)}
         ended = self.drain(lambda _: waiting.pop(0) if waiting else None, operator.call)
         return [future.result() for _, future in sorted(ended, key=lambda e: order[id(e[0])])]
+
+
+def start_pool(
+    backend: Backend, device: Device, jobs: int | None, most: int, user_code: bool
+) -> Pool:
+    """One worker a GPU where the backend can use them, else one a core; never more than `most`."""
+    require_installed(backend)
+    cards = find_gpus()
+    reason = "--device cpu was given"
+    if cards and device != "cpu":
+        size = min(jobs or len(cards), len(cards), most)
+        pool = Pool(size, user_code=user_code, runtime=Runtime(backend, tuple(cards)))
+        name = None
+        try:
+            [name] = pool.run_all([worker.gpu_name])
+        finally:
+            if name is None:
+                pool.close()
+        if name:
+            pool.runtime = Runtime(backend, tuple(cards), name)
+            return pool
+        reason = f"{backend} cannot use it. Install the cuda extra"
+    card = next(iter(cards.values()), None)
+    if device == "gpu":
+        problem = f"this machine has a GPU ({card}), but {reason}" if card else "no GPU was found"
+        raise InputError(f"--device gpu: {problem}. Use --device cpu to run without one.")
+    unused = (
+        f"This ran on the CPU, though the machine has a GPU ({card}): {reason}." if card else None
+    )
+    runtime = Runtime(backend, unused_gpu=unused)
+    return Pool(min(jobs or core_count(), most), user_code=user_code, runtime=runtime)

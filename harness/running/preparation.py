@@ -14,7 +14,7 @@ from harness.data.summary import summarise
 from harness.errors import InputError, located, unknown
 from harness.options import EngineChoice, Options
 from harness.plan import Draw, Inspection, Plan, Stream
-from harness.results import DataSummary, Engine
+from harness.results import DataSummary, Engine, Finding
 from harness.running import worker
 from harness.running.handover import write_plan
 from harness.running.pool import Crash, Pool
@@ -29,6 +29,7 @@ class Prepared:
 
     loaded: LoadedSuite
     dataset: Dataset
+    stream: Stream | None
     plan: Path
     draws: dict[int, Draw]
     data: DataSummary
@@ -49,6 +50,9 @@ def prepare(loaded: LoadedSuite, pool: Pool, options: Options) -> Prepared:
         _require_unseen_validation(suite, dataset)
         draws = make_draws(suite, dataset, range(suite.matrix.seeds), source.stream)
         data = summarise(suite, dataset, [draw.split for draw in draws.values()])
+        if unused := pool.runtime.unused_gpu:
+            findings = [Finding(text=unused, serious=True), *data.findings]
+            data = data.model_copy(update={"findings": findings})
         plan = write_plan(source, pool.scratch)
         try:
             inspections = _inspect(loaded, pool, plan, draws[0])
@@ -67,7 +71,7 @@ def prepare(loaded: LoadedSuite, pool: Pool, options: Options) -> Prepared:
     }
     notes = [note for inspection in inspections.values() for note in inspection.notes]
     notes += _explain(reasons)
-    return Prepared(loaded, dataset, plan, draws, data, inspections, engines, notes)
+    return Prepared(loaded, dataset, source.stream, plan, draws, data, inspections, engines, notes)
 
 
 def make_plan(suite: Suite, folder: Path, pool: Pool, offline: bool) -> Plan:

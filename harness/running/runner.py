@@ -68,7 +68,7 @@ def run_suites(
     if options.timing:
         say("timing steps")
         # The training workers are idle now, and this one has the user's own settings.
-        with Pool(1, for_timing=True) as timer:
+        with Pool(1, for_timing=True, user_code=pool.user_code, runtime=pool.runtime) as timer:
             finished = [_time(*pair, timer, options) for pair in zip(ready, finished, strict=True)]
     # Only now is the winner known: it may depend on step times.
     finished = [_conclude(*pair, pool, options) for pair in zip(ready, finished, strict=True)]
@@ -94,7 +94,7 @@ def _train(prepared: Prepared, pool: Pool, options: Options) -> Results:
         label=options.label,
         source=source.as_posix() if source else None,
         suite=loaded.suite,
-        environment=describe_environment(),
+        environment=describe_environment(pool.runtime),
         data=prepared.data,
         models={label: found.summary for label, found in prepared.inspections.items()},
         notes=prepared.notes,
@@ -134,6 +134,8 @@ def _confirm(prepared: Prepared, best: Cell, pool: Pool, options: Options) -> li
     cheap = seeds * cost_of(prepared, best) <= max(_CHEAP_SECONDS, _CHEAP_SHARE_OF_MATRIX * matrix)
     if len(cells) == 1 or seeds < MIN_SEEDS or not cheap:
         return []
-    draws = make_draws(prepared.loaded.suite, prepared.dataset, range(seeds, 2 * seeds))
+    draws = make_draws(
+        prepared.loaded.suite, prepared.dataset, range(seeds, 2 * seeds), prepared.stream
+    )
     with progress_bar(prepared.loaded.name, "fresh seeds", options.quiet) as bar:
         return train(prepared, [best], draws, pool, bar)

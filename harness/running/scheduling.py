@@ -2,9 +2,9 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from harness.plan import Draw, Job
+from harness.plan import Draw, Job, lockstep_key
 from harness.results import Engine
 from harness.suite.cells import Cell, Trial
 
@@ -38,6 +38,20 @@ def make_jobs(
             jobs.append(Job(batch, {t.seed: draws[t.seed] for t in batch}, engine, cost))
             batch, cost = [], 0.0
     return jobs
+
+
+def make_lockstep_jobs(
+    trials: Sequence[Trial], draws: Mapping[int, Draw], costs: Mapping[str, float], lanes: int
+) -> Iterator[Job]:
+    """One program's trials as jobs that each fill the lanes once."""
+    groups: dict[object, list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault(lockstep_key(trial.cell, draws[trial.seed].split), []).append(trial)
+    for group in groups.values():
+        for start in range(0, len(group), lanes):
+            batch = group[start : start + lanes]
+            cost = sum(costs[trial.cell.id] for trial in batch)
+            yield Job(batch, {t.seed: draws[t.seed] for t in batch}, "compiled", cost, lanes)
 
 
 class Queue:

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 # Keras imports these where it finds them, which takes over a third of its start. They serve
 # utilities that only the user's own code could call.
-_KERAS_EXTRAS = ("IPython", "jax", "matplotlib", "pandas", "pydot", "scipy", "sklearn")
+_KERAS_EXTRAS = ("IPython", "matplotlib", "pandas", "pydot", "sklearn")
+_UNUSED_BY = {"tensorflow": ("jax", "scipy"), "jax": ("tensorflow",)}
 
 
 def start(parent: int) -> None:
@@ -71,13 +72,18 @@ def _hidden(packages: Iterable[str]) -> Iterator[None]:
             del sys.modules[name]
 
 
-def load_keras(single_threaded: bool, user_code: bool) -> None:
+def load_keras(repeatable: bool, user_code: bool) -> None:
+    unused = () if user_code else (*_KERAS_EXTRAS, *_UNUSED_BY[os.environ["KERAS_BACKEND"]])
     # The import makes millions of objects and no garbage: collecting is a waste, then and later.
     gc.disable()
-    with _stderr_held_back(), _hidden(() if user_code else _KERAS_EXTRAS):
-        from harness.training import tensorflow_backend
+    with _stderr_held_back(), _hidden(unused):
+        import keras
 
-        tensorflow_backend.configure(single_threaded)
+        from harness.training.backend import backend
+
+        backend.configure(repeatable)
+        # The first seeding looks for TensorFlow, under any backend, and remembers the answer.
+        keras.utils.set_random_seed(0)
     gc.freeze()
     gc.enable()
     warnings.filterwarnings("ignore", category=DeprecationWarning)
@@ -88,6 +94,12 @@ def _trainer(plan: Path) -> "Trainer":
     from harness.training.trainer import Trainer
 
     return Trainer(read_plan(plan))
+
+
+def gpu_name() -> str | None:
+    from harness.training.backend import backend
+
+    return backend.gpu_name()
 
 
 def call_loader(loader: Code, folder: Path) -> tuple[dict[str, Any], Stream | None]:

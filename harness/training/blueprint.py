@@ -10,15 +10,13 @@ from harness.data.dataset import Array, Split
 from harness.errors import InputError, blamed_on
 from harness.plan import Plan
 from harness.suite.cells import Cell, Variant
-from harness.training import tensorflow_backend as backend
-from harness.training.models import ModelSource
+from harness.training.adapter import LANES, Batch
+from harness.training.backend import backend
+from harness.training.models import ModelSource, multiplications, summarise_layers
 from harness.training.objective import Objective
 from harness.training.optimizers import make_optimizer
 from harness.training.outputs import probe_output
 from harness.training.pooling_first import with_pooling_first
-
-Batch = tuple[Any, ...]
-"""Inputs and labels; in training with class weights, also each row's weight."""
 
 _COMPILE_SETTINGS = {"jit_compile", "steps_per_execution", "run_eagerly"}
 _EXAMPLE_ROWS = 4
@@ -43,7 +41,11 @@ class Blueprint:
         self.came_compiled: bool = model.compiled
         self.settings = {key: getattr(model, key) for key in _COMPILE_SETTINGS if model.compiled}
         self.settings |= spec.model_dump(include=_COMPILE_SETTINGS, exclude_none=True)
-        self.mode = backend.choose_mode(model, self.example_inputs, self.settings)
+        self.layers = summarise_layers(model)
+        self.parameters: int = model.count_params()
+        self.multiplications = max(self.parameters, sum(map(multiplications, self.layers)))
+        work = self.multiplications * len(plan.dataset)
+        self.mode = backend.choose_mode(model, self.example_inputs, self.settings, work)
         if self.mode == "eager":
             self.settings |= {"run_eagerly": True, "jit_compile": False}
         self.objective = Objective(plan, output, scaled)
@@ -53,6 +55,11 @@ class Blueprint:
         """Whether the user's code takes part in a step, the optimizer aside."""
         specs = [self.objective.loss_spec, *self.objective.metric_specs]
         return self.source.spec.is_custom or any(spec.is_custom for spec in specs)
+
+    @property
+    def lanes(self) -> int:
+        """How many trials the compiled engine trains at once."""
+        return LANES if self.mode == "vmap" else 1
 
     @cached_property
     def row_values(self) -> int:

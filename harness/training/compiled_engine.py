@@ -1,7 +1,7 @@
 """The fast engine: Keras's own steps in a loop that is traced once and serves many trials."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
@@ -10,10 +10,13 @@ from harness.data.dataset import Array, Split
 from harness.plan import Draw
 from harness.results import TrialResult
 from harness.suite.cells import Cell
-from harness.training import tensorflow_backend as backend
+from harness.training.adapter import Batch
+from harness.training.backend import backend
 from harness.training.blueprint import Blueprint, epoch_order
 from harness.training.optimizers import make_optimizer
 from harness.training.recording import Recording
+
+T = TypeVar("T")
 
 # Rows are prepared a slab at a time: small enough for the processor's cache, so that data of any
 # size streams through, and large enough that calling the program costs next to nothing.
@@ -32,19 +35,86 @@ class InitialWeights:
         self._source = blueprint.source
         self._by_seed: dict[int, list[Array]] = {}
 
-    def of(self, seed: int) -> list[Array]:
+    def prepare(self, seeds: Collection[int]) -> None:
+        for seed in seeds:
+            self.of(seed, keep=seeds)
+
+    def of(self, seed: int, keep: Collection[int] = ()) -> list[Array]:
         if seed not in self._by_seed:
             # Unlike get_weights(), `variables` includes the state of Dropout's generator.
             values = _values(self._source.build(seed).variables)
-            size = sum(value.nbytes for value in values)
-            if size * len(self._by_seed) > _KEPT_WEIGHT_BYTES:
-                self._by_seed.popitem()
+            if sum(value.nbytes for value in values) * len(self._by_seed) > _KEPT_WEIGHT_BYTES:
+                self._by_seed = {s: kept for s, kept in self._by_seed.items() if s in keep}
             self._by_seed[seed] = values
         return self._by_seed[seed]
 
 
+def _pass(
+    blueprint: Blueprint,
+    loop: Callable[[list[Batch], int, bool], T],
+    splits: list[Split],
+    rows: list[Array],
+    batch_size: int,
+    weighted: bool,
+) -> T:
+    """Feed each lane's rows through a loop, and return its last logs."""
+    batch_size = min(batch_size, len(rows[0]))
+    size = batch_size * max(1, _SLAB_VALUES // (blueprint.row_values * batch_size))
+    for start in range(0, len(rows[0]), size):
+        slabs = [
+            blueprint.batch(split, its_rows[start : start + size], weighted)
+            for split, its_rows in zip(splits, rows, strict=True)
+        ]
+        logs = loop(slabs, batch_size, start == 0)
+    return logs
+
+
+class _Lane:
+    """One trial in a program. Once it has ended its lane runs on, unread."""
+
+    def __init__(
+        self, blueprint: Blueprint, engine: "CompiledEngine", number: int, cell: Cell, draw: Draw
+    ) -> None:
+        self._blueprint = blueprint
+        self._engine = engine
+        self._number = number
+        self._split = draw.split
+        self._size = blueprint.evaluation_batch_size(cell)
+        self._recording = Recording(blueprint, cell, draw, self)
+        self._ended = False
+        self.result: TrialResult | None = None
+
+    def add_epoch(self, train: dict[str, Any], validation: dict[str, Any], last: bool) -> None:
+        if not self._ended:
+            self._recording.add_epoch(train, validation)
+            self._ended = last or self._recording.finished
+            if self._ended:
+                self.result = self._recording.result("compiled", self._engine.program.mode)
+
+    def show(self) -> None:
+        """Put this trial's weights in the engine's model."""
+        self._engine.program.show(self._number)
+        if self._ended:
+            # With use_ema, this puts the averaged weights in place, as `fit` does when it ends.
+            model = self._engine.model
+            model.optimizer.finalize_variable_values(model.trainable_weights)
+
+    def evaluate(self, rows: Array) -> dict[str, Any]:
+        def loop(slabs: list[Batch], size: int, restart: bool) -> dict[str, Any]:
+            return self._engine.program.evaluate_shown(slabs[0], size, restart)
+
+        self.show()
+        return _pass(self._blueprint, loop, [self._split], [rows], self._size, False)
+
+    def predict(self, rows: Array) -> Array:
+        self.show()
+        batches = (rows[start : start + self._size] for start in range(0, len(rows), self._size))
+        inputs = (self._blueprint.inputs(self._split, batch) for batch in batches)
+        return np.concatenate([self._engine.program.predict_shown(batch) for batch in inputs])
+
+
 class CompiledEngine:
-    """Trains the cells that share one `Cell.program`, one trial after another."""
+    """Trains the cells that share one `Cell.program`, one group of trials after another."""
 
     def __init__(
         self, blueprint: Blueprint, weights: InitialWeights, cell: Cell, split: Split
@@ -59,54 +129,35 @@ class CompiledEngine:
         )
         self._optimizer_is_constant = self._starts_alike_for_all_trials(cell)
         # This builds the loss and the metrics, which cannot be done inside the loop.
-        model.test_step(backend.tensors(blueprint.example(weighted=False)))
-        state = self._model_variables + model.optimizer.variables
-        self._program = backend.Program(
-            model,
-            state + blueprint.objective.unit_variables,
-            blueprint.example(weighted=True),
-            blueprint.mode,
-        )
+        backend.step_once(model, blueprint.example(weighted=False), training=False)
+        units = blueprint.objective.unit_variables
+        self.program = backend.trace(model, units, blueprint.example(weighted=True), blueprint.mode)
 
-    def train(self, cell: Cell, draw: Draw) -> TrialResult:
-        self._split = split = draw.split
-        self._evaluation_size = self._blueprint.evaluation_batch_size(cell)
-        weights = self._weights.of(split.seed)
-        units = self._blueprint.objective.unit_values(split)
-        state = weights + self._optimizer_state(cell, weights) + units
-        recording = Recording(self._blueprint, cell, draw, self)
-        with self._program.executing():
-            self._program.load(state)
+    def train(self, trials: Sequence[tuple[Cell, Draw]]) -> list[TrialResult]:
+        """At most `Blueprint.lanes` trials, alike in `lockstep_key`."""
+        blueprint, program, cell = self._blueprint, self.program, trials[0][0]
+        states = [self._state(*trial) for trial in trials]
+        lanes = [_Lane(blueprint, self, number, *trial) for number, trial in enumerate(trials)]
+        splits = [draw.split for _, draw in trials]
+        validation = [split.validation for split in splits]
+        size = blueprint.evaluation_batch_size(cell)
+        with program.executing():
+            program.load(states)
             for epoch in range(cell.epochs):
-                rows = epoch_order(split, epoch)
-                logs = self._pass(self._program.train, rows, cell.batch_size, weighted=True)
-                recording.add_epoch(logs, self.evaluate(split.validation))
-                if recording.finished:
+                rows = [epoch_order(split, epoch) for split in splits]
+                trained = _pass(blueprint, program.train, splits, rows, cell.batch_size, True)
+                validated = _pass(blueprint, program.evaluate, splits, validation, size, False)
+                for lane, train, valid in zip(lanes, trained, validated, strict=True):
+                    lane.add_epoch(train, valid, last=epoch + 1 == cell.epochs)
+                if all(lane.result for lane in lanes):
                     break
-            # With use_ema, this puts the averaged weights in place, as `fit` does when it ends.
-            self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
-            return recording.result("compiled", self._program.mode)
+        self.show_first_trial = lanes[0].show
+        return [lane.result for lane in lanes if lane.result]
 
-    def evaluate(self, rows: Array) -> Mapping[str, Any]:
-        return self._pass(self._program.evaluate, rows, self._evaluation_size, weighted=False)
-
-    def predict(self, rows: Array) -> Array:
-        size = self._evaluation_size
-        batches = (rows[start : start + size] for start in range(0, len(rows), size))
-        inputs = (self._blueprint.inputs(self._split, batch) for batch in batches)
-        return np.concatenate([self._program.predict(batch) for batch in inputs])
-
-    def _pass(
-        self, loop: Callable[..., Mapping[str, Any]], rows: Array, batch_size: int, weighted: bool
-    ) -> Mapping[str, Any]:
-        batch_size = min(batch_size, len(rows))
-        for index, slab in enumerate(self._slabs(rows, batch_size)):
-            logs = loop(self._blueprint.batch(self._split, slab, weighted), batch_size, index == 0)
-        return logs
-
-    def _slabs(self, rows: Array, batch_size: int) -> Iterator[Array]:
-        size = batch_size * max(1, _SLAB_VALUES // (self._blueprint.row_values * batch_size))
-        return (rows[start : start + size] for start in range(0, len(rows), size))
+    def _state(self, cell: Cell, draw: Draw) -> list[Array]:
+        weights = self._weights.of(draw.split.seed)
+        units = self._blueprint.objective.unit_values(draw.split)
+        return weights + self._optimizer_state(cell, weights) + units
 
     def _optimizer_state(self, cell: Cell, weights: list[Array]) -> list[Array]:
         if not self._optimizer_is_constant:

@@ -21,6 +21,7 @@ from harness.plan import Job, Plan
 from harness.suite.cells import Cell
 from harness.suite.fields import Code, code_name
 from harness.training import names
+from harness.training.adapter import tensors
 from harness.training.fit_engine import FitLearner
 from harness.training.recording import Recording
 from harness.training.script import write_script
@@ -159,12 +160,11 @@ def predict(folder: Path, manifest: Manifest, inputs: tuple[Array, ...]) -> Arra
             build = names.resolve(trained.builder.function, folder / CODE_FOLDER)
             shape = arrange([values.shape[1:] for values in inputs])
             model = build(shape, trained.builder.outputs, **trained.builder.arguments)
-            model(keras.tree.map_structure(keras.ops.convert_to_tensor, batch(0)))
+            model(tensors(batch(0)))
             model.load_weights(path)
         else:
             found = [names.resolve(each, folder / CODE_FOLDER) for each in trained.custom_objects]
             known = {code_name(each): each for each in found}
             model = keras.saving.load_model(path, known, compile=False, safe_mode=True)
         batches = map(batch, range(0, len(inputs[0]), _PREDICTED_ROWS))
-        tensors = (keras.tree.map_structure(keras.ops.convert_to_tensor, each) for each in batches)
-        return np.concatenate([np.asarray(model.predict_step((each,))) for each in tensors])
+        return np.concatenate([keras.ops.convert_to_numpy(model(tensors(x))) for x in batches])

@@ -13,7 +13,8 @@ from harness.plan import Draw, Plan
 from harness.results import TrialResult
 from harness.suite.cells import Cell
 from harness.training import names
-from harness.training.blueprint import Batch, Blueprint, epoch_order
+from harness.training.adapter import Batch
+from harness.training.blueprint import Blueprint, epoch_order
 from harness.training.loaders import stream_batches
 from harness.training.recording import Recording
 
@@ -89,7 +90,7 @@ class FitTrial:
 
     def result(self) -> TrialResult:
         mode = self._blueprint.mode
-        return self.recording.result("fit", "graph" if mode == "lean" else mode)
+        return self.recording.result("fit", {"lean": "graph", "vmap": "xla"}.get(mode, mode))
 
     def _begin_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
         self._train.rows = epoch_order(self._split, epoch)

@@ -15,8 +15,9 @@ from harness.plan import Stream
 from harness.suite.cells import Cell
 from harness.suite.fields import Code, code_name
 from harness.training import names
-from harness.training import tensorflow_backend as backend
-from harness.training.blueprint import Batch, Blueprint
+from harness.training.adapter import Batch
+from harness.training.blueprint import Blueprint
+from harness.training.tf_data import batches_of, is_stream
 
 PARTS = ("train", "validation", "test")
 RESIDENT_BYTES = 2 << 30
@@ -39,7 +40,7 @@ def _call(loader: Code, folder: Path, seed: int) -> dict[str, Any]:
 
 
 def _is_part(given: object) -> bool:
-    return backend.is_stream(given) or (isinstance(given, tuple | list) and len(given) == 2)
+    return is_stream(given) or (isinstance(given, tuple | list) and len(given) == 2)
 
 
 def read_loader(loader: Code, folder: Path) -> tuple[dict[str, Any], Stream | None]:
@@ -55,7 +56,7 @@ def read_loader(loader: Code, folder: Path) -> tuple[dict[str, Any], Stream | No
                     f"returned {type(data).__name__}. Return (x, y) or a tf.data set, or a "
                     'dictionary of them with the keys "train", "validation" and "test".'
                 )
-            if not backend.is_stream(data):
+            if not is_stream(data):
                 parts[part] = tuple(data)
                 continue
             with located(part):
@@ -86,7 +87,7 @@ class _Pass:
 def _pass_over(data: Any, kept_bytes: int) -> _Pass:
     """Keeps the first `kept_bytes`, and after them each batch that brings a new class."""
     read, seen = _Pass(), set[Any]()
-    for batch in backend.stream_batches(data, _READ_ROWS):
+    for batch in batches_of(data, _READ_ROWS):
         arrays = keras.tree.flatten(batch)
         labels = _label_keys(arrays[-1])
         classes = set() if labels.dtype.kind == "f" and np.any(labels % 1) else set(labels.tolist())
@@ -131,7 +132,7 @@ def stream_batches(blueprint: Blueprint, split: Split, cell: Cell) -> Iterator[B
     data = _call(plan.suite.task.data, plan.folder, split.seed)["train"]
     known, first = np.unique(_label_keys(plan.stream.sample_labels), return_index=True)
     for _ in range(cell.epochs):
-        for given, target in backend.stream_batches(data, cell.batch_size):
+        for given, target in batches_of(data, cell.batch_size):
             arrays = [given[n] for n in dataset.input_names or ()] or keras.tree.flatten(given)
             inputs = [
                 scaling.apply(values.reshape(-1, *like.shape[1:]))

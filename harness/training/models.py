@@ -1,5 +1,6 @@
 """Building a suite's model from layers, a builder or a file, with one seed's weights."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -8,9 +9,11 @@ import keras
 
 from harness.errors import InputError, blamed_on
 from harness.plan import Plan
+from harness.results import LayerSummary
 from harness.suite.cells import Variant
 from harness.suite.fields import code_name
 from harness.training import names
+from harness.training.adapter import tensors
 
 
 def all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
@@ -20,6 +23,31 @@ def all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
             yield from all_layers(inner)
     else:
         yield layer
+
+
+def summarise_layers(model: keras.Model) -> list[LayerSummary]:
+    return [
+        LayerSummary(
+            type=type(layer).__name__,
+            output_shape=_output_shape(layer),
+            parameters=layer.count_params() if layer.built else 0,
+        )
+        for layer in all_layers(model)
+        if not isinstance(layer, keras.layers.InputLayer)
+    ]
+
+
+def _output_shape(layer: keras.Layer) -> list[int | None] | None:
+    # A subclassed model's layers do not know theirs, and some layers have several.
+    shape = getattr(getattr(layer, "output", None), "shape", None)
+    return None if shape is None else list(shape[1:])
+
+
+def multiplications(layer: LayerSummary) -> int:
+    """Each weight is used once at each position of the output."""
+    if layer.type == "Embedding":
+        return 0
+    return layer.parameters * math.prod(size or 1 for size in (layer.output_shape or [])[:-1])
 
 
 class ModelSource:
@@ -50,7 +78,7 @@ class ModelSource:
             model = self._construct(seed)
             if not model.built:
                 with blamed_on(self.place):
-                    model(keras.tree.map_structure(keras.ops.convert_to_tensor, self._example))
+                    model(tensors(self._example))
         finally:
             keras.config.set_dtype_policy(policy)
         return model

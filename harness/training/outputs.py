@@ -10,6 +10,7 @@ import numpy as np
 from harness.answers import Meaning
 from harness.data.dataset import Array, Dataset
 from harness.errors import InputError
+from harness.training.adapter import tensors
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def _ends_bounded(model: keras.Model) -> bool:
 
 
 def _answer(model: keras.Model, example: Any) -> Array:
-    answer = model.predict_step((keras.tree.map_structure(keras.ops.convert_to_tensor, example),))
+    answer = model(tensors(example))
     if keras.tree.is_nested(answer):
         raise InputError("has several outputs, and the task has one target. Return one tensor.")
     return np.asarray(keras.ops.convert_to_numpy(answer), np.float32)

@@ -1,7 +1,6 @@
 """Building every model and optimizer before the first trial, so that bad input costs no time."""
 
 import dataclasses
-import math
 from typing import Any
 
 import keras
@@ -9,13 +8,12 @@ import numpy as np
 
 from harness.errors import InputError, blamed_on, cause
 from harness.plan import Draw, Inspection, Plan
-from harness.results import LayerSummary, ModelSummary
+from harness.results import ModelSummary
 from harness.suite.cells import Cell
-from harness.training import tensorflow_backend as backend
+from harness.training.backend import backend
 from harness.training.blueprint import Blueprint
 from harness.training.compiled_engine import CompiledEngine, InitialWeights
 from harness.training.fit_engine import FitTrial, make_callbacks
-from harness.training.models import all_layers
 from harness.training.optimizers import make_optimizer
 
 
@@ -36,28 +34,19 @@ def check_optimizers_and_callbacks(plan: Plan) -> None:
 def inspect_model(blueprint: Blueprint, cell: Cell, draw: Draw) -> Inspection:
     model = blueprint.compiled_model(cell, draw.split)
     with blamed_on(blueprint.source.place):
-        model.train_step(backend.tensors(blueprint.example(weighted=True)))
-        logs = model.test_step(backend.tensors(blueprint.example(weighted=False)))
+        backend.step_once(model, blueprint.example(weighted=True), training=True)
+        logs = backend.step_once(model, blueprint.example(weighted=False), training=False)
         if "loss" not in logs:
             raise InputError('its test_step reports no "loss". Return one.')
     for name, value in logs.items():
-        if np.ndim(value):
+        if getattr(value, "shape", ()) != ():
             raise InputError(
                 f"task.metrics: {name} gives several numbers. "
                 'Ask for one, as in { type = "F1Score", average = "macro" }.'
             )
-    layers = [
-        LayerSummary(
-            type=type(layer).__name__,
-            output_shape=_output_shape(layer),
-            parameters=layer.count_params() if layer.built else 0,
-        )
-        for layer in all_layers(model)
-        if not isinstance(layer, keras.layers.InputLayer)
-    ]
     summary = ModelSummary(
-        parameters=model.count_params(),
-        layers=layers,
+        parameters=blueprint.parameters,
+        layers=blueprint.layers,
         outputs=blueprint.objective.output.meaning,
     )
     notes = []
@@ -66,22 +55,15 @@ def inspect_model(blueprint: Blueprint, cell: Cell, draw: Draw) -> Inspection:
             f"{cell.model.label} came compiled. Its jit_compile, steps_per_execution and "
             "run_eagerly are kept; its optimizer, loss and metrics are the suite's."
         )
-    multiplications = max(summary.parameters, sum(map(_multiplications, layers)))
     metrics = [*logs, *blueprint.objective.exact]
-    return Inspection(summary, metrics, multiplications, blueprint.mode == "eager", notes)
-
-
-def _output_shape(layer: keras.Layer) -> list[int | None] | None:
-    # A subclassed model's layers do not know theirs, and some layers have several.
-    shape = getattr(getattr(layer, "output", None), "shape", None)
-    return None if shape is None else list(shape[1:])
-
-
-def _multiplications(layer: LayerSummary) -> int:
-    """Each weight is used once at each position of the output."""
-    if layer.type == "Embedding":
-        return 0
-    return layer.parameters * math.prod(size or 1 for size in (layer.output_shape or [])[:-1])
+    return Inspection(
+        summary,
+        metrics,
+        blueprint.multiplications,
+        blueprint.mode == "eager",
+        blueprint.lanes,
+        notes,
+    )
 
 
 def why_not_compiled(blueprint: Blueprint, cell: Cell, draw: Draw) -> str | None:
@@ -103,8 +85,8 @@ def why_not_compiled(blueprint: Blueprint, cell: Cell, draw: Draw) -> str | None
         expected = FitTrial(blueprint, second, second_draw).result().history
     try:
         engine = CompiledEngine(blueprint, InitialWeights(blueprint), first, first_draw.split)
-        engine.train(first, first_draw)
-        measured = engine.train(second, second_draw).history
+        engine.train([(first, first_draw)])
+        measured = engine.train([(second, second_draw)])[0].history
     except Exception as error:
         return f"it cannot run in a traced loop ({cause(error)})"
     if measured.keys() != expected.keys() or not all(

@@ -1,58 +1,44 @@
 """All that is particular to TensorFlow."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property
-from typing import Any, Literal
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from harness.data.dataset import Array
-from harness.errors import InputError
+from harness.training.adapter import Batch, Mode, tensors
 
-Mode = Literal["lean", "graph", "xla", "eager"]
-"""How a model's steps are executed.
-
-`lean` runs the graph's operations one after another, without Grappler or oneDNN's rewriting: for
-small operations those cost more than they gain. Convolutions need oneDNN, and so take `graph`.
-"""
-
+# For small operations Grappler and oneDNN's rewriting cost more than they gain, so `lean` does
+# without them. These operations need oneDNN.
 _ONEDNN_OPERATIONS = ("Conv", "Pool")
 
 
-def configure(single_threaded: bool) -> None:
-    """Call this before TensorFlow runs anything."""
-    tf.config.set_visible_devices([], "GPU")
+def configure(repeatable: bool) -> None:
     tf.get_logger().setLevel("ERROR")
-    if single_threaded:
+    if repeatable:
         tf.config.threading.set_intra_op_parallelism_threads(1)
         tf.config.threading.set_inter_op_parallelism_threads(1)
+        if gpu_name():
+            tf.config.experimental.enable_op_determinism()
 
 
-def tensors(arrays: Any) -> Any:
-    return keras.tree.map_structure(tf.constant, arrays)
+@cache
+def gpu_name() -> str | None:
+    for card in tf.config.list_physical_devices("GPU"):
+        return str(tf.config.experimental.get_device_details(card).get("device_name", card.name))
+    return None
 
 
-def is_stream(data: object) -> bool:
-    return isinstance(data, tf.data.Dataset)
+def step_once(model: keras.Model, batch: Batch, training: bool) -> dict[str, Any]:
+    return dict((model.train_step if training else model.test_step)(tensors(batch)))
 
 
-def stream_batches(stream: Any, size: int) -> Iterator[Any]:
-    """One pass over a `tf.data` set of `(x, y)`, batched or not, as arrays of `size` rows."""
-    if stream.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise InputError("its tf.data set never ends. Remove repeat().")
-    if not isinstance(stream.element_spec, tuple) or len(stream.element_spec) != 2:
-        raise InputError("its tf.data set should give pairs of inputs and labels.")
-    shapes = [spec.shape for spec in keras.tree.flatten(stream.element_spec)]
-    leading = {shape[0] if shape.rank else 0 for shape in shapes}
-    if leading == {None} or (len(leading) == 1 and (shapes[0].rank or 0) > 1):
-        stream = stream.unbatch()
-    options = tf.data.Options()
-    # `fit` reads this from a worker's only thread, for which the pipeline would wait for ever.
-    options.threading.private_threadpool_size = 1
-    yield from stream.batch(size).with_options(options).as_numpy_iterator()
+def trace(model: keras.Model, units: list[keras.Variable], example: Batch, mode: Mode) -> "Program":
+    return Program(model, [*model.variables, *model.optimizer.variables, *units], example, mode)
 
 
 def _signature(example: Any) -> Any:
@@ -63,8 +49,7 @@ def _trace(function: Callable[..., Any], *signature: Any) -> Any:
     return tf.function(function, autograph=False).get_concrete_function(*signature)
 
 
-def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any]) -> Mode:
-    """By the model's definition, never by a stopwatch: modes round differently."""
+def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any], work: int) -> Mode:
     if settings.get("run_eagerly"):
         return "eager"
     try:
@@ -72,8 +57,11 @@ def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any]) -
     except Exception:
         # It has run eagerly on this example, so it is tracing that it cannot bear.
         return "eager"
-    if settings.get("jit_compile"):
+    # As in Keras, XLA is the default on a GPU.
+    if settings.get("jit_compile", bool(gpu_name())):
         return "xla"
+    if gpu_name():
+        return "graph"
     names = (node.op for node in _nodes(forward))
     return "graph" if any(word in op for op in names for word in _ONEDNN_OPERATIONS) else "lean"
 
@@ -116,9 +104,7 @@ def _scalar(value: int) -> Any:
 class Loop:
     """Takes a step on each batch of the rows that it is given, and returns the metrics so far."""
 
-    def __init__(
-        self, model: keras.Model, step: Callable[[Any], Any], example: tuple[Any, ...]
-    ) -> None:
+    def __init__(self, model: keras.Model, step: Callable[[Any], Any], example: Batch) -> None:
         def reset(count: Any) -> tuple[Any]:
             model.reset_metrics()
             return (count - 1,)
@@ -150,7 +136,7 @@ class Program:
     """A compiled model's steps, traced once. Its weights and the batch size can change."""
 
     def __init__(
-        self, model: keras.Model, state: list[keras.Variable], example: tuple[Any, ...], mode: Mode
+        self, model: keras.Model, state: list[keras.Variable], example: Batch, mode: Mode
     ) -> None:
         self.model = model
         self._example = example
@@ -158,7 +144,7 @@ class Program:
         self.mode = mode
         self._trace_all()
         if mode == "lean" and not all(
-            _is_sequential(f.traced) for f in (self.train, self.evaluate)
+            _is_sequential(f.traced) for f in (self._train, self._evaluate)
         ):
             self.mode = "graph"
             self._trace_all()
@@ -171,19 +157,29 @@ class Program:
         model = self.model
         with self.executing():
             self._load = _trace(load, *(tf.TensorSpec(v.shape, v.dtype) for v in self._state))
-            self.train = Loop(model, self._step(model.train_step), self._example)
-            self.evaluate = Loop(model, self._step(model.test_step), self._example[:2])
+            self._train = Loop(model, self._step(model.train_step), self._example)
+            self._evaluate = Loop(model, self._step(model.test_step), self._example[:2])
 
-    def executing(self) -> Any:
-        """The context in which to call this program."""
+    def executing(self) -> AbstractContextManager[None]:
         return _executing(self.mode)
 
-    def load(self, values: list[Array]) -> None:
-        """Set each variable of `state`."""
-        self._load(*map(tf.constant, values))
+    def load(self, states: list[list[Array]]) -> None:
+        self._load(*map(tf.constant, states[0]))
 
-    def predict(self, inputs: Any) -> Array:
-        return np.asarray(self._predict(tensors(inputs)))
+    def train(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]:
+        return [self._train(rows[0], size, restart)]
+
+    def evaluate(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]:
+        return [self._evaluate(rows[0], size, restart)]
+
+    def show(self, lane: int) -> None:
+        """The only lane trains in the Keras variables themselves."""
+
+    def evaluate_shown(self, rows: Batch, size: int, restart: bool) -> dict[str, Any]:
+        return self._evaluate(rows, size, restart)
+
+    def predict_shown(self, inputs: Any) -> Array:
+        return np.asarray(self._predict(keras.tree.map_structure(tf.constant, inputs)))
 
     @cached_property
     def _predict(self) -> Any:

@@ -29,28 +29,39 @@ class Trainer:
         return self._models[variant.label][0]
 
     def train(self, job: Job) -> list[TrialResult]:
-        return [self._attempt(job, trial) for trial in job.trials]
-
-    def _attempt(self, job: Job, trial: Trial) -> TrialResult:
-        try:
-            return self.train_one(job, trial)[0]
-        except Exception as error:
-            return job.failure(trial, cause(error))
+        results = []
+        for start in range(0, len(job.trials), job.lanes):
+            trials = job.trials[start : start + job.lanes]
+            try:
+                results += self._train(job, trials)
+            except Exception as error:
+                results += [job.failure(trial, cause(error)) for trial in trials]
+        return results
 
     def train_one(self, job: Job, trial: Trial) -> tuple[TrialResult, keras.Model]:
         """The trial's result, and the model that holds its weights until the next trial."""
-        cell, draw = trial.cell, job.draws[trial.seed]
-        blueprint = self.blueprint(cell.model, draw.split)
+        draw = job.draws[trial.seed]
         if job.engine == "fit":
-            fitted = FitTrial(blueprint, cell, draw)
+            fitted = FitTrial(self.blueprint(trial.cell.model, draw.split), trial.cell, draw)
             return fitted.result(), fitted.model
+        engine = self._engine_for(job)
+        [result] = engine.train([(trial.cell, draw)])
+        engine.show_first_trial()
+        return result, engine.model
+
+    def _train(self, job: Job, trials: list[Trial]) -> list[TrialResult]:
+        if job.engine == "fit":
+            return [self.train_one(job, trial)[0] for trial in trials]
+        return self._engine_for(job).train([(t.cell, job.draws[t.seed]) for t in trials])
+
+    def _engine_for(self, job: Job) -> CompiledEngine:
+        first = job.trials[0]
+        cell, split = first.cell, job.draws[first.seed].split
+        blueprint = self.blueprint(cell.model, split)
         weights = self._models[cell.model.label][1]
         # Seeding empties TensorFlow's cache of programs, so do it for the whole job at once.
-        if trial is job.trials[0]:
-            for seed in job.draws:
-                weights.of(seed)
+        weights.prepare(job.draws)
         if self._engine is None or self._engine[0] != cell.program:
             self._engine = None
-            self._engine = cell.program, CompiledEngine(blueprint, weights, cell, draw.split)
-        engine = self._engine[1]
-        return engine.train(cell, draw), engine.model
+            self._engine = cell.program, CompiledEngine(blueprint, weights, cell, split)
+        return self._engine[1]

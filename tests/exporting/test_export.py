@@ -26,7 +26,7 @@ OWN = Path(__file__).parents[1] / "training" / "own_code.py"
 def _one_worker_for_all(pool, monkeypatch):
     for module in ("export", "predict"):
         monkeypatch.setattr(
-            f"harness.exporting.{module}.Pool", lambda *_, **__: contextlib.nullcontext(pool)
+            f"harness.exporting.{module}.start_pool", lambda *_, **__: contextlib.nullcontext(pool)
         )
 
 

@@ -12,9 +12,9 @@ from harness.suite.loading import suite_from_tables
 
 @pytest.fixture(scope="session", autouse=True)
 def _single_threaded():
-    from harness.training import tensorflow_backend
+    from harness.training.backend import backend
 
-    tensorflow_backend.configure(single_threaded=True)
+    backend.configure(repeatable=True)
 
 
 class Bench:

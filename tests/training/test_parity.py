@@ -128,7 +128,7 @@ def test_data_that_takes_several_slabs(bench, monkeypatch):
 def test_a_second_trial_traces_nothing(bench, monkeypatch):
     training = bench(matrix=TWO_RATES | {"batch_size": [8, 5]})
     training.train("compiled")
-    monkeypatch.setattr("tensorflow.function", None)
+    monkeypatch.setattr("harness.training.compiled_engine.backend.trace", None)
     assert training.train("compiled", -1, seed=1).steps_per_epoch == 8
 
 
