@@ -8,21 +8,17 @@ from harness.data.dataset import Dataset, Scaling, Split
 from harness.plan import Draw, Job, Plan
 from harness.suite.cells import Trial
 from harness.suite.loading import suite_from_tables
+from harness.training.backend import backend
+from harness.training.trainer import Trainer
 
-
-@pytest.fixture(scope="session", autouse=True)
-def _single_threaded():
-    from harness.training.backend import backend
-
-    backend.configure(repeatable=True)
+# While tests are collected: it is too late once any of them has run an operation.
+backend.configure(repeatable=True)
 
 
 class Bench:
     """A worker's trainer, in this process, on 50 generated rows of which 37 train."""
 
     def __init__(self, shape=(6,), tokens=False, classes=3, weights=None, test=False, **parts):
-        from harness.training.trainer import Trainer
-
         generator = np.random.default_rng(7)
         size = (50, *shape)
         x = generator.integers(0, 12, size) if tokens else generator.normal(size=size)
