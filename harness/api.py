@@ -1,6 +1,6 @@
 """The Python interface."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -132,11 +132,11 @@ def load(folder: str | Path) -> Result:
     return Result(results, (Path(folder).resolve() / (results.source or ".")).resolve())
 
 
-def predict(folder: str | Path, data: Any) -> "pd.DataFrame":
+def predict(folder: str | Path, data: Any, custom_objects: Sequence[Any] = ()) -> "pd.DataFrame":
     """What an exported model answers for raw rows or images: a path, a DataFrame or arrays."""
     from harness.exporting.predict import predict
 
-    return predict(Path(folder), data)
+    return predict(Path(folder), data, custom_objects)
 
 
 def _with_builders(tables: Mapping[str, Any]) -> Mapping[str, Any]:

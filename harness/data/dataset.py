@@ -1,5 +1,6 @@
 """Data in memory, and what one seed makes of it. Workers import this, so it needs NumPy alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,6 +10,13 @@ from numpy.typing import NDArray
 from harness.suite.task import Kind
 
 Array = NDArray[Any]
+
+
+def arrange(input_names: Sequence[str] | None, per_input: list[Any]) -> Any:
+    """One value for each input, as a model takes them: alone, in a tuple or by name."""
+    if input_names is not None:
+        return dict(zip(input_names, per_input, strict=True))
+    return per_input[0] if len(per_input) == 1 else tuple(per_input)
 
 
 @dataclass(frozen=True)
@@ -54,10 +62,7 @@ class Dataset:
         return 1 if self.kind == "binary" else len(self.classes)
 
     def arrange(self, per_input: list[Any]) -> Any:
-        """One value for each input, as a model takes them: alone, in a tuple or by name."""
-        if self.input_names is not None:
-            return dict(zip(self.input_names, per_input, strict=True))
-        return per_input[0] if len(per_input) == 1 else tuple(per_input)
+        return arrange(self.input_names, per_input)
 
 
 @dataclass(frozen=True)

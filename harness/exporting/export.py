@@ -44,9 +44,7 @@ def export(
         job = Job([Trial(cell, trial.seed)], draws, trial.engine, cost=0)
         made = Path(scratch, "export")
         made.mkdir()
-        [trained] = pool.run_all(
-            [partial(worker.export, write_plan(plan, pool.scratch), job, made)]
-        )
+        trained = pool.ask(partial(worker.export, write_plan(plan, pool.scratch), job, made))
         recorded = trial.final_value("val_loss")
         if not math.isclose(trained.last_val_loss, recorded, rel_tol=1e-4):
             trained.notes.append(

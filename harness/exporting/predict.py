@@ -1,6 +1,8 @@
 """An exported model's answers, in the user's labels and units."""
 
+import re
 import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from harness.answers import answers_of
+from harness.data.dataset import Array
 from harness.data.new_rows import read_new_rows
 from harness.errors import InputError
 from harness.exporting.manifest import read_manifest
@@ -16,18 +19,20 @@ from harness.running import worker
 from harness.running.pool import start_pool
 
 
-def predict(folder: Path, data: Any) -> pd.DataFrame:
+def predict(folder: Path, data: Any, custom_objects: Sequence[Any] = ()) -> pd.DataFrame:
     manifest = read_manifest(folder)
     trained = manifest.trained
-    user_code = bool(trained.builder or trained.custom_objects)
+    user_code = bool(trained.builder or trained.custom_objects or custom_objects)
     with start_pool(manifest.backend, "cpu", 1, 1, user_code) as pool:
         inputs, names = read_new_rows(data, manifest.encoding)
-        [outputs] = pool.run_all([partial(worker.predict, folder.resolve(), manifest, inputs)])
+        outputs = pool.ask(
+            partial(worker.predict, folder.resolve(), manifest, inputs, custom_objects)
+        )
     scaling = manifest.target_scaling
     answers = answers_of(outputs, trained.outputs, scaling.restored() if scaling else None)
     if manifest.classes:
         frame = pd.DataFrame(answers, columns=[f"p({name})" for name in manifest.classes])
-        frame.insert(0, "prediction", np.array(manifest.classes)[answers.argmax(axis=1)])
+        frame.insert(0, "prediction", _labels(manifest.classes)[answers.argmax(axis=1)])
     elif answers.shape[1] == 1:
         frame = pd.DataFrame({"prediction": answers[:, 0]})
     else:
@@ -37,6 +42,14 @@ def predict(folder: Path, data: Any) -> pd.DataFrame:
     elif names is not None:
         frame.insert(0, manifest.encoding.get("name_column") or "file", names)
     return frame
+
+
+def _labels(classes: list[str]) -> Array:
+    """Whole numbers and booleans as such, so that they compare equal to the user's own column."""
+    if set(classes) == {"False", "True"}:
+        return np.array([name == "True" for name in classes])
+    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in classes)
+    return np.array(classes, dtype=np.int64 if whole else str)
 
 
 def write_predictions(folder: Path, data: Path, out: Path | None) -> None:

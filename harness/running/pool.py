@@ -91,6 +91,13 @@ class Pool:
                     self._executors[number] = self._start(number)
                 yield item, future
 
+    def ask(self, call: Callable[[], T]) -> T:
+        """The result of one call that runs the user's code or model."""
+        try:
+            return self.run_all([call])[0]
+        except Crash:
+            raise InputError("the worker's process died. It may have run out of memory.") from None
+
     def run_all(self, calls: Iterable[Callable[[], T]]) -> list[T]:
         """The calls' results in order. Where several fail, the first one's error is raised."""
         waiting = list(calls)

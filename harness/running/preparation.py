@@ -81,10 +81,7 @@ def make_plan(suite: Suite, folder: Path, pool: Pool, offline: bool) -> Plan:
     with located("task.data"):
         if task.validation_data is not None or task.test_data is not None:
             raise InputError("a loader returns its own validation and test data. Remove theirs.")
-        try:
-            [(given, stream)] = pool.run_all([partial(worker.call_loader, task.data, folder)])
-        except Crash:
-            raise InputError("the loader's process died. It may have run out of memory.") from None
+        given, stream = pool.ask(partial(worker.call_loader, task.data, folder))
         parts = given if "train" in given else parts_of(given)
         return Plan(suite, folder, dataset_from_arrays(task, parts), stream)
 

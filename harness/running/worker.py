@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -142,7 +142,9 @@ def export(plan: Path, job: Job, out: Path) -> Trained:
     return export.train_and_save(_trainer(plan), job, out)
 
 
-def predict(folder: Path, manifest: Manifest, inputs: tuple[Array, ...]) -> Array:
+def predict(
+    folder: Path, manifest: Manifest, inputs: tuple[Array, ...], custom_objects: Sequence[Any]
+) -> Array:
     from harness.training import export
 
-    return export.predict(folder, manifest, inputs)
+    return export.predict(folder, manifest, inputs, custom_objects)

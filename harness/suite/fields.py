@@ -1,5 +1,6 @@
 """The building blocks of a suite's tables."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
@@ -75,7 +76,7 @@ class Spec(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_bare_name(cls, given: Any) -> Any:
-        return given if isinstance(given, dict | Spec) else {"type": given}
+        return given if isinstance(given, dict | Spec) else _as_table(given)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -97,8 +98,35 @@ class Spec(BaseModel):
         return (
             not isinstance(self.type, str)
             or ":" in self.type
-            or any(callable(item) or (is_spec(item) and Spec(**item).is_custom) for item in nested)
+            or any(
+                callable(item) or is_reference(item) or (is_spec(item) and Spec(**item).is_custom)
+                for item in nested
+            )
         )
+
+
+def _as_table(given: Any) -> dict[str, Any]:
+    """From Python, Keras's own loss, metric or optimizer is the same as its name and arguments."""
+    module = str(getattr(given, "__module__", ""))
+    if not re.match(r"keras\.(src\.)?(losses|metrics|optimizers)", module):
+        return {"type": given}
+    if hasattr(given, "__name__"):
+        return {"type": given.__name__}
+    try:
+        defaults = type(given)().get_config()
+    except TypeError:
+        return {"type": given}
+    config = given.get_config()
+    # Keras numbers the names that it makes up: recall, recall_1.
+    if re.sub(r"_\d+$", "", config["name"]) == re.sub(r"_\d+$", "", defaults["name"]):
+        del config["name"]
+    arguments = {key: value for key, value in config.items() if value != defaults.get(key)}
+    return {"type": type(given).__name__, **arguments}
+
+
+def is_reference(value: object) -> bool:
+    """Whether an argument's value names the user's function, as `file.py:name`."""
+    return isinstance(value, str) and re.fullmatch(r".+\.py:\w+", value) is not None
 
 
 def is_spec(value: object) -> bool:

@@ -150,5 +150,6 @@ class Task(Table):
 
         Only then does training on a standardised target minimise the loss that was asked for.
         """
-        name = self.loss_for("regression").name.replace("_", "")
+        loss = self.loss_for("regression")
+        name = "" if loss.is_custom else loss.name.replace("_", "")
         return {"mse": 2, "meansquarederror": 2, "mae": 1, "meanabsoluteerror": 1}.get(name)

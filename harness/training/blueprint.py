@@ -36,6 +36,9 @@ class Blueprint:
         with blamed_on(self.source.place):
             if not model.trainable_weights:
                 raise InputError("has no weights to train. Add a layer that has some.")
+            if self.source.spec.builder is not None:
+                _require_own_weights(model, self.source.build(seed=1))
+                _require_scorable(model, scaled)
             output = probe_output(model, self.example_inputs, plan.dataset, scaled)
         spec = self.source.spec
         self.came_compiled: bool = model.compiled
@@ -106,6 +109,33 @@ class Blueprint:
         for variable, value in zip(objective.unit_variables, values, strict=True):
             variable.assign(value)
         return model
+
+
+def _require_own_weights(model: keras.Model, other: keras.Model) -> None:
+    if set(map(id, model.trainable_weights)) & set(map(id, other.trainable_weights)):
+        raise InputError(
+            "its builder gives the same trainable layers each time, so one trial would start from "
+            "another's training. Make or load them inside the builder."
+        )
+
+
+def _require_scorable(model: keras.Model, scaled: bool) -> None:
+    """Metrics that a model keeps for itself are beyond the harness's reach."""
+    # `compile` puts a tracker of the loss first, and gathers its metrics in one.
+    own = [metric for metric in model.metrics if metric.name != "compile_metrics"]
+    if len(own) == int(model.compiled):
+        return
+    kind = type(model)
+    if kind.train_step is not keras.Model.train_step and kind.test_step is keras.Model.test_step:
+        raise InputError(
+            "has its own train_step and metrics but no test_step, so Keras would report them as 0 "
+            "on validation rows. Add a test_step that updates them."
+        )
+    if scaled:
+        raise InputError(
+            "keeps metrics of its own, which would be in the standardised target's units. "
+            "Set scale_target = false in [task]."
+        )
 
 
 def epoch_order(split: Split, epoch: int) -> Array:

@@ -1,13 +1,17 @@
 """Saving a trained model, and loading it to predict."""
 
 import os
+import re
 import shutil
+import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 
-from harness.data.dataset import Array, Dataset
+from harness.data.dataset import Array, arrange
 from harness.errors import InputError, blamed_on
 from harness.exporting.manifest import (
     CODE_FOLDER,
@@ -18,11 +22,11 @@ from harness.exporting.manifest import (
     Trained,
 )
 from harness.plan import Job, Plan
-from harness.suite.cells import Cell
 from harness.suite.fields import Code, code_name
 from harness.training import names
 from harness.training.adapter import tensors
 from harness.training.fit_engine import FitLearner
+from harness.training.models import load_saved
 from harness.training.recording import Recording
 from harness.training.script import write_script
 from harness.training.trainer import Trainer
@@ -56,12 +60,20 @@ def train_and_save(trainer: Trainer, job: Job, out: Path) -> Trained:
         notes.append(f"The model lacks get_config(), so {WEIGHTS_FILE} stands for {MODEL_FILE}.")
     builder = None
     custom_objects: list[str] = []
-    if not _loads_alone(out / MODEL_FILE):
-        builder, custom_objects = _code_of_model(plan, cell, code)
-        if builder or custom_objects:
-            notes.append(f"The model needs your code, which is copied to {CODE_FOLDER}/.")
-        else:
-            notes.append("The model needs classes that are in no file: load it with them.")
+    if not _loads(out / MODEL_FILE, {}):
+        own = _own_objects(plain) if whole else {}
+        function = plan.suite.models[cell.model.name].builder
+        if own and _loads(out / MODEL_FILE, {code_name(each): each for each in own.values()}):
+            custom_objects = [str(code.reference(reference)) for reference in own]
+        elif function and (reference := code.reference(function)):
+            builder = Builder(
+                function=reference, outputs=plan.dataset.outputs, arguments=cell.model.arguments
+            )
+        notes.append(
+            f"The model needs your code, which is copied to {CODE_FOLDER}/."
+            if builder or custom_objects
+            else "The model needs classes that are in no file: give them as custom_objects."
+        )
     return Trained(
         epoch=int(matching[-1]) + 1 if len(matching) else len(losses),
         scores=scores | result.test,
@@ -114,13 +126,16 @@ class _Code:
         return f"{(self._folder / source).resolve().relative_to(root).as_posix()}:{name}"
 
 
-def _loads_alone(path: Path) -> bool:
+def _loads(path: Path, custom_objects: dict[str, Any]) -> bool:
     # Classes that the user registered are known here, and will not be elsewhere.
     registered = keras.saving.get_custom_objects()
     known = dict(registered)
     registered.clear()
+    registered.update(
+        {name: each for name, each in known.items() if each in custom_objects.values()}
+    )
     try:
-        keras.saving.load_model(path, compile=False)
+        keras.saving.load_model(path, custom_objects, compile=False)
     except Exception:
         return False
     finally:
@@ -128,28 +143,29 @@ def _loads_alone(path: Path) -> bool:
     return True
 
 
-def _code_of_model(plan: Plan, cell: Cell, code: _Code) -> tuple[Builder | None, list[str]]:
-    spec = plan.suite.models[cell.model.name]
-    if spec.builder is not None:
-        function = code.reference(spec.builder)
-        outputs, arguments = plan.dataset.outputs, cell.model.arguments
-        return Builder(
-            function=function, outputs=outputs, arguments=arguments
-        ) if function else None, []
-    own = [layer.type for layer in spec.layers or [] if ":" in code_name(layer.type)]
-    return None, [name for each in [*spec.custom_objects, *own] if (name := code.reference(each))]
+def _own_objects(model: keras.Model) -> dict[str, Any]:
+    """The user's classes and functions that the model's configuration names, by `file.py:name`."""
+    words = set(re.findall(r"\w+", model.to_json()))
+    return {
+        f"{path}:{name}": member
+        for module, path in local_modules().items()
+        for name, member in vars(sys.modules[module]).items()
+        if name in words
+        and getattr(member, "__module__", None) == module
+        and hasattr(member, "__name__")
+    }
 
 
-def predict(folder: Path, manifest: Manifest, inputs: tuple[Array, ...]) -> Array:
+def predict(
+    folder: Path, manifest: Manifest, inputs: tuple[Array, ...], custom_objects: Sequence[Any]
+) -> Array:
     scalings = [saved.restored() for saved in manifest.input_scalings]
-    arrange = Dataset(
-        inputs, inputs[0], "regression", "arrays", input_names=manifest.encoding["input_names"]
-    ).arrange
+    input_names = manifest.encoding["input_names"]
 
     def batch(start: int) -> object:
         rows = (values[start : start + _PREDICTED_ROWS] for values in inputs)
         scaled = [scaling.apply(each) for scaling, each in zip(scalings, rows, strict=True)]
-        return arrange(scaled)
+        return arrange(input_names, scaled)
 
     trained = manifest.trained
     path = folder / (WEIGHTS_FILE if (folder / WEIGHTS_FILE).is_file() else MODEL_FILE)
@@ -158,13 +174,12 @@ def predict(folder: Path, manifest: Manifest, inputs: tuple[Array, ...]) -> Arra
             raise InputError("is missing. Export the model again.")
         if trained.builder:
             build = names.resolve(trained.builder.function, folder / CODE_FOLDER)
-            shape = arrange([values.shape[1:] for values in inputs])
+            shape = arrange(input_names, [values.shape[1:] for values in inputs])
             model = build(shape, trained.builder.outputs, **trained.builder.arguments)
             model(tensors(batch(0)))
             model.load_weights(path)
         else:
             found = [names.resolve(each, folder / CODE_FOLDER) for each in trained.custom_objects]
-            known = {code_name(each): each for each in found}
-            model = keras.saving.load_model(path, known, compile=False, safe_mode=True)
+            model = load_saved(path, [*found, *custom_objects], "Give it in custom_objects.")
         batches = map(batch, range(0, len(inputs[0]), _PREDICTED_ROWS))
         return np.concatenate([keras.ops.convert_to_numpy(model(tensors(x))) for x in batches])

@@ -1,5 +1,6 @@
 """The reference engine: a new model for each trial, and `model.fit`."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -12,11 +13,15 @@ from harness.errors import InputError, blamed_on
 from harness.plan import Draw, Plan
 from harness.results import TrialResult
 from harness.suite.cells import Cell
+from harness.suite.fields import Spec
 from harness.training import names
 from harness.training.adapter import Batch
 from harness.training.blueprint import Blueprint, epoch_order
 from harness.training.loaders import stream_batches
+from harness.training.objective import EXACT_METRICS
 from harness.training.recording import Recording
+
+_PATH_ARGUMENTS = ("filepath", "filename", "log_dir", "backup_dir", "directory")
 
 
 class _Batches(keras.utils.PyDataset):
@@ -37,15 +42,29 @@ class _Batches(keras.utils.PyDataset):
         return self._prepare(self.rows[index * self._size : (index + 1) * self._size])
 
 
-def make_callbacks(plan: Plan) -> list[keras.callbacks.Callback]:
+def make_callbacks(plan: Plan, trial_name: str) -> list[keras.callbacks.Callback]:
     callbacks = []
     for index, spec in enumerate(plan.suite.callback):
         with blamed_on(f"callback[{index}]"):
-            for callback in keras.tree.flatten(names.create("callback", spec, plan.folder)):
+            made = names.create("callback", with_own_paths(spec, trial_name), plan.folder)
+            for callback in keras.tree.flatten(made):
                 if not isinstance(callback, keras.callbacks.Callback):
                     raise InputError(f"gave {type(callback).__name__}, not a Keras callback.")
+                monitor = str(getattr(callback, "monitor", "")).removeprefix("val_")
+                if monitor in EXACT_METRICS and getattr(callback, "mode", None) == "auto":
+                    callback.mode = "max"
                 callbacks.append(callback)
     return callbacks
+
+
+def with_own_paths(spec: Spec, trial_name: str) -> Spec:
+    """Trials run at once, so those that shared a file would overwrite, or restore, each other's."""
+    paths = {key: str(value) for key, value in spec.arguments.items() if key in _PATH_ARGUMENTS}
+    for key, path in paths.items():
+        if "{trial}" not in path:
+            raise InputError(f'{key}: all trials would write there. Put "{{trial}}" in the path.')
+    own = {key: path.replace("{trial}", trial_name) for key, path in paths.items()}
+    return Spec(**dict(spec) | own)
 
 
 class FitLearner:
@@ -78,13 +97,21 @@ class FitTrial:
             on_epoch_begin=self._begin_epoch, on_epoch_end=self._end_epoch
         )
         streamed = blueprint.plan.stream is not None
+        if streamed:
+            # More would draw the next epoch's batches from the one generator. It changes no number.
+            self.model.steps_per_execution = 1
         self.model.fit(
             stream_batches(blueprint, split, cell) if streamed else self._train,
             steps_per_epoch=draw.steps_per_epoch(cell.batch_size) if streamed else None,
             validation_data=learner.batches(split.validation),
             epochs=cell.epochs,
             shuffle=False,
-            callbacks=[recorder, *make_callbacks(blueprint.plan)],
+            callbacks=[
+                recorder,
+                *make_callbacks(
+                    blueprint.plan, re.sub(r"[^\w.=]+", "-", f"{cell.id}/seed={split.seed}")
+                ),
+            ],
             verbose=0,
         )
 

@@ -1,7 +1,8 @@
 """Calling the user's loader, and streaming what cannot be held."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,11 @@ _SAMPLE_BYTES = 1 << 26
 _READ_ROWS = 128
 
 
-def _call(loader: Code, folder: Path, seed: int) -> dict[str, Any]:
+def _call(loader: Code, folder: Path) -> dict[str, Any]:
     """What the loader returns, by part; or a dictionary with the keys of an .npz file."""
     function = names.resolve(loader, folder)
-    keras.utils.set_random_seed(seed)
+    # Always the same seed: a loader that splits its rows at random must do so alike on each call.
+    keras.utils.set_random_seed(0)
     given = function()
     if isinstance(given, Mapping):
         if "train" in given and not set(given) <= set(PARTS):
@@ -46,7 +48,7 @@ def _is_part(given: object) -> bool:
 def read_loader(loader: Code, folder: Path) -> tuple[dict[str, Any], Stream | None]:
     """The loader's data as arrays. Of training rows that must stream, only a sample."""
     with blamed_on(code_name(loader)):
-        given = _call(loader, folder, seed=0)
+        given = _call(loader, folder)
         if "train" not in given:
             return given, None
         parts, stream = {}, None
@@ -84,10 +86,10 @@ class _Pass:
     """The same for the same rows in any order."""
 
 
-def _pass_over(data: Any, kept_bytes: int) -> _Pass:
+def _pass_over(batches: Iterable[Any], kept_bytes: int) -> _Pass:
     """Keeps the first `kept_bytes`, and after them each batch that brings a new class."""
     read, seen = _Pass(), set[Any]()
-    for batch in batches_of(data, _READ_ROWS):
+    for batch in batches:
         arrays = keras.tree.flatten(batch)
         labels = _label_keys(arrays[-1])
         classes = set() if labels.dtype.kind == "f" and np.any(labels % 1) else set(labels.tolist())
@@ -99,18 +101,31 @@ def _pass_over(data: Any, kept_bytes: int) -> _Pass:
         for row in zip(*arrays, strict=True):
             content = b"".join(v if isinstance(v, bytes) else v.tobytes() for v in row)
             read.digest += int.from_bytes(hashlib.sha1(content).digest())
-    if not read.rows:
-        raise InputError("its tf.data set is empty.")
     return read
+
+
+def _two_passes(data: Any) -> Iterator[Iterator[Any]]:
+    begun = 0
+
+    def which_pass(numbered: tuple[int, Any]) -> int:
+        nonlocal begun
+        begun += int(numbered[0] == 0)
+        return begun
+
+    for _, numbered in itertools.groupby(batches_of(data, _READ_ROWS, passes=2), which_pass):
+        yield (batch for _, batch in numbered)
 
 
 def _read(data: Any) -> tuple[Any, str | None, int]:
     """The rows as arrays, or a sample of them with the reason that they must stream."""
-    read = _pass_over(data, _SAMPLE_BYTES)
+    passes = _two_passes(data)
+    read = _pass_over(next(passes, ()), _SAMPLE_BYTES)
+    if not read.rows:
+        raise InputError("its tf.data set is empty.")
     reason = None
     if read.size > RESIDENT_BYTES:
         reason = f"take more than {RESIDENT_BYTES / 2**30:.0f} GiB"
-    elif (whole := _pass_over(data, RESIDENT_BYTES)).digest != read.digest:
+    elif (whole := _pass_over(next(passes, ()), RESIDENT_BYTES)).digest != read.digest:
         # Holding one pass would silently switch the user's augmentation off.
         reason = "differ from one pass to the next"
     else:
@@ -126,20 +141,19 @@ def _label_keys(labels: Array) -> Array:
 
 
 def stream_batches(blueprint: Blueprint, split: Split, cell: Cell) -> Iterator[Batch]:
-    """Every epoch's batches, from a pipeline that the loader makes anew under the trial's seed."""
+    """Every epoch's batches, from a pipeline that the loader makes anew."""
     plan, dataset = blueprint.plan, blueprint.plan.dataset
     assert plan.stream is not None
-    data = _call(plan.suite.task.data, plan.folder, split.seed)["train"]
+    data = _call(plan.suite.task.data, plan.folder)["train"]
     known, first = np.unique(_label_keys(plan.stream.sample_labels), return_index=True)
-    for _ in range(cell.epochs):
-        for given, target in batches_of(data, cell.batch_size):
-            arrays = [given[n] for n in dataset.input_names or ()] or keras.tree.flatten(given)
-            inputs = [
-                scaling.apply(values.reshape(-1, *like.shape[1:]))
-                for scaling, values, like in zip(
-                    split.input_scalings, arrays, dataset.inputs, strict=True
-                )
-            ]
-            if dataset.classes:
-                target = dataset.target[first[np.searchsorted(known, _label_keys(target))]]
-            yield blueprint.labelled(dataset.arrange(inputs), target, split, weighted=True)
+    for _, (given, target) in batches_of(data, cell.batch_size, cell.epochs):
+        arrays = [given[n] for n in dataset.input_names or ()] or keras.tree.flatten(given)
+        inputs = [
+            scaling.apply(values.reshape(-1, *like.shape[1:]))
+            for scaling, values, like in zip(
+                split.input_scalings, arrays, dataset.inputs, strict=True
+            )
+        ]
+        if dataset.classes:
+            target = dataset.target[first[np.searchsorted(known, _label_keys(target))]]
+        yield blueprint.labelled(dataset.arrange(inputs), target, split, weighted=True)

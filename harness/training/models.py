@@ -1,8 +1,10 @@
 """Building a suite's model from layers, a builder or a file, with one seed's weights."""
 
+import io
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -60,6 +62,7 @@ class ModelSource:
         self._variant = variant
         self._example = example
         self._builder = None
+        self._has_built = False
         with blamed_on(f"{self.place}.builder"):
             if self.spec.builder is not None:
                 self._builder = names.resolve(self.spec.builder, plan.folder)
@@ -92,7 +95,10 @@ class ModelSource:
             return self._from_layers()
         dataset = self._plan.dataset
         shape = dataset.arrange([values.shape[1:] for values in dataset.inputs])
-        with blamed_on(f"{self.place}.builder"):
+        # What a builder prints, such as a summary, is shown once.
+        output = redirect_stdout(io.StringIO()) if self._has_built else nullcontext()
+        self._has_built = True
+        with blamed_on(f"{self.place}.builder"), output:
             model = self._builder(shape, dataset.outputs, **self._variant.arguments)
             if not isinstance(model, keras.Model):
                 raise InputError(f"returned {type(model).__name__}. Return a keras.Model.")
@@ -114,41 +120,43 @@ class ModelSource:
         return keras.Model(inputs, flow)
 
     def _from_file(self, seed: int) -> keras.Model:
-        saved = self._saved
+        """Loaded anew, since a vocabulary or an adapted Normalization is more than its weights."""
+        own = [names.resolve(code, self._plan.folder) for code in self.spec.custom_objects]
+        model = self._load(own)
         keras.utils.set_random_seed(seed)
-        config = keras.saving.serialize_keras_object(saved)
-        model = keras.saving.deserialize_keras_object(config, self._custom_objects)
-        if not model.built:
-            model(self._example)
-        if self.spec.keep_weights:
-            model.set_weights(saved.get_weights())
-        for old, new in zip(all_layers(saved), all_layers(model), strict=True):
-            # A frozen base or an adapted Normalization would never learn its weights again.
-            if old.weights and not old.trainable_weights:
-                new.set_weights(old.get_weights())
+        config = keras.saving.serialize_keras_object(model)
+        drawn = keras.saving.deserialize_keras_object(
+            config, {code_name(each): each for each in own}
+        )
+        learning = {weight.path.rpartition("/")[0] for weight in model.trainable_weights}
+        # A frozen layer would never learn its weights again.
+        kept = {
+            id(weight)
+            for weight in model.weights
+            if self.spec.keep_weights or weight.path.rpartition("/")[0] not in learning
+        }
+        for variable, new in zip(model.variables, drawn.variables, strict=True):
+            if id(variable) not in kept:
+                variable.assign(new)
         return model
 
-    @cached_property
-    def _custom_objects(self) -> dict[str, Any]:
-        found = (names.resolve(code, self._plan.folder) for code in self.spec.custom_objects)
-        return {code_name(member): member for member in found}
-
-    @cached_property
-    def _saved(self) -> keras.Model:
+    def _load(self, custom_objects: list[Any]) -> keras.Model:
         path = self._plan.folder / str(self.spec.file)
         if path.suffix != ".keras" or not path.is_file():
             raise InputError(f"no .keras file {self.spec.file}. Paths are relative to the suite.")
-        try:
-            return keras.saving.load_model(
-                path, custom_objects=self._custom_objects, compile=False, safe_mode=True
-            )
-        except (TypeError, ValueError) as error:
-            if "Could not locate" in str(error):
-                raise InputError(
-                    'holds a class of your own. Name it: custom_objects = ["file.py:Class"].'
-                ) from error
-            if "safe_mode" in str(error):
-                raise InputError(
-                    "holds Python code (a Lambda layer), which safe mode refuses. Use a builder."
-                ) from error
-            raise
+        return load_saved(path, custom_objects, 'Name it: custom_objects = ["file.py:Class"].')
+
+
+def load_saved(path: Path, custom_objects: list[Any], remedy: str) -> keras.Model:
+    """In safe mode. `remedy` says how to give a class that the file needs."""
+    known = {code_name(each): each for each in custom_objects}
+    try:
+        return keras.saving.load_model(path, known, compile=False, safe_mode=True)
+    except (TypeError, ValueError) as error:
+        if "Could not locate" in str(error):
+            raise InputError(f"holds a class of your own. {remedy}") from error
+        if "safe_mode" in str(error):
+            raise InputError(
+                "holds a Lambda layer's code, which safe mode refuses. Use a builder in a file."
+            ) from error
+        raise

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 
 from harness.errors import InputError, located, unknown
-from harness.suite.fields import Code, Spec, is_spec
+from harness.suite.fields import Code, Spec, is_reference, is_spec
 from harness.user_code import find_code
 
 _FAMILIES = {
@@ -112,6 +112,8 @@ def _argument(key: str, value: Any, folder: Path) -> Any:
     """A table with a `type` is an object too."""
     if isinstance(value, list):
         return [_argument(key, item, folder) for item in value]
+    if is_reference(value):
+        return resolve(value, folder)
     if not is_spec(value):
         return value
     with located("schedule" if key == "learning_rate" else key):

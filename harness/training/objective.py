@@ -29,6 +29,9 @@ class AdaptedMetric(keras.metrics.Metric):
         super().__init__(name=metric.name)
         self._metric = metric
         self._adapt = adapt
+        # Callbacks such as EarlyStopping read here whether higher is better.
+        if direction := getattr(metric, "_direction", None):
+            self._direction = direction
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         self._metric.update_state(*self._adapt(y_true, y_pred), sample_weight=sample_weight)

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from harness.errors import InputError, blamed_on, cause
+from harness.errors import InputError, blamed_on, cause, unknown
 from harness.plan import Draw, Inspection, Plan
 from harness.results import ModelSummary
 from harness.suite.cells import Cell
@@ -14,6 +14,7 @@ from harness.training.backend import backend
 from harness.training.blueprint import Blueprint
 from harness.training.compiled_engine import CompiledEngine, InitialWeights
 from harness.training.fit_engine import FitTrial, make_callbacks
+from harness.training.models import all_layers
 from harness.training.optimizers import make_optimizer
 
 
@@ -28,7 +29,13 @@ def check_optimizers_and_callbacks(plan: Plan) -> None:
             with blamed_on(f"{place}.optimizer[{index}]"):
                 optimizer = make_optimizer(spec, matrix.learning_rate[0], plan.folder)
                 optimizer.build([keras.Variable(np.ones((2, 2), np.float32))])
-    make_callbacks(plan)
+    for callback in make_callbacks(plan, "preflight"):
+        sets_rate = keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler
+        scheduled = any("schedule" in spec.arguments for specs in blocks.values() for spec in specs)
+        if scheduled and isinstance(callback, sets_rate):
+            raise InputError(
+                f"callback: {type(callback).__name__} and a schedule both set the rate. Keep one."
+            )
 
 
 def inspect_model(blueprint: Blueprint, cell: Cell, draw: Draw) -> Inspection:
@@ -56,6 +63,11 @@ def inspect_model(blueprint: Blueprint, cell: Cell, draw: Draw) -> Inspection:
             "run_eagerly are kept; its optimizer, loss and metrics are the suite's."
         )
     metrics = [*logs, *blueprint.objective.exact]
+    known = [prefix + name for prefix in ("val_", "") for name in metrics]
+    for callback in make_callbacks(blueprint.plan, "preflight"):
+        monitor = getattr(callback, "monitor", "loss")
+        if type(callback).__module__.startswith("keras.") and monitor not in known:
+            raise InputError(f"callback: monitor: {unknown('metric', monitor, known)}")
     return Inspection(
         summary,
         metrics,
@@ -89,8 +101,10 @@ def why_not_compiled(blueprint: Blueprint, cell: Cell, draw: Draw) -> str | None
         measured = engine.train([(second, second_draw)])[0].history
     except Exception as error:
         return f"it cannot run in a traced loop ({cause(error)})"
+    half_precision = any("16" in layer.compute_dtype for layer in all_layers(engine.model))
+    tolerance = 2e-2 if half_precision else 1e-4
     if measured.keys() != expected.keys() or not all(
-        _close(measured[name], values) for name, values in expected.items()
+        _close(measured[name], values, tolerance) for name, values in expected.items()
     ):
         return (
             "a reused program gave other numbers than `fit`, "
@@ -103,7 +117,7 @@ def _spread(rows: Any) -> Any:
     return rows[:: -(-len(rows) // 11)]
 
 
-def _close(measured: list[float], expected: list[float]) -> bool:
+def _close(measured: list[float], expected: list[float], tolerance: float) -> bool:
     return len(measured) == len(expected) and bool(
-        np.allclose(measured, expected, rtol=1e-4, atol=1e-7, equal_nan=True)
+        np.allclose(measured, expected, rtol=tolerance, atol=1e-7, equal_nan=True)
     )

@@ -12,9 +12,10 @@ from harness.data.dataset import Split
 from harness.exporting.manifest import CODE_FOLDER, MODEL_FILE, SCRIPT_FOLDER
 from harness.plan import Draw
 from harness.suite.cells import Cell
-from harness.suite.fields import Code, Spec, is_spec
+from harness.suite.fields import Code, Spec, is_reference, is_spec
 from harness.training import names
 from harness.training.blueprint import Blueprint
+from harness.training.fit_engine import with_own_paths
 from harness.training.objective import EXACT_METRICS
 from harness.training.optimizers import with_rate
 
@@ -142,7 +143,10 @@ class _Writer:
         variables = [f"x{index}" if count > 1 else "x" for index in range(count)]
         optimizer = with_rate(self._cell.optimizer, self._cell.learning_rate)
         loss = Spec(**dict(objective.loss_spec) | objective.loss_settings())
-        callbacks = ", ".join(self._object("callback", spec) for spec in self._plan.suite.callback)
+        callbacks = ", ".join(
+            self._object("callback", with_own_paths(spec, "retrained"))
+            for spec in self._plan.suite.callback
+        )
         policy, scaled = self._blueprint.source.spec.dtype_policy, split.target_scaling is not None
         parts = {
             "prepare": "\n".join(self._prepare(v, i, rows) for i, v in enumerate(variables)),
@@ -246,6 +250,8 @@ class _Writer:
     def _value(self, key: str, value: Any) -> str:
         if isinstance(value, list):
             return f"[{', '.join(self._value(key, item) for item in value)}]"
+        if is_reference(value):
+            return self._own(value)
         if is_spec(value):
             return self._object(names.family_of(key), Spec(**value))
         if not isinstance(value, str | int | float | dict | tuple | None):

@@ -13,8 +13,11 @@ def is_stream(data: object) -> bool:
     return "tensorflow" in sys.modules and isinstance(data, sys.modules["tensorflow"].data.Dataset)
 
 
-def batches_of(stream: Any, size: int) -> Iterator[Any]:
-    """One pass over a `tf.data` set of `(x, y)`, batched or not, as arrays of `size` rows."""
+def batches_of(stream: Any, size: int, passes: int) -> Iterator[tuple[int, Any]]:
+    """Passes over a set of `(x, y)`, batched or not: batches of `size`, numbered within each pass.
+
+    One iterator serves all passes, since under a seed each new one would repeat the same draws.
+    """
     import tensorflow as tf
 
     if stream.cardinality() == tf.data.INFINITE_CARDINALITY:
@@ -28,4 +31,6 @@ def batches_of(stream: Any, size: int) -> Iterator[Any]:
     options = tf.data.Options()
     # `fit` reads this from a worker's only thread, for which the pipeline would wait for ever.
     options.threading.private_threadpool_size = 1
-    yield from stream.batch(size).with_options(options).as_numpy_iterator()
+    yield from (
+        stream.batch(size).enumerate().repeat(passes).with_options(options).as_numpy_iterator()
+    )

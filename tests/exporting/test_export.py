@@ -119,6 +119,17 @@ def test_a_subclass_predicts_in_the_targets_units_without_its_project(run, table
     assert retrained_loss(out, capsys) == pytest.approx(trial.final["val_loss"], rel=1e-4)
 
 
+def test_an_own_layer_is_carried_along_and_whole_number_labels_stay_numbers(run, tmp_path):
+    x = np.random.default_rng(0).normal(size=(60, 3))
+    y = np.where(x[:, 0] > 0, 7, 3)
+    models = {"m": {"builder": f"{OWN}:with_own_layer"}}
+    suite = tables({"data": (x, y)}, {"learning_rate": 0.1}, models=models)
+    _, manifest, trial, rows = exported(run, suite, tmp_path / "model")
+    assert manifest.trained.custom_objects[0].endswith("own_code.py:Doubled")
+    right = harness.predict(tmp_path / "model", x[rows])["prediction"] == y[rows]
+    assert right.mean() == pytest.approx(trial.final["val_accuracy"])
+
+
 def test_images_are_predicted_by_name_with_the_epoch_that_a_callback_restored(run, tmp_path):
     generator = np.random.default_rng(0)
     for label, brightness in (("dark", 60), ("light", 190)):

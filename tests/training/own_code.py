@@ -98,3 +98,30 @@ class StopsAtThirdEpochSeen(keras.callbacks.Callback):
     def on_epoch_end(self, epoch, logs):
         self.seen += 1
         self.model.stop_training = self.seen >= 3 and "val_auc" in logs
+
+
+class OwnMetrics(Subclassed):
+    def __init__(self, input_shape, outputs):
+        super().__init__(input_shape, outputs)
+        self.error = keras.metrics.MeanAbsoluteError(name="error")
+
+
+class NoTestStep(OwnMetrics, OwnStep):
+    pass
+
+
+SHARED = []
+
+
+def with_shared_base(input_shape, outputs):
+    if not SHARED:
+        SHARED.append(layers.Dense(4, name="base"))
+    return keras.Sequential([keras.Input(input_shape), SHARED[0], layers.Dense(outputs)])
+
+
+def with_own_layer(input_shape, outputs):
+    return keras.Sequential([keras.Input(input_shape), Doubled(), layers.Dense(outputs)])
+
+
+def freeze_after_first(epoch, rate):
+    return rate if epoch == 0 else 0.0

@@ -39,8 +39,8 @@ def augmenter():
     def augment(data):
         import tensorflow as tf
 
-        noisy = data.shuffle(90).map(lambda x, y: (x + tf.random.normal([4], 0, 0.05), y))
-        return noisy.batch(8).prefetch(2)
+        noisy = data.map(lambda x, y: (x + tf.random.normal([4], 0, 0.05), y))
+        return noisy.shuffle(90).batch(8).prefetch(2)
 
     return augment
 

@@ -67,7 +67,7 @@ def test_a_dtype_policy_holds_for_its_own_model_alone(run):
         "net": {"layers": layers},
     }
     half, whole = run(tables(models=models)).trials
-    assert whole == run(tables()).trials[0]
+    assert whole.history == run(tables()).trials[0].history
     assert 1e-6 < abs(half.final["val_loss"] - whole.final["val_loss"]) < 0.02
 
 
@@ -180,3 +180,66 @@ def test_two_suites_do_not_share_a_module_of_the_same_name(run, tmp_path):
         )
         sizes.append(run(folder / "suite.toml", seeds=1, engine="fit").models["m"].parameters)
     assert sizes == [14 * 2 + 3 * 3, 14 * 7 + 8 * 3]
+
+
+def test_a_files_adapted_preprocessing_still_works(bench, tmp_path):
+    tokens = np.random.default_rng(7).integers(0, 12, (50, 6))
+    normalise, look_up = (
+        keras.layers.Normalization(),
+        keras.layers.IntegerLookup(output_mode="count"),
+    )
+    look_up.adapt(tokens)
+    normalise.adapt(np.asarray(look_up(tokens)) * 9 + 100)
+    model = keras.Sequential(
+        [keras.Input((6,), dtype="int64"), look_up, normalise, keras.layers.Dense(3)]
+    )
+    model.save(tmp_path / "adapted.keras")
+    training = bench(tokens=True, models={"m": {"file": str(tmp_path / "adapted.keras")}})
+    built = training.blueprint().source.build(seed=1)
+    built.layers[-1].set_weights(model.layers[-1].get_weights())
+    np.testing.assert_allclose(built(tokens), model(tokens))
+
+
+@pytest.mark.parametrize(
+    ("builder", "message"),
+    [
+        ("NoTestStep", "Add a test_step"),
+        ("OwnMetrics", "Set scale_target = false"),
+        ("with_shared_base", "inside the builder"),
+    ],
+)
+def test_a_model_that_would_be_scored_wrongly_is_refused(bench, builder, message):
+    with pytest.raises(InputError, match=message):
+        bench(classes=0, models={"m": {"builder": OWN + builder}}).blueprint()
+
+
+def test_keras_objects_from_python_train_like_their_names(bench):
+    parts = {"classes": 2, "layers": [dense(1)]}
+    objects = bench(
+        task={"loss": keras.losses.BinaryCrossentropy(), "metrics": keras.metrics.Recall()},
+        matrix={"optimizer": [keras.optimizers.SGD(momentum=0.5), keras.optimizers.SGD()]},
+        **parts,
+    )
+    names = bench(
+        task={"metrics": "recall"}, matrix={"optimizer": {"type": "sgd", "momentum": 0.5}}, **parts
+    )
+    assert objects.train("compiled") == names.train("compiled")
+
+
+def test_callbacks_take_a_function_know_a_metrics_direction_and_keep_to_their_own_files(
+    run, tmp_path
+):
+    callbacks = [
+        {"type": "LearningRateScheduler", "schedule": OWN + "freeze_after_first"},
+        {"type": "EarlyStopping", "monitor": "val_accuracy", "patience": 2},
+        {"type": "EarlyStopping", "monitor": "val_auc", "patience": 2},
+        {"type": "CSVLogger", "filename": f"{tmp_path}/{{trial}}.csv"},
+    ]
+    suite = tables({"metrics": ["accuracy", "auc"]}, {"epochs": 9}, [dense(3)], callback=callbacks)
+    [trial] = run(suite).trials
+    assert trial.history["val_loss"] == trial.history["val_loss"][:1] * 3
+    assert [path.name for path in tmp_path.iterdir()] == ["net-adam-lr=0.01-bs=16-seed=0.csv"]
+    with pytest.raises(InputError, match="all trials would write there"):
+        run(tables(callback=[{"type": "CSVLogger", "filename": "log.csv"}]))
+    with pytest.raises(InputError, match='Did you mean "val_loss"'):
+        run(tables(callback=[{"type": "EarlyStopping", "monitor": "val_los"}]))
