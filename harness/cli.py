@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from harness.errors import InputError
-from harness.options import Backend, Device, EngineChoice, Options
+from harness.options import RUN_PROCESSES, Backend, Device, EngineChoice, Options
 
 app = typer.Typer(
     help="Benchmark and test Keras training.",
@@ -26,6 +26,7 @@ Where = Annotated[
     ),
 ]
 Offline = Annotated[bool, typer.Option("--offline", help="Never download data.")]
+Processes = Annotated[int, typer.Option(min=1, help="How many fresh processes time each step.")]
 
 
 def _selection(terms: list[str] | None) -> dict[str, list[Any]]:
@@ -58,6 +59,7 @@ def run(
     label: Annotated[str | None, typer.Option(help="This runner's name in reports.")] = None,
     backend: Annotated[Backend, typer.Option(help="What Keras computes with.")] = "tensorflow",
     device: Annotated[Device, typer.Option(help="auto takes a GPU where it can.")] = "auto",
+    processes: Processes = RUN_PROCESSES,
 ) -> None:
     """Train the matrix, time steps, judge the checks and write reports."""
     from harness.running.launch import launch, narrow
@@ -65,7 +67,9 @@ def run(
 
     selection = _selection(where)
     loaded = [narrow(load_suite(source, seeds), selection) for source in suites or DEFAULT_SUITES]
-    options = Options(out, jobs, not no_timing, offline, engine, label, False, backend, device)
+    options = Options(
+        out, jobs, not no_timing, offline, engine, label, False, backend, device, processes
+    )
     done = launch(loaded, options, skip_missing_data=not suites)
 
     from harness.analysis.checks import passed

@@ -8,6 +8,9 @@ EngineChoice = Literal["auto", "compiled", "fit"]
 Backend = Literal["tensorflow", "jax"]
 Device = Literal["auto", "cpu", "gpu"]
 
+RUN_PROCESSES = 3
+TIME_PROCESSES = 10
+
 
 @dataclass(frozen=True)
 class Options:
@@ -20,3 +23,5 @@ class Options:
     quiet: bool = False
     backend: Backend = "tensorflow"
     device: Device = "auto"
+    processes: int = RUN_PROCESSES
+    """How many fresh processes time each step."""

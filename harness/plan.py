@@ -77,6 +77,19 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Step:
+    """A cell's step, to be timed."""
+
+    cell: Cell
+    changes: tuple[tuple[str, object], ...] = ()
+    """Keys of the model's table that take other values than the suite's."""
+
+    @property
+    def id(self) -> str:
+        return self.cell.step_id + "".join(f" {key}={value}" for key, value in self.changes)
+
+
+@dataclass(frozen=True)
 class Inspection:
     """What the preflight learnt of a model."""
 

@@ -126,14 +126,40 @@ class ModelSummary(Record):
     outputs: Literal["probabilities", "logits", "values"]
 
 
+class ProcessTiming(Record):
+    """One step as one fresh process measured it."""
+
+    samples_ms: list[float]
+    """Each is the mean of `steps_per_sample` consecutive steps."""
+    steps_per_sample: int = 1
+    warmup_ms: list[float] = Field(default_factory=list)
+    """The samples that were taken while steps still got quicker. They count in no figure."""
+    warmed_up: bool = True
+    """False if steps were still getting quicker when the warm-up's time ran out."""
+    first_step_ms: float
+    """Tracing and compiling included."""
+    peak_host_mib: float | None = None
+    peak_device_mib: float | None = None
+
+
 class Timing(Record):
     """Steps of plain `model.fit`, for the cells with this `step_id`."""
 
     step_id: str
-    first_step_ms: float
-    warmup_steps: int
-    samples_ms: list[float]
-    """Each is the mean of a run of consecutive steps."""
+    batch_rows: int | None = None
+    """The batch size, or all the training rows where those are fewer."""
+    settings: dict[str, str] = Field(default_factory=dict)
+    """Threads, XLA, oneDNN and so on, as they were in force."""
+    processes: list[ProcessTiming]
+
+    @property
+    def process_medians_ms(self) -> list[float]:
+        """The independent measurements: one process's samples share its luck."""
+        return [statistics.median(process.samples_ms) for process in self.processes]
+
+    @property
+    def median_ms(self) -> float:
+        return statistics.median(self.process_medians_ms)
 
 
 class Results(Record):
@@ -149,6 +175,8 @@ class Results(Record):
     notes: list[str] = Field(default_factory=list)
     """What the harness decided, such as why `auto` took `fit`. Plain text."""
     timings: list[Timing] = Field(default_factory=list)
+    timing_errors: dict[str, str] = Field(default_factory=dict)
+    """By `step_id`, why a step could not be timed. Plain text."""
     images: list[str] = Field(default_factory=list)
     """The images that the best cell's sampled predictions are of, as small PNG files in base64."""
     confirmation: list[TrialResult] = Field(default_factory=list)
@@ -179,7 +207,7 @@ class Results(Record):
 
     def step_time_ms(self, cell: Cell) -> float | None:
         timing = next((timing for timing in self.timings if timing.step_id == cell.step_id), None)
-        return statistics.median(timing.samples_ms) if timing else None
+        return timing.median_ms if timing else None
 
     def to_json(self) -> str:
         """One line for each trial or timing, so that diffs stay small."""

@@ -5,7 +5,15 @@ import math
 from support import tables
 
 from harness.analysis.criteria import judge
-from harness.results import DataSummary, ModelSummary, Results, Status, Timing, TrialResult
+from harness.results import (
+    DataSummary,
+    ModelSummary,
+    ProcessTiming,
+    Results,
+    Status,
+    Timing,
+    TrialResult,
+)
 from harness.suite.loading import suite_from_tables
 
 TARGET = {"metric": "val_accuracy", "at_least": 0.9}
@@ -48,10 +56,7 @@ def made(curves, matrix=None, step_ms=None, extra=None, **rest):
             cell.model.label: ModelSummary(parameters=88, layers=[], outputs="probabilities")
             for cell in loaded.cells
         },
-        "timings": [
-            Timing(step_id=step, first_step_ms=1, warmup_steps=1, samples_ms=[step_ms(cell)])
-            for step, cell in steps.items()
-        ],
+        "timings": [timing(step, step_ms(cell)) for step, cell in steps.items()],
         "trials": [
             _trial(loaded.suite.criterion, cell, seed, curves(cell, seed))
             for cell in loaded.cells
@@ -59,6 +64,12 @@ def made(curves, matrix=None, step_ms=None, extra=None, **rest):
         ],
     }
     return Results(**fields | (extra or {}))
+
+
+def timing(step_id, *medians_ms, **fields):
+    """One process for each of the medians."""
+    processes = [ProcessTiming(samples_ms=[ms], first_step_ms=1) for ms in medians_ms]
+    return Timing(step_id=step_id, processes=processes, **fields)
 
 
 def by_rate(curves, matrix=None, **rest):

@@ -1,6 +1,5 @@
 """The machine and the libraries that a run's numbers depend on."""
 
-import os
 import platform
 import re
 from importlib.metadata import version
@@ -30,6 +29,4 @@ def describe_environment(runtime: Runtime) -> dict[str, str]:
         "backend": runtime.backend,
         "device": runtime.gpu_name or "cpu",
         "trials": "one thread each, oneDNN on",
-        "step timing": "model.fit with TensorFlow's own threads, TF_ENABLE_ONEDNN_OPTS "
-        + os.environ.get("TF_ENABLE_ONEDNN_OPTS", "unset"),
     }

@@ -1,10 +1,10 @@
-"""Training trials and timing steps on a pool of workers."""
+"""Training trials on a pool of workers."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from harness.plan import Draw, Job
-from harness.results import Timing, TrialResult
+from harness.results import TrialResult
 from harness.running import worker
 from harness.running.pool import Crash, Pool
 from harness.running.preparation import Prepared
@@ -52,12 +52,3 @@ def _jobs(prepared: Prepared, cells: Sequence[Cell], draws: Mapping[int, Draw]) 
             yield from make_lockstep_jobs(trials, draws, costs, lanes)
         else:
             yield from make_jobs(trials, draws, engine, costs)
-
-
-def time_steps(prepared: Prepared, cells: Sequence[Cell], pool: Pool, bar: Bar) -> list[Timing]:
-    bar.begin(len(cells), len(cells))
-    timings = []
-    for cell in cells:
-        timings += pool.run_all([partial(worker.time_step, prepared.plan, cell, prepared.draws[0])])
-        bar.advance(1, 1)
-    return timings

@@ -18,11 +18,14 @@ from harness.reporting.writing import (
     write_summary,
 )
 from harness.results import Results, TrialResult
+from harness.running.devices import Runtime
 from harness.running.environment import describe_environment
-from harness.running.execution import cost_of, time_steps, train
+from harness.running.execution import cost_of, train
+from harness.running.fresh import FreshProcesses
 from harness.running.pool import Pool
 from harness.running.preparation import Prepared, make_draws, prepare
 from harness.running.progress import progress_bar
+from harness.running.step_timer import with_timings
 from harness.suite.cells import Cell
 from harness.suite.loading import LoadedSuite
 
@@ -67,9 +70,12 @@ def run_suites(
             save_results(finished[-1], out / name)
     if options.timing:
         say("timing steps")
-        # The training workers are idle now, and this one has the user's own settings.
-        with Pool(1, for_timing=True, user_code=pool.user_code, runtime=pool.runtime) as timer:
-            finished = [_time(*pair, timer, options) for pair in zip(ready, finished, strict=True)]
+        # The training workers are idle now.
+        with FreshProcesses(pool.runtime, pool.user_code) as fresh:
+            finished = [
+                with_timings(results, prepared, cells_to_time(results), fresh, options)
+                for prepared, results in zip(ready, finished, strict=True)
+            ]
     # Only now is the winner known: it may depend on step times.
     finished = [_conclude(*pair, pool, options) for pair in zip(ready, finished, strict=True)]
     if out is not None:
@@ -86,6 +92,13 @@ def _train(prepared: Prepared, pool: Pool, options: Options) -> Results:
     loaded = prepared.loaded
     with progress_bar(loaded.name, "trials", options.quiet) as bar:
         trials = train(prepared, loaded.cells, prepared.draws, pool, bar)
+    return results_of(prepared, trials, pool.runtime, options)
+
+
+def results_of(
+    prepared: Prepared, trials: list[TrialResult], runtime: Runtime, options: Options
+) -> Results:
+    loaded = prepared.loaded
     source = None
     if options.out is not None and not loaded.built_in:
         source = Path(os.path.relpath(loaded.folder, (options.out / loaded.name).resolve()))
@@ -94,18 +107,12 @@ def _train(prepared: Prepared, pool: Pool, options: Options) -> Results:
         label=options.label,
         source=source.as_posix() if source else None,
         suite=loaded.suite,
-        environment=describe_environment(pool.runtime),
+        environment=describe_environment(runtime),
         data=prepared.data,
         models={label: found.summary for label, found in prepared.inspections.items()},
         notes=prepared.notes,
         trials=trials,
     )
-
-
-def _time(prepared: Prepared, results: Results, timer: Pool, options: Options) -> Results:
-    with progress_bar(results.name, "cells timed", options.quiet) as bar:
-        timings = time_steps(prepared, cells_to_time(results), timer, bar)
-    return results.replace(timings=timings)
 
 
 def _conclude(prepared: Prepared, results: Results, pool: Pool, options: Options) -> Results:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from harness.data.dataset import Array
 from harness.exporting.manifest import Manifest, Trained
 from harness.plan import Draw, Inspection, Job, Stream
-from harness.results import Timing, TrialResult
+from harness.results import TrialResult
 from harness.running.handover import read_plan
 from harness.suite.cells import Cell
 from harness.suite.fields import Code
@@ -128,12 +128,6 @@ def why_not_compiled(plan: Path, cell: Cell, draw: Draw) -> str | None:
 
 def train(plan: Path, job: Job) -> list[TrialResult]:
     return _trainer(plan).train(job)
-
-
-def time_step(plan: Path, cell: Cell, draw: Draw) -> Timing:
-    from harness.training import timing
-
-    return timing.time_step(_trainer(plan).blueprint(cell.model, draw.split), cell, draw.split)
 
 
 def export(plan: Path, job: Job, out: Path) -> Trained:

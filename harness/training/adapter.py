@@ -49,6 +49,15 @@ class Adapter(Protocol):
     def gpu_name(self) -> str | None:
         """The card that this process computes on."""
 
+    def wait(self, model: keras.Model) -> None:
+        """Return when the device has finished the steps that `model.fit` has given it."""
+
+    def take_peak_memory(self) -> int | None:
+        """The most bytes used on the GPU: since the last call, where the backend can tell."""
+
+    def settings_in_force(self) -> dict[str, str]:
+        """What this process computes with, of all that changes a step's time."""
+
     def choose_mode(
         self, model: keras.Model, example: Any, settings: Mapping[str, Any], work: int
     ) -> Mode:
@@ -68,3 +77,7 @@ LANES = 32
 
 def tensors(arrays: Any) -> Any:
     return keras.tree.map_structure(keras.ops.convert_to_tensor, arrays)
+
+
+def switch(value: object) -> str:
+    return "on" if value else "off"

@@ -1,5 +1,6 @@
 """All that is particular to JAX. There Keras's steps are pure functions of the model's state."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
@@ -26,6 +27,24 @@ def configure(repeatable: bool) -> None:
 def gpu_name() -> str | None:
     device = jax.devices()[0]
     return str(device.device_kind) if device.platform == "gpu" else None
+
+
+def wait(model: keras.Model) -> None:
+    """Within `fit` the variables hold the last step's results once a callback reads its model."""
+    jax.block_until_ready(model.optimizer.iterations.value)
+
+
+def take_peak_memory() -> int | None:
+    return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+
+def settings_in_force() -> dict[str, str]:
+    settings = {"threads": os.getenv("PJRT_NPROC") or "one a core"}
+    if gpu_name():
+        # By default JAX multiplies float32 matrices in TF32.
+        precision = jax.config.jax_default_matmul_precision
+        settings["TF32"] = "on" if precision is None else f"matmul precision {precision}"
+    return settings
 
 
 def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any], work: int) -> Mode:

@@ -1,5 +1,6 @@
 """All that is particular to TensorFlow."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property
@@ -10,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from harness.data.dataset import Array
-from harness.training.adapter import Batch, Mode, tensors
+from harness.training.adapter import Batch, Mode, switch, tensors
 
 # For small operations Grappler and oneDNN's rewriting cost more than they gain, so `lean` does
 # without them. These operations need oneDNN.
@@ -31,6 +32,46 @@ def gpu_name() -> str | None:
     for card in tf.config.list_physical_devices("GPU"):
         return str(tf.config.experimental.get_device_details(card).get("device_name", card.name))
     return None
+
+
+def wait(model: keras.Model) -> None:
+    # On a CPU a step has ended when its call returns.
+    if gpu_name():
+        tf.test.experimental.sync_devices()
+
+
+def take_peak_memory() -> int | None:
+    if not gpu_name():
+        return None
+    peak = tf.config.experimental.get_memory_info("GPU:0")["peak"]
+    tf.config.experimental.reset_memory_stats("GPU:0")
+    return int(peak)
+
+
+def settings_in_force() -> dict[str, str]:
+    threading = tf.config.threading
+    within = threading.get_intra_op_parallelism_threads() or os.getenv("TF_NUM_INTRAOP_THREADS")
+    between = threading.get_inter_op_parallelism_threads() or os.getenv("TF_NUM_INTEROP_THREADS")
+    settings = {
+        "threads": f"{within or 'one a core'} intra-op, {between or 'one a core'} inter-op",
+        "TF_XLA_FLAGS": os.getenv("TF_XLA_FLAGS", ""),
+    }
+    if gpu_name():
+        return settings | {
+            "TF32": switch(tf.config.experimental.tensor_float_32_execution_enabled())
+        }
+    return settings | {"oneDNN": switch(_uses_onednn())}
+
+
+def _uses_onednn() -> bool:
+    """Its default depends on the processor, and no public function tells: see what runs."""
+    old = tf.compat.v1
+    with tf.Graph().as_default(), old.Session() as session:
+        given = old.placeholder(tf.float32, (1, 4, 4, 1))
+        pooled, ran = tf.nn.avg_pool2d(given, 2, 2, "VALID"), old.RunMetadata()
+        options = old.RunOptions(output_partition_graphs=True)
+        session.run(pooled, {given: np.zeros(given.shape)}, options, ran)
+    return any("Mkl" in node.op for graph in ran.partition_graphs for node in graph.node)
 
 
 def step_once(model: keras.Model, batch: Batch, training: bool) -> dict[str, Any]:

@@ -1,81 +1,149 @@
-"""The time of a step of plain `model.fit`."""
+"""The time of steps of plain `model.fit`, as one process measures it."""
 
-import time
-from collections.abc import Callable
+import dataclasses
+import gc
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
 from harness.data.dataset import Split
+from harness.errors import cause
+from harness.plan import Plan, Step
 from harness.results import Timing
-from harness.suite.cells import Cell
+from harness.training.adapter import switch
+from harness.training.backend import backend
 from harness.training.blueprint import Blueprint
+from harness.training.models import all_layers
+from harness.training.stopwatch import Stopwatch
 
-_WARMUP_SECONDS = 0.1
-_WARMUP_CALLS = 5
-_MEASURED_SECONDS = 0.4
-_SAMPLES = 10
-_MOST_VALUES = 1 << 24
+_TURNS = 2
+_MODELS_AT_ONCE = 12
+_EPOCH_VALUES = 1 << 22
 _MOST_STEPS = 2000
+_LEAST_CALLS = 6
+_MIB = 1 << 20
 
 
-class StepClock(keras.callbacks.Callback):
-    """Notes the time between the starts of steps, and ends the fit when it has enough."""
+class _Ticks(keras.callbacks.Callback):
+    """Acts before steps only: with a hook after them, Keras would wait for every step's logs."""
 
-    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
+    def __init__(self, steps_per_call: int, steps_per_epoch: int) -> None:
         super().__init__()
-        self.warmup: list[float] = []
-        self.measured: list[float] = []
-        self._clock = clock
-        self._warm_seconds = self._measured_seconds = 0.0
-        self._last: float | None = None
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        # The pause between epochs is no step.
-        self._last = None
+        self.stopwatch = Stopwatch(lambda: backend.wait(self.model), steps_per_call)
+        self._last = steps_per_epoch - steps_per_call
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        now = self._clock()
-        last, self._last = self._last, now
-        if last is None:
-            return
-        if len(self.warmup) < _WARMUP_CALLS or self._warm_seconds < _WARMUP_SECONDS:
-            # The first step traces, which says nothing of how warm the caches are.
-            self._warm_seconds += now - last if self.warmup else 0
-            self.warmup.append(now - last)
-            return
-        self.measured.append(now - last)
-        self._measured_seconds += now - last
-        if len(self.measured) >= _SAMPLES and self._measured_seconds >= _MEASURED_SECONDS:
+        self.stopwatch.before_call(batch == 0, batch == self._last)
+        if self.stopwatch.turn_is_over:
             self.model.stop_training = True
 
-    def timing(self, step_id: str, steps_per_call: int) -> Timing:
-        runs = np.array_split(np.array(self.measured) * 1000 / steps_per_call, _SAMPLES)
+
+class _TimedFit:
+    """A new model, and real rows repeated into a long epoch of whole batches."""
+
+    def __init__(self, blueprint: Blueprint, step: Step, split: Split) -> None:
+        self._step = step
+        self._model = blueprint.compiled_model(step.cell, split)
+        self._batch_rows = min(step.cell.batch_size, len(split.train))
+        per_call = self._model.steps_per_execution
+        steps = min(_MOST_STEPS, _EPOCH_VALUES // (blueprint.row_values * self._batch_rows))
+        steps = per_call * max(_LEAST_CALLS, steps // per_call)
+        rows = np.resize(split.train, self._batch_rows * steps)
+        self._data = blueprint.batch(split, rows, weighted=True)
+        self._ticks = _Ticks(per_call, steps)
+        self._peaks: dict[str, float | None] = {}
+
+    def take_turn(self) -> None:
+        _take_peaks()
+        inputs, labels, *weights = self._data
+        self._ticks.stopwatch.begin_turn()
+        self._model.fit(
+            inputs,
+            labels,
+            sample_weight=weights[0] if weights else None,
+            batch_size=self._batch_rows,
+            epochs=1_000_000,
+            callbacks=[self._ticks],
+            verbose=0,
+        )
+        self._peaks = self._peaks or _take_peaks()
+
+    def timing(self, in_force: dict[str, str]) -> Timing:
+        model = self._model
+        computing = (layer for layer in all_layers(model) if layer.weights)
+        settings = in_force | {
+            "XLA": switch(model.jit_compile),
+            "XLA_FLAGS": os.getenv("XLA_FLAGS", ""),
+            "run_eagerly": "on" if model.run_eagerly else "",
+            "steps_per_execution": str(model.steps_per_execution),
+            "dtype policy": ", ".join(sorted({layer.dtype_policy.name for layer in computing})),
+        }
         return Timing(
-            step_id=step_id,
-            first_step_ms=round(self.warmup[0] * 1000, 1),
-            warmup_steps=len(self.warmup) * steps_per_call,
-            samples_ms=[float(f"{run.mean():.4g}") for run in runs],
+            step_id=self._step.cell.step_id,
+            batch_rows=self._batch_rows,
+            settings={key: value for key, value in settings.items() if value},
+            processes=[self._ticks.stopwatch.reading().model_copy(update=self._peaks)],
         )
 
 
-def time_step(blueprint: Blueprint, cell: Cell, split: Split) -> Timing:
-    model = blueprint.compiled_model(cell, split)
-    per_call = model.steps_per_execution
-    batch_size = min(cell.batch_size, len(split.train))
-    steps = min(_MOST_STEPS, _MOST_VALUES // (blueprint.row_values * batch_size))
-    # Real rows, repeated into a long epoch of whole batches.
-    rows = np.resize(split.train, batch_size * per_call * max(4, steps // per_call))
-    inputs, labels, *weights = blueprint.batch(split, rows, weighted=True)
-    clock = StepClock()
-    model.fit(
-        inputs,
-        labels,
-        sample_weight=weights[0] if weights else None,
-        batch_size=batch_size,
-        epochs=1_000_000,
-        callbacks=[clock],
-        verbose=0,
-    )
-    return clock.timing(cell.step_id, per_call)
+def _take_peaks() -> dict[str, float | None]:
+    """The most memory used since the last call. For the host, only Linux tells."""
+    host, device = None, backend.take_peak_memory()
+    with suppress(OSError):
+        found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+        host = round(int(found[1]) / 1024) if found else None
+        Path("/proc/self/clear_refs").write_text("5")
+    return {"peak_host_mib": host, "peak_device_mib": device and round(device / _MIB, 1)}
+
+
+def time_steps(plan: Plan, steps: Sequence[Step], split: Split) -> dict[str, Timing | str]:
+    """By each step's id, its timing, or why it has none."""
+    outcomes: dict[str, Timing | str] = {}
+    for start in range(0, len(steps), _MODELS_AT_ONCE):
+        if start:
+            gc.collect()
+        outcomes |= _take_turns(plan, steps[start : start + _MODELS_AT_ONCE], split)
+    return outcomes
+
+
+def _take_turns(plan: Plan, steps: Sequence[Step], split: Split) -> dict[str, Timing | str]:
+    outcomes: dict[str, Timing | str] = {}
+    fits: dict[str, _TimedFit] = {}
+    blueprints: dict[str, Blueprint] = {}
+
+    @contextmanager
+    def attempt(name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            outcomes[name] = cause(error)
+            fits.pop(name, None)
+
+    # All are built first, since building seeds Keras, which empties TensorFlow's cache of programs.
+    for step in steps:
+        with attempt(step.id):
+            key = f"{step.cell.model.label} {step.changes}"
+            if key not in blueprints:
+                blueprints[key] = Blueprint(_changed(plan, step), step.cell.model, split)
+            fits[step.id] = _TimedFit(blueprints[key], step, split)
+    for _ in range(_TURNS):
+        for name in list(fits):
+            with attempt(name):
+                fits[name].take_turn()
+    in_force = backend.settings_in_force()
+    for name in list(fits):
+        with attempt(name):
+            outcomes[name] = fits[name].timing(in_force)
+    return outcomes
+
+
+def _changed(plan: Plan, step: Step) -> Plan:
+    name = step.cell.model.name
+    models = {name: plan.suite.models[name].model_copy(update=dict(step.changes))}
+    return dataclasses.replace(plan, suite=plan.suite.model_copy(update={"models": models}))
