@@ -60,6 +60,8 @@ class TrialResult(Record):
     epochs_to_target: int | None = None
     history: dict[str, list[float]] = Field(default_factory=dict)
     """Each metric's value after each epoch."""
+    restored: dict[str, float] | None = None
+    """Where a callback put earlier weights back, their figures. They replace the last epoch's."""
     test: dict[str, float] = Field(default_factory=dict)
     """The trained model's metrics on the test rows, as `test_loss` and so on."""
     error: str | None = None
@@ -72,10 +74,13 @@ class TrialResult(Record):
     @property
     def final(self) -> dict[str, float]:
         """The last epoch's metrics, and the test metrics."""
-        return {name: values[-1] for name, values in self.history.items()} | self.test
+        last = {name: values[-1] for name, values in self.history.items()}
+        return last | (self.restored or {}) | self.test
 
     def final_value(self, metric: str) -> float:
         """NaN where the trial has no such figure."""
+        if self.restored and metric in self.restored:
+            return self.restored[metric]
         values = self.history.get(metric)
         return values[-1] if values else self.test.get(metric, math.nan)
 

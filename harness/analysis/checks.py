@@ -84,6 +84,12 @@ def _of_cell(results: Results, check: Check, cell: Cell, rivals: Sequence[Cell])
         if check.metric in TIMED_MEASURES and standings[-1].step_time_ms is None:
             return _Outcome(None, f"the steps of {each.id} were not timed")
     own, *others = standings
+    criterion = results.suite.criterion
+    if criterion and criterion.stop and (check.trend or (check.epoch or 1) > 1):
+        needed = check.epoch or 2
+        trials = (trial for standing in standings for trial in standing.trials)
+        if any((trial.epochs_to_target or needed) < needed for trial in trials):
+            return _Outcome(None, f"trials stopped at the target before epoch {needed}")
     if others:
         return _weakest([_compared(results, check, own, other) for other in others])
     if check.shares:
@@ -104,7 +110,7 @@ def _enough(
     margin = min(
         math.inf if low is None else share - low, math.inf if high is None else high - share
     )
-    needed = _limits(*(None if bound is None else f"{bound * 100:g}%" for bound in (low, high)))
+    needed = _limits(*(None if bound is None else f"{bound * 100:.3g}%" for bound in (low, high)))
     evidence = f"{standing.cell.id} {did} {count} of {standing.seeds} seeds; {needed} needed"
     return _Outcome(margin >= 0, evidence, margin)
 
@@ -139,7 +145,8 @@ def _bounded(results: Results, check: Check, standing: Standing) -> _Outcome:
         evidence = f"{check.metric} is {_median(values)} in {standing.cell.id}; {limits} needed"
         return _Outcome(count > 0, evidence, min(values[0] - low, high - values[0]))
     did = f"has a median {_measured(check)} of {_median(values)}. It is {limits} in"
-    return _enough(standing, count, did, check.share_of_seeds or 0.5)
+    majority = (standing.seeds // 2 + 1) / standing.seeds
+    return _enough(standing, count, did, check.share_of_seeds or majority)
 
 
 def _compared(results: Results, check: Check, standing: Standing, rival: Standing) -> _Outcome:
@@ -155,7 +162,12 @@ def _compared(results: Results, check: Check, standing: Standing, rival: Standin
     if standing.seeds < MIN_SEEDS:
         return _Outcome(None, f"{evidence}, but a comparison needs {MIN_SEEDS} seeds")
     pairs = list(zip(ours, theirs, strict=True))
-    wins = sum(beats(our, their) for our, their in pairs)
+    # A seed with no figure because it diverged loses to one that has a figure.
+    wins = sum(
+        beats(our, their)
+        or (math.isfinite(our) and math.isnan(their) and trial.status is Status.DIVERGED)
+        for (our, their), trial in zip(pairs, rival.trials, strict=True)
+    )
     losses = sum(math.isnan(our) or beats(their, our) for our, their in pairs)
     chance = float(stats.binom.sf(wins - 1, wins + losses, 0.5))
     evidence += f"; {word} in {wins} of {len(pairs)} seeds (p = {chance:.1g})"
@@ -179,12 +191,13 @@ def _values(results: Results, check: Check, standing: Standing) -> list[float]:
 
 
 def _value(trial: TrialResult, metric: str, epoch: int | None) -> float:
+    curve = trial.history.get(metric, [])
+    # A trial that diverges ends at that epoch: the ones before it stand.
+    if epoch and epoch <= len(curve) - trial.is_broken:
+        return curve[epoch - 1]
     if trial.status is Status.DIVERGED and metric in ("loss", "val_loss", "test_loss"):
         return math.inf
-    curve = trial.history.get(metric, [])
-    if trial.is_broken or (epoch and epoch > len(curve)):
-        return math.nan
-    return curve[epoch - 1] if epoch else trial.final_value(metric)
+    return math.nan if trial.is_broken or epoch else trial.final_value(metric)
 
 
 def _measured(check: Check) -> str:

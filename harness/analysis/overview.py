@@ -10,6 +10,8 @@ from harness.analysis.ties import tied_with_best
 from harness.results import Results
 from harness.suite.checks import Rank
 
+_EXPLOSION = 10
+
 
 @dataclass(frozen=True)
 class Overview:
@@ -38,6 +40,26 @@ class Overview:
     @property
     def best(self) -> Standing | None:
         return self.standings[0] if self.standings[0].is_usable else None
+
+    @cached_property
+    def objection(self) -> str | None:
+        """Why the best cell, though no other is better, should not be taken."""
+        best = self.best
+        if best is None:
+            return None
+        if best.is_unstable:
+            return f"it diverged or failed in {best.broken} of {best.seeds} seeds"
+        curves = [trial.history["val_loss"] for trial in best.trials if not trial.is_broken]
+        if 2 * sum(0 < _EXPLOSION * curve[0] < curve[-1] for curve in curves) > len(curves):
+            return f"its validation loss grew more than {_EXPLOSION}-fold in training"
+        return None
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether a run that passes is still no good news."""
+        unjudged = any(each.check.required and each.holds is None for each in self.verdicts)
+        missed = self.results.suite.criterion and not any(each.held for each in self.standings)
+        return bool(unjudged or missed or self.objection) or self.best is None
 
     @cached_property
     def recipe(self) -> Standing | None:

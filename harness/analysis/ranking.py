@@ -42,6 +42,11 @@ class Standing:
         return self.broken < self.seeds
 
     @property
+    def is_unstable(self) -> bool:
+        """Whether a third of its seeds, or more, diverged or failed."""
+        return 3 * self.broken >= self.seeds
+
+    @property
     def seconds_to_target(self) -> float | None:
         return self.step_time_ms and self.steps_to_target * self.step_time_ms / 1000
 
@@ -89,7 +94,10 @@ def rank(results: Results) -> list[Standing]:
     def order(standing: Standing) -> tuple[float, ...]:
         if not objective.is_cost:
             sign = -1 if objective.better == "higher" else 1
-            return standing.broken, sign * standing.final.get(objective.by, sign * math.inf)
+            values = [sign * value for value in standing.finals(objective.by)]
+            # Like a miss, a seed that broke counts as infinitely bad and is never dropped.
+            values += [math.inf] * (standing.seeds - len(values))
+            return standing.is_unstable, statistics.median(values), standing.broken, min(values)
         cost = statistics.median(standing.costs(objective.by))
         if stops:
             return cost, -standing.held, standing.broken

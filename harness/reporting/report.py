@@ -36,8 +36,7 @@ def render_for_notebook(results: Results) -> str:
 def verdict_word(overview: Overview) -> str:
     if not overview.passed:
         return "❌&nbsp;fail"
-    unjudged = any(each.check.required and each.holds is None for each in overview.verdicts)
-    return f"{'⚠️' if unjudged or overview.best is None else '✅'}&nbsp;pass"
+    return f"{'⚠️' if overview.needs_attention else '✅'}&nbsp;pass"
 
 
 def first_screen(overview: Overview) -> list[str]:

@@ -62,7 +62,9 @@ def statements(overview: Overview) -> list[Statement]:
         tie = ", tied with the best" if overview.has_enough_seeds and overview.tied[place] else ""
         where = f"{recipe.cell.id} ranks {place + 1} of {len(overview.standings)}{tie}."
         said.append(("The recipe", f"{where} It {figures(overview, recipe)}."))
-    if best and (edges := edges_of(overview.results, best.cell)):
+    if overview.objection:
+        said.append(("Try next", "lower learning rates, and scale the inputs."))
+    elif best and (edges := edges_of(overview.results, best.cell)):
         advice = map(_beyond, edges)
         said.append(("Try next", f"the best cell is at the grid's edge: {'; '.join(advice)}."))
     if failed := [trial for trial in overview.results.trials if trial.status is Status.ERROR]:
@@ -102,6 +104,8 @@ def _recommendation(overview: Overview) -> Statement:
         sentence = f"ranked by {overview.objective.by}, {sentence}"
     elif suite.rank and suite.rank != overview.objective and suite.rank.by == "seconds":
         sentence += " Steps were not timed, so cells are ranked by steps instead of seconds."
+    if overview.objection:
+        return "No cell to recommend", f"{sentence} But {overview.objection}."
     return label, sentence
 
 

@@ -76,7 +76,8 @@ def _folded_name(name: str) -> str:
 
 def _heading(overviews: Mapping[str, Overview], not_run: Mapping[str, str]) -> str:
     failed = sum(not overview.passed for overview in overviews.values())
-    mark, amount, verb = ("❌", failed, "failed") if failed else ("✅", len(overviews), "passed")
+    mark = "⚠️" if any(overview.needs_attention for overview in overviews.values()) else "✅"
+    mark, amount, verb = ("❌", failed, "failed") if failed else (mark, len(overviews), "passed")
     missing = f", {len(not_run)} not run" if not_run else ""
     return f"Training: {mark} {amount} of {counted(len(overviews), 'suite')} {verb}{missing}"
 

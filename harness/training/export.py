@@ -77,7 +77,7 @@ def train_and_save(trainer: Trainer, job: Job, out: Path) -> Trained:
     return Trained(
         epoch=int(matching[-1]) + 1 if len(matching) else len(losses),
         scores=scores | result.test,
-        last_val_loss=losses[-1],
+        last_val_loss=result.final_value("val_loss"),
         outputs=blueprint.objective.output.meaning,
         builder=builder,
         custom_objects=custom_objects,

@@ -37,6 +37,7 @@ class Recording:
         self._objective = blueprint.objective
         self._dataset = blueprint.plan.dataset
         self._criterion = blueprint.plan.suite.criterion
+        self._has_callbacks = bool(blueprint.plan.suite.callback)
         self._cell = cell
         self._draw = draw
         self._split = draw.split
@@ -80,9 +81,18 @@ class Recording:
             target=self._draw.target,
             epochs_to_target=epochs,
             history=self._history,
+            restored=self._restored() if usable and self._has_callbacks else None,
             test=self.score("test_", split.test) if usable and split.test is not None else {},
             predictions=self._predictions() if usable and split.seed == 0 else None,
         )
+
+    def _restored(self) -> dict[str, float] | None:
+        scores = self.score("val_", self._split.validation)
+        if math.isclose(scores["val_loss"], self._history["val_loss"][-1], rel_tol=1e-6):
+            return None
+        if self._criterion and self._criterion.on_training_rows:
+            scores |= self.score("train_", self._split.train)
+        return scores
 
     def _figures(
         self, prefix: str, logs: Mapping[str, Any], exact: dict[str, float]

@@ -148,6 +148,7 @@ def test_images_are_predicted_by_name_with_the_epoch_that_a_callback_restored(ru
     _, manifest, trial, rows = exported(run, suite, tmp_path / "model")
     losses = trial.history["val_loss"]
     assert manifest.trained.epoch == np.argmax(losses) + 1 < len(losses)
+    assert trial.final["val_loss"] == pytest.approx(max(losses))
     answers = harness.predict(tmp_path / "model", tmp_path / "images").iloc[rows]
     chances = [row[f"p({row['file'].split('/')[0]})"] for _, row in answers.iterrows()]
     assert -np.log(chances).mean() == pytest.approx(max(losses), rel=1e-4)
