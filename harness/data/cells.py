@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from harness.data.dataset import Array
 from harness.data.encoding import Decimal
+from harness.data.labels import as_number
 
 GAPS = ("", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n")
 GAPS_AMONG_NUMBERS = ("none", ".", "-", "--", "\u2013", "\u2014")
@@ -47,6 +48,7 @@ ISO = "ISO8601"
 SERIAL = "serial"
 """The format of dates that a spreadsheet saved as numbers of days."""
 _SERIAL_OF_1970 = 25569
+_YEARS = range(1700, 2100)
 
 
 def is_gap(cell: str) -> bool:
@@ -128,6 +130,15 @@ def to_numbers(text: pd.Series, decimal: Decimal | None) -> Array:
 
 def _cast(text: pd.Series) -> Array:
     return np.asarray(pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False))
+
+
+def counts_rows(values: pd.Series) -> bool:
+    """Whether the cells are whole numbers that rise by one, but for a few rows taken out."""
+    first = as_number(str(values.iloc[0]))
+    if first is None or first % 1 or int(first) in _YEARS:
+        return False
+    steps = np.diff(pd.to_numeric(values.iloc[:1000], errors="coerce").to_numpy(float))
+    return bool(np.sum(steps == 1) >= 0.9 * len(steps) and np.all(steps > 0))
 
 
 def look_like_dates(text: pd.Series) -> bool:

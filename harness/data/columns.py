@@ -10,7 +10,7 @@ from sklearn.preprocessing import OneHotEncoder
 from harness.data import cells
 from harness.data.dataset import Array
 from harness.data.encoding import ColumnEncoding, Decimal
-from harness.data.labels import as_number, in_order, listed, spelling_key
+from harness.data.labels import in_order, listed, spelling_key
 from harness.data.table_files import RawTable
 from harness.errors import InputError
 from harness.suite.task import Task
@@ -24,7 +24,6 @@ _NUMBER_WITH_UNIT = r"[-+]?\d[\d.,]* ?[^\d\s]{1,5}"
 _DATE_REMEDY = "Mend it, set date_format, or list the column in categories."
 _LARGEST = 1e37
 """Near where single precision ends. Some programs write such a number for a gap."""
-_YEARS = range(1700, 2100)
 _DAYS_IN_CYCLE = (365.2425, 7.0, 1.0)
 
 
@@ -205,7 +204,8 @@ def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str])
         timed = bool(np.nanmax(days % 1) > 0)
         return ColumnEncoding(name=name, type="date", date_format=form, time_of_day=timed)
     if kind == "number":
-        if chosen is None and len(reader.table.columns) > 2 and _counts_rows(present):
+        enough = len(reader.table.columns) > 2 and len(present) >= 10
+        if chosen is None and enough and cells.counts_rows(present):
             raise LeftOut("it numbers the rows. To use it, list it in numbers")
         return ColumnEncoding(name=name, type="number", decimal=reader.decimal(name))
     return _plan_categories(reader, name, chosen is not None, notes)
@@ -219,14 +219,6 @@ def _holds_ids(reader: Reader, name: str) -> bool:
     plain = name.lower().startswith("unnamed") or not re.search("[ _.-].", name)
     whole = not sample.str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*").any()
     return plain and whole and reader.table.columns[name].is_unique
-
-
-def _counts_rows(values: pd.Series) -> bool:
-    first = as_number(str(values.iloc[0]))
-    if len(values) < 10 or first is None or first % 1 or int(first) in _YEARS:
-        return False
-    steps = np.diff(pd.to_numeric(values.iloc[:1000], errors="coerce").to_numpy(float))
-    return bool(np.mean(steps == 1) > 0.9 and np.all(steps > 0))
 
 
 def _plan_categories(reader: Reader, name: str, chosen: bool, notes: list[str]) -> ColumnEncoding:

@@ -15,8 +15,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from harness.data.cells import GAPS, is_value, without
+from harness.data.cells import GAPS, counts_rows, is_value, sample_of, without
 from harness.data.dataset import Array
+from harness.data.footers import rows_above_footer
 from harness.data.labels import listed
 from harness.data.layout import Row, filled, find_layout, find_separator, name_key, split_lines
 from harness.errors import InputError, blamed_on, unknown
@@ -24,9 +25,9 @@ from harness.suite.task import Task
 
 MAX_COLUMNS = 100_000
 _SAMPLE_ROWS = 200
-_LONGEST_FOOTER = 10
 _CELLS_AT_ONCE = 200_000
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
+_COMMENT = re.compile(r"#+(\s|$)")
+_NOT_UTF_8 = 'is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).'
 _UNREAD_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".zip", ".gz", ".pkl")
 
 
@@ -93,7 +94,7 @@ def read_table(source: Any, task: Task, names: Sequence[str]) -> RawTable:
         with source.open(encoding="utf-8-sig") as file:
             return _from_text(file, task, names)
     except UnicodeDecodeError:
-        raise InputError('is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).') from None
+        raise InputError(_NOT_UTF_8) from None
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}.") from None
 
@@ -102,6 +103,9 @@ def _from_text(file: Iterator[str], task: Task, names: Sequence[str]) -> RawTabl
     # Skipped lines stay as empty ones, so that the others keep their numbers.
     skipped = ["" for _ in islice(file, task.skip_rows or 0)]
     head = list(islice(file, _SAMPLE_ROWS))
+    # UTF-16 with no byte-order mark decodes without an error, into every other character a NUL.
+    if sum(line.count("\0") for line in head) > sum(map(len, head)) / 4:
+        raise InputError(_NOT_UTF_8)
     separator = task.separator or find_separator(head)
     rows = split_lines(chain(skipped, head, file), separator)
     return replace(_from_rows(rows, task, names, "line"), separator=separator)
@@ -163,10 +167,16 @@ def _from_rows(
     if not body.lines:
         raise InputError("has no rows of data.")
     columns = [without(values, (*GAPS, *task.missing)) for values in body.columns()]
-    count = _rows_above_footer(columns)
+    count = rows_above_footer(columns)
+    if body.comments:
+        notes.append(
+            f"Skipped comments among the rows: {len(body.comments):,}, "
+            f"the first in {unit} {body.comments[0]}."
+        )
     if below := [*body.lines[count:], *(body.footer or ())[:1]]:
         notes.append(f"Skipped what stands below the table, from {unit} {below[0]}.")
-    named = _named(_titles(header, columns), [values.iloc[:count] for values in columns])
+    columns = [values.iloc[:count] for values in columns]
+    named = _named(_titles(header, columns, notes), columns)
     lines = np.asarray(body.lines)[:count]
     return RawTable(named, lines, unit, header is not None, notes=tuple(notes))
 
@@ -176,6 +186,7 @@ class _Body:
 
     def __init__(self, width: int, header: Row | None, unit: str) -> None:
         self.lines = array("q")
+        self.comments = array("q")
         self.footer: tuple[int, Row] | None = None
         """The first row that does not fit. It is a fault if data follows."""
         self._width, self._header, self._unit = width, header, unit
@@ -202,7 +213,11 @@ class _Body:
 
     def _mend(self, number: int, row: Row) -> bool:
         """Whether a row of another width is data, which it then is made to fit."""
-        if not filled(row) or row[0].startswith("#"):
+        if not filled(row):
+            return False
+        # A colour such as #FF0000 starts a row of data.
+        if _COMMENT.match(row[0]) or (row[0].startswith("#") and len(row) == 1):
+            self.comments.append(number)
             return False
         fits = not filled(row[self._width :]) and len(row) >= self._named
         if fits and not self.footer:
@@ -227,22 +242,30 @@ class _Body:
             yield pd.Series(pa.chunked_array(self._blocks.pop(0)), dtype="str")
 
 
-def _titles(header: Row | None, columns: list[pd.Series]) -> list[str]:
+def _titles(header: Row | None, columns: list[pd.Series], notes: list[str]) -> list[str]:
     if header is None:
         return [""] * len(columns)
     titles = [title.strip() for title in header]
     if titles[0] == "#" and len(titles) > len(columns):
         del titles[0]
     titles[0] = re.sub(r"^# (?!of )", "", titles[0])  # As numpy.savetxt writes a header.
-    if len(titles) == len(columns) - 1 and columns[-1].notna().any() and columns[0].is_unique:
+    if len(titles) == len(columns) - 1 and columns[-1].notna().any() and _names_rows(columns[0]):
+        notes.append("The header is one name short, so the first column is read as row names.")
         return ["", *titles]
     unnamed = any(values.notna().any() for values in columns[len(titles) :])
     if unnamed or filled(titles[len(columns) :]):
         raise InputError(
             f"the header has {len(titles)} names, and the rows have {len(columns)} cells. "
-            "Mend the header, or set separator."
+            "Give every column a name, or set separator."
         )
     return (titles + [""] * len(columns))[: len(columns)]
+
+
+def _names_rows(values: pd.Series) -> bool:
+    """R writes no name above its row names. Measurements and dates may be unique too."""
+    if values.hasnans or not values.is_unique:
+        return False
+    return counts_rows(values) or sample_of(values).map(is_value).mean() < 0.5
 
 
 def _from_frame(frame: pd.DataFrame, task: Task) -> RawTable:
@@ -264,19 +287,6 @@ def _from_frame(frame: pd.DataFrame, task: Task) -> RawTable:
             columns.append(without(text.astype("str").str.strip(), (*GAPS, *task.missing)))
     titles = [str(name).strip() for name in frame.columns]
     return RawTable(_named(titles, columns), np.arange(len(frame)), "row")
-
-
-def _rows_above_footer(columns: list[pd.Series]) -> int:
-    """How many rows come before those of totals or remarks, which are as wide as the others."""
-    count = len(columns[0])
-    while count > max(1, len(columns[0]) - _LONGEST_FOOTER):
-        present = [values for values in columns if pd.notna(values.iloc[count - 1])]
-        word = str(present[0].iloc[count - 1]) if present else ""
-        remark = len(present) == 1 < len(columns) - 1 and " " in word and not is_value(word)
-        if not (remark or _TOTAL.fullmatch(word)) or (present[0] == word).sum() > 1:
-            break
-        count -= 1
-    return count
 
 
 def _named(titles: list[str], columns: list[pd.Series]) -> dict[str, pd.Series]:

@@ -72,6 +72,10 @@ FORMS = {
     "trailing separators below the header": text([]) + text(header=None, end=",\n"),
     "a remark below": text() + "\nCounted in May\n",
     "totals and a padded remark below": text() + "Total,400,90,x\nCounted in May,,,\n",
+    "a total with more words": text() + "Total (all),400,90,x\n",
+    "a total further along its row": text() + "400,90,Total,\n",
+    "a total of something": text() + "1,94,Total legs,x\n",
+    "comments among the rows": text(ROWS[:5]) + "# May, June\n#checked\n" + text(ROWS[5:], None),
     "an unnamed index": with_column("", range(24)),
     "row names as R writes them": text([[str(i), *row] for i, row in enumerate(ROWS)]),
     "an id": with_column("PetID", [i * 37 % 101 for i in range(24)]),
@@ -308,3 +312,36 @@ def test_numbers_survive_being_saved(tmp_path_factory, numbers, style):
     frame.to_csv(path, sep=style[0], decimal=style[1], index=False)
     dataset = load_dataset(Task(data=path, target="y"), path.parent, True)
     assert dataset.inputs[0][:, 0].tolist() == frame["x"].tolist()
+
+
+@pytest.mark.parametrize("first", [[i * i / 7 for i in range(24)], range(5, 77, 3), DAYS.date])
+def test_a_header_that_lacks_its_last_name_shifts_no_column(read, first):
+    content = text([[str(cell), *row] for cell, row in zip(first, ROWS, strict=True)])
+    with pytest.raises(InputError, match="the header has 4 names, and the rows have 5 cells"):
+        read(content)
+
+
+def test_words_that_name_the_rows_are_noted(read):
+    dataset = read(text([[f"Rex {chr(97 + i)}", *row] for i, row in enumerate(ROWS)]))
+    assert_clean(dataset)
+    assert "first column is read as row names" in dataset.notes[0]
+
+
+def test_a_short_row_that_starts_with_a_colour_is_no_comment(read):
+    content = with_column("colour", ["#FF0000", "#00FF00"] * 12)
+    assert len(read(content.replace("cat\n", "cat,\n", 3))) == 24
+    with pytest.raises(InputError, match="line 2 has 4 cells, and the others have 5"):
+        read(content.replace(",cat\n", "\n", 1))
+    assert "rows: 2, the first in line 7" in read(FORMS["comments among the rows"]).notes[0]
+
+
+@pytest.mark.parametrize("word", ["Total Recall", "Average"])
+def test_a_last_row_that_only_sounds_like_a_total_is_kept(read, word):
+    assert len(read(changed(23, 2, word))) == 24
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf_16_is_refused_with_or_without_its_mark(tmp_path, encoding):
+    (tmp_path / "pets.txt").write_text(text(separator="\t"), encoding=encoding)
+    with pytest.raises(InputError, match="is not UTF-8 text"):
+        load_dataset(Task(data="pets.txt", target="pet"), tmp_path, True)
