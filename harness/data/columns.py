@@ -50,16 +50,18 @@ class Reader:
         texts = filter(self.is_text, self.table.columns)
         return {name: cells.decimal_marks(self.table.columns[name]) for name in texts}
 
-    def decimal(self, name: str, usual: Decimal | None = None) -> Decimal | None:
+    def shown_decimal(self, name: str) -> Decimal | None:
         """A column's decimal mark: by its own cells, or else by the other columns'."""
         if not self.is_text(name) or self.task.decimal:
             return self.task.decimal
-        own = self._marks[name]
-        if own is not None and len(own) == 1:
-            return next(iter(own))
-        if len(self._proven_marks) == 1:
-            return next(iter(self._proven_marks))
-        if own is None or usual:
+        marks = (self._marks[name] or (), self._proven_marks)
+        return next((next(iter(each)) for each in marks if len(each) == 1), None)
+
+    def decimal(self, name: str, usual: Decimal | None = None) -> Decimal | None:
+        """The mark that is shown, or else the `usual` one."""
+        if (shown := self.shown_decimal(name)) or not self.is_text(name):
+            return shown
+        if self._marks[name] is None or usual:
             return usual
         # Only where semicolons hint at decimal commas is a point likely to mark thousands.
         mark = "[.,]" if self.table.separator == ";" else ","

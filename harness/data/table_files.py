@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from harness.data.cells import GAPS, counts_rows, is_value, sample_of, without
+from harness.data.cells import counts_rows, is_value, sample_of, without
 from harness.data.dataset import Array
 from harness.data.footers import rows_above_footer
 from harness.data.labels import listed
@@ -34,7 +34,7 @@ _UNREAD_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".zip
 @dataclass(frozen=True)
 class RawTable:
     columns: dict[str, pd.Series]
-    """Trimmed text with its gaps marked, or the numbers and dates of a source that has types."""
+    """Trimmed text, NaN where it is empty, or the numbers and dates of a source that has types."""
     lines: Array
     """Where each row stands in its source."""
     unit: str = "line"
@@ -80,14 +80,14 @@ class RawTable:
 def read_table(source: Any, task: Task, names: Sequence[str]) -> RawTable:
     """`names` are some that the header should hold, by which it is told from titles."""
     if not isinstance(source, Path):
-        return _from_frame(source, task)
+        return _from_frame(source)
     suffix = source.suffix.lower()
     if suffix in _UNREAD_FORMATS:
         raise InputError(f"{suffix} files are not read. Save the table as CSV, xlsx or Parquet.")
     if suffix in (".parquet", ".pq"):
         with blamed_on("cannot be read as Parquet"):
             frame = pd.read_parquet(source)
-        return _from_frame(frame, task)
+        return _from_frame(frame)
     if suffix in (".xlsx", ".xlsm"):
         return _from_workbook(source, task, names)
     try:
@@ -166,7 +166,7 @@ def _from_rows(
     body.read(chain(sample[layout.start :], rows))
     if not body.lines:
         raise InputError("has no rows of data.")
-    columns = [without(values, (*GAPS, *task.missing)) for values in body.columns()]
+    columns = [without(values, [""]) for values in body.columns()]
     count = rows_above_footer(columns)
     if body.comments:
         notes.append(
@@ -268,7 +268,7 @@ def _names_rows(values: pd.Series) -> bool:
     return counts_rows(values) or sample_of(values).map(is_value).mean() < 0.5
 
 
-def _from_frame(frame: pd.DataFrame, task: Task) -> RawTable:
+def _from_frame(frame: pd.DataFrame) -> RawTable:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         # A named index may be the time or the group to split by. Last, it shifts no position.
         index = frame.index.to_frame(index=False)
@@ -277,14 +277,11 @@ def _from_frame(frame: pd.DataFrame, task: Task) -> RawTable:
         raise InputError("has no rows of data.")
     columns = []
     for _, values in frame.reset_index(drop=True).items():
-        if values.dtype.kind in "iuf":
-            codes = [float(word) for word in task.missing if re.fullmatch(r"-?\d+\.?\d*", word)]
-            columns.append(values.mask(values.isin(codes)) if codes else values)
-        elif values.dtype.kind == "M":
+        if values.dtype.kind in "iufM":
             columns.append(values)
         else:
             text = values.map(str, na_action="ignore") if values.dtype == object else values
-            columns.append(without(text.astype("str").str.strip(), (*GAPS, *task.missing)))
+            columns.append(without(text.astype("str").str.strip(), [""]))
     titles = [str(name).strip() for name in frame.columns]
     return RawTable(_named(titles, columns), np.arange(len(frame)), "row")
 

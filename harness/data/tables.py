@@ -15,6 +15,7 @@ from harness.data.assembly import allocate, assemble, refuse_keys_for_other_data
 from harness.data.columns import LeftOut, Reader, categories_of, features, plan_column
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import ColumnEncoding, Encoding, describe_inputs
+from harness.data.gaps import rows_with_targets, with_gaps
 from harness.data.labels import Target, listed
 from harness.data.splitting import latest_rows
 from harness.data.table_files import RawTable, read_table
@@ -68,7 +69,7 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
     for part, source in sources.items():
         with located(places[part]):
             table = first if part == "train" else _like(first, source, task, roles)
-            readers[part] = Reader(_with_targets(table, target_name, task, notes), task)
+            readers[part] = Reader(rows_with_targets(table, target_name, task, notes), task)
     del first, table
     reader = readers["train"]
     counts = {part: len(each.table.lines) for part, each in readers.items()}
@@ -154,22 +155,6 @@ def _matched(
     return dict(zip(in_order, table.columns, strict=True))
 
 
-def _with_targets(table: RawTable, name: str, task: Task, notes: list[str]) -> RawTable:
-    reader = Reader(table, task)
-    known = table.columns[name].notna().to_numpy()
-    if known.any() and reader.is_text(name) and reader.type_of(name) == "number":
-        known = known & reader.filled_among_numbers(name)
-    if not known.any():
-        raise InputError(f'the target "{name}" is empty in every row.')
-    if known.all():
-        return table
-    notes.append(
-        f"Left out {(~known).sum():,} of {len(known):,} rows, which have no target "
-        f"(the first is {table.place(int(known.argmin()))})."
-    )
-    return table.rows(known)
-
-
 def _target(files: Files, name: str, task: Task, guess: bool, notes: list[str]) -> Target:
     place, first = files[0]
     text = pd.concat([reader.text(name) for _, reader in files], ignore_index=True)
@@ -180,6 +165,9 @@ def _target(files: Files, name: str, task: Task, guess: bool, notes: list[str]) 
             target = labels.from_numbers(task, numbers, name, guess)
         if not (target.classes and first.is_text(name)):
             return target
+        for place, reader in files:
+            with located(f'{place}: the target "{name}"'):
+                _refuse_merged_labels(reader, name)
         # The commonest spelling of each number, such as "01", is the user's label.
         groups = text.groupby(target.values)
         return replace(target, classes=tuple(group.mode().iloc[0] for _, group in groups))
@@ -194,6 +182,18 @@ def _target(files: Files, name: str, task: Task, guess: bool, notes: list[str]) 
                 )
             notes.append(f"In the target, {words} are read as one class.")
         return labels.from_classes(task, codes, names)
+
+
+def _refuse_merged_labels(reader: Reader, name: str) -> None:
+    """As versions or sections, 1.1 and 1.10 differ. 1 and 1.0 never do."""
+    numbers = reader.numbers(name)
+    fractions = numbers % 1 != 0
+    for _, spellings in reader.text(name)[fractions].groupby(numbers[fractions]):
+        if spellings.nunique() > 1:
+            raise InputError(
+                f"has {listed(sorted(spellings.unique()))}. If they are different classes, "
+                "list the column in categories; if they are one, spell them alike."
+            )
 
 
 def _from_each(files: Files, read: Callable[[Reader], Array]) -> Array:
@@ -299,7 +299,7 @@ def new_rows(source: Any, known: Encoding) -> tuple[Array, list[str] | None]:
     found = _matched(
         table, wanted, known.all_columns if by_name and table.header else order, by_name
     )
-    reader = Reader(table, task)
+    reader = Reader(with_gaps(table, task), task)
     blocks = [features(reader, found[c.name], c) for c in known.columns]
     names = None
     if known.name_column in found:

@@ -345,3 +345,45 @@ def test_utf_16_is_refused_with_or_without_its_mark(tmp_path, encoding):
     (tmp_path / "pets.txt").write_text(text(separator="\t"), encoding=encoding)
     with pytest.raises(InputError, match="is not UTF-8 text"):
         load_dataset(Task(data="pets.txt", target="pet"), tmp_path, True)
+
+
+@pytest.mark.parametrize("code", ["-999.0", "-999.000", "-9.99e2"])
+@pytest.mark.parametrize("style", [(",", "."), (";", ",")])
+def test_a_missing_number_is_a_gap_in_any_spelling(read, code, style):
+    content = changed(3, 0, code).replace(",", style[0]).replace(".", style[1])
+    assert np.argwhere(np.isnan(read(content, missing=[-999]).inputs[0])).tolist() == [[3, 0]]
+    as_target = read(content, missing=[-999], target="mass")
+    assert (len(as_target), as_target.target.min()) == (23, 1.25)
+
+
+def test_a_missing_number_is_a_gap_in_a_source_with_types(tmp_path):
+    frame = pd.DataFrame({"a": [1.5, 99.999, 9.25], "y": ["u", "v", "u"]})
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    for data in ("t.xlsx", frame, frame.astype({"a": "float32"}), frame.astype({"a": "Float64"})):
+        dataset = load_dataset(Task(data=data, target="y", missing=[99.999]), tmp_path, True)
+        np.testing.assert_array_equal(dataset.inputs[0][:, 0], [1.5, np.nan, 9.25])
+
+
+def test_a_thousand_is_not_taken_for_a_missing_one(read):
+    content = with_column("n", ["1.000", "2.500", "1"] * 8).replace(",", ";")
+    inputs = read(content, decimal=",", missing=[1], drop="mass").inputs[0]
+    np.testing.assert_array_equal(inputs[:3, 0], [1000, 2500, np.nan])
+
+
+@pytest.mark.parametrize("word", ["NA", "null"])
+def test_a_class_may_be_named_like_a_gap(read, word):
+    content = with_column("y", ["EU", word, "AS"] * 8)
+    with pytest.raises(InputError, match=f'is "{word}" in 8 of 24 rows.* categories.* missing'):
+        read(content, target="y")
+    kept = read(content, target="y", categories="y")
+    assert (len(kept), kept.classes) == (24, ("AS", "EU", word))
+    assert len(read(content, target="y", missing=word)) == 16
+    assert f'Read as a gap there: "{word}"' in read(changed(3, 3, word)).notes[0]
+
+
+def test_labels_that_are_one_number_are_not_merged_unasked(read):
+    content = with_column("y", ["1.1", "1.10", "1.2"] * 8)
+    with pytest.raises(InputError, match=r'has "1\.1", "1\.10"\. If they are different'):
+        read(content, target="y")
+    assert read(content, target="y", categories="y").classes == ("1.1", "1.10", "1.2")
+    assert read(with_column("y", ["1", "1", "1.0", "2"] * 6), target="y").classes == ("1", "2")
