@@ -40,6 +40,7 @@ _DATE_FORMATS = (
         for s in "/-."
         for y in ("%Y", "%y")
     ),
+    *(f"%y{s}%m{s}%d" for s in "/-."),
     *(f"%d{s}{m}{s}{y}" for s in " -" for m in ("%b", "%B") for y in ("%Y", "%y")),
     *(f"{m} %d{comma} %Y" for m in ("%b", "%B") for comma in (",", "")),
 )

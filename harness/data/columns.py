@@ -9,6 +9,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from harness.data import cells
 from harness.data.dataset import Array
+from harness.data.date_readings import crosses_the_pivot, likely_formats
 from harness.data.encoding import ColumnEncoding, Decimal
 from harness.data.labels import in_order, listed, spelling_key
 from harness.data.table_files import RawTable
@@ -19,7 +20,8 @@ MAX_CATEGORIES = 200
 _ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid|index|idx)|row|no\.?|nr\.?|#|unnamed: \d+)|.*[a-z]I[dD]"
 )
-_DATE_NAME = re.compile(r"(?i:(\b|_)(date|datetime|timestamp|at)(\b|_))|[a-z]Date")
+_DATE_NAME = re.compile(r"(?i:(\b|_)((date|datetime|timestamp)(\b|_)|at$))|[a-z]Date")
+_SO_FAR = re.compile(r"(?i:[ _-]to[ _-]date)|[a-z]ToDate")
 _NUMBER_WITH_UNIT = r"[-+]?\d[\d.,]* ?[^\d\s]{1,5}"
 _DATE_REMEDY = "Mend it, set date_format, or list the column in categories."
 _LARGEST = 1e37
@@ -111,10 +113,11 @@ class Reader:
             raise self.fault(name, int(huge.argmax()), problem)
         return numbers
 
-    def days(self, name: str, usual: str | None = None) -> tuple[Array, str | None]:
-        """Days since 1970, and the format that the dates have."""
+    def days(self, name: str, like: ColumnEncoding | None = None) -> tuple[Array, str | None]:
+        """Days since 1970, and the dates' format. `like` is the column in the training data."""
         if self.table.columns[name].dtype.kind == "M":
             return cells.to_days(self.table.columns[name], None), None
+        usual = like.date_format if like else None
         text = cells.without(self.text(name), cells.GAPS_AMONG_NUMBERS)
         formats = [*([usual] if usual else []), *cells.date_formats(text)]
         if self.task.date_format:
@@ -124,16 +127,21 @@ class Reader:
         except (ValueError, re.error) as error:
             raise InputError(f"date_format: {error}.") from None
         failed = {form: np.isnan(days) & text.notna().to_numpy() for form, days in readings.items()}
-        fitting = [form for form in formats if not failed[form].any()]
+        fitting = {form: readings[form] for form in formats if not failed[form].any()}
         if not fitting:
             nearest = min(formats, key=lambda form: failed[form].sum())
-            problem = f"is not a date of the form {nearest}. " + _DATE_REMEDY
+            problem = f"is not a date of the form {nearest}. {'Mend it.' if like else _DATE_REMEDY}"
             raise self.fault(name, int(failed[nearest].argmax()), problem)
-        first = usual if usual in fitting else fitting[0]
-        for other in fitting if usual not in fitting else []:
+        first, *others = likely_formats(fitting, usual)
+        for other in others:
             if (differing := np.abs(readings[other] - readings[first]) > 0).any():
-                problem = f'has two readings. Set date_format = "{first}" or "{other}".'
-                raise self.fault(name, int(differing.argmax()), problem)
+                remedy = f'Set date_format = "{first}" or "{other}".'
+                if like:
+                    remedy = "Write the dates as in the training data, or as 2024-01-31."
+                raise self.fault(name, int(differing.argmax()), f"has two readings. {remedy}")
+        if not like and crosses_the_pivot(readings[first], first):
+            problem = "may be in either century. Write the years with four digits."
+            raise self.fault(name, int(np.nanargmax(readings[first])), problem)
         return readings[first], first
 
     def type_of(self, name: str) -> str:
@@ -142,7 +150,9 @@ class Reader:
         if values.dtype.kind == "M":
             return "date"
         tests = (cells.are_serial_dates, cells.are_compact_dates)
-        if _DATE_NAME.search(name) and any(test(self.text(name)) for test in tests):
+        if _DATE_NAME.search(_SO_FAR.sub("", name)) and any(
+            test(self.text(name)) for test in tests
+        ):
             return "date"
         if not self.is_text(name) or cells.are_plain_numbers(cells.sample_of(values)):
             return "number"
@@ -252,7 +262,7 @@ def features(reader: Reader, name: str, column: ColumnEncoding) -> Array:
     if column.type == "number":
         return reader.numbers(name, column.decimal)[:, np.newaxis]
     if column.type == "date":
-        days = reader.days(name, column.date_format)[0]
+        days = reader.days(name, column)[0]
         cycles = _DAYS_IN_CYCLE[: 3 if column.time_of_day else 2]
         turns = [2 * np.pi * (days % cycle) / cycle for cycle in cycles]
         # Rounded, so that the noise of a wave that stands still is not scaled up into a feature.

@@ -98,3 +98,15 @@ def test_a_built_in_table_takes_new_rows_too(tmp_path):
     encoding = load_dataset(Task(data="price"), tmp_path, True).encoding
     (tmp_path / "new.csv").write_text("size\n2.5\n4\n")
     assert read_new_rows(tmp_path / "new.csv", encoding)[0][0].tolist() == [[2.5], [4]]
+
+
+@pytest.mark.parametrize("day", ["01-02-1970", "1.2.70", "01/02/1970 00:00"])
+def test_dates_with_two_readings_follow_the_training_order(trained, day):
+    inputs, read = trained()
+    np.testing.assert_array_equal(read(f"size,town,day\n9.25,Oslo,{day}\n")[0][0], inputs[2])
+
+
+def test_dates_that_training_does_not_settle_get_a_remedy_that_needs_no_key(trained):
+    _, read = trained("day,sold\n1970-01-13,yes\n1970-02-01,no\n")
+    with pytest.raises(InputError, match=r"readings\. Write the dates as in the training data"):
+        read("day,sold\n01/02/1970,no\n")

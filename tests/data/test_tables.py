@@ -387,3 +387,29 @@ def test_labels_that_are_one_number_are_not_merged_unasked(read):
         read(content, target="y")
     assert read(content, target="y", categories="y").classes == ("1.1", "1.10", "1.2")
     assert read(with_column("y", ["1", "1", "1.0", "2"] * 6), target="y").classes == ("1", "2")
+
+
+@pytest.mark.parametrize("form", ["%y-%m-%d", "%y/%m/%d", "%d-%m-%y"])
+def test_a_year_that_may_come_first_is_asked_about(read, form):
+    content = with_column("born", DAYS.strftime(form))
+    with pytest.raises(InputError, match=f'has two readings. Set date_format.*"{form}"'):
+        read(content)
+    assert read(content, date_format=form).inputs[0][0, 0] == 19359
+
+
+def test_two_digit_years_are_read_unless_their_century_is_in_doubt(read):
+    def since(year):
+        days = pd.date_range(f"{year}-01-20", periods=24, freq="200D")
+        return with_column("day", days.strftime("%d/%m/%y"))
+
+    assert read(since(1995), split_by_time="day").validation_rows.tolist() == [19, 20, 21, 22, 23]
+    assert read(with_column("day", DAYS.strftime("%d/%m/%y"))).inputs[0][0, 0] == 19359
+    with pytest.raises(InputError, match='/68" may be in either century'):
+        read(since(1960), split_by_time="day")
+
+
+@pytest.mark.parametrize(
+    ("name", "first"), [("salary_at_hire", 44928), ("sales_to_date", 44928), ("hired_at", 19359)]
+)
+def test_only_a_name_that_means_a_date_makes_numbers_into_dates(read, name, first):
+    assert read(with_column(name, range(44928, 45000, 3))).inputs[0][0, 0] == first
