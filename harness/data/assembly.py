@@ -1,10 +1,11 @@
 """The last step of every reader: from inputs and a target to a Dataset."""
 
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
 
-from harness.data.copies import find_copies
+from harness.data.copies import find_copies, repeat_by_chance, shared_beyond_chance
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import Encoding
 from harness.data.labels import Target, with_positive_second
@@ -40,6 +41,11 @@ def allocate(shape: tuple[int, ...], dtype: str, remedy: str) -> Array:
     return np.zeros(shape, dtype)
 
 
+def rows_of_parts(counts: dict[str, int]) -> dict[str, Array]:
+    ends = zip(counts.items(), accumulate(counts.values()), strict=True)
+    return {part: np.arange(end - count, end, dtype=np.int32) for (part, count), end in ends}
+
+
 def assemble(
     task: Task,
     inputs: tuple[Array, ...],
@@ -47,16 +53,19 @@ def assemble(
     counts: dict[str, int],
     form: Literal["table", "images", "arrays"],
     notes: tuple[str, ...] = (),
+    doubts: tuple[str, ...] = (),
     **fields: Any,
 ) -> Dataset:
     """`counts` gives the rows of "train", "validation" and "test", in the order that they lie."""
     if "validation" in counts and task.split == "tail":
         raise InputError('has validation rows of its own. Remove split = "tail".')
-    start = 0
-    for part, count in counts.items():
-        if part != "train":
-            fields[f"{part}_rows"] = np.arange(start, start + count, dtype=np.int32)
-        start += count
+    parts = rows_of_parts(counts)
+    fields |= {f"{part}_rows": rows for part, rows in parts.items() if part != "train"}
+    copies = find_copies(inputs)
+    if copies is not None and repeat_by_chance(inputs, copies, Encoding(**fields["encoding"])):
+        if len(parts) > 1:
+            doubts += tuple(shared_beyond_chance(copies, target.values, parts))
+        copies = None
     dataset = Dataset(
         inputs,
         target.values,
@@ -64,7 +73,8 @@ def assemble(
         form,
         classes=target.classes,
         one_hot=target.one_hot,
-        copies=find_copies(inputs, Encoding(**fields["encoding"])),
+        copies=copies,
+        doubts=doubts,
         notes=(*notes, *target.notes),
         **fields,
     )

@@ -50,6 +50,8 @@ class Dataset:
     """For each row, a number that it shares with the rows of identical inputs, if any repeat."""
     notes: tuple[str, ...] = ()
     """What the reader decided that the suite did not say."""
+    doubts: tuple[str, ...] = ()
+    """What the reader saw that makes the validation or test rows no fair test."""
 
     def __len__(self) -> int:
         return len(self.target)

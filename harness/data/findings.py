@@ -24,7 +24,9 @@ def find(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> list[Findin
     doubts = [
         *_missing_classes(dataset, splits),
         *leaks.shared_rows(dataset, splits[0]),
+        *dataset.doubts,
         *leaks.other_scales(dataset, splits[0]),
+        *leaks.unknown_columns(dataset, splits[0]),
         *leaks.giveaways(dataset, splits[0]),
     ]
     findings = [

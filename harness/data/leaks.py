@@ -1,5 +1,6 @@
 """Signs that held-out rows are no fair test. Each looks at a sample, so that it stays cheap."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -74,6 +75,28 @@ def _proportional(first: Array, second: Array) -> bool:
     return np.allclose(first * np.abs(second).max(), second * np.abs(first).max(), rtol=1e-3)
 
 
+def unknown_columns(dataset: Dataset, split: Split) -> Iterator[str]:
+    """Columns that tell a model nothing in rows that were not drawn, as when coded another way."""
+    if not dataset.encoding.get("columns"):
+        return
+
+    def filled(rows: Array) -> dict[str, float]:
+        sample = dataset.inputs[0][_sample(rows, dataset.inputs[0].shape[1])]
+        return {name: np.mean(~np.isnan(column)) for name, column in _columns(dataset, sample)}
+
+    for part, rows in (("validation", dataset.validation_rows), ("test", dataset.test_rows)):
+        if rows is None:
+            continue
+        usual, theirs = filled(split.train), filled(rows)
+        # A column that is seldom filled may be empty in a few rows by chance.
+        lost = [n for n in usual if not theirs[n] and (1 - usual[n]) ** len(rows) < 0.001]
+        if lost:
+            yield (
+                f"In the {part} rows, {listed(lost)} holds only gaps or categories that training "
+                "lacks. Check that both are coded in the same way."
+            )
+
+
 def giveaways(dataset: Dataset, split: Split) -> Iterator[str]:
     """Columns by which the target sorts itself: neighbours then nearly always share theirs."""
     values = dataset.inputs[0]
@@ -81,6 +104,8 @@ def giveaways(dataset: Dataset, split: Split) -> Iterator[str]:
         return
     # The sample is shuffled, so rows that tie are neighbours by chance alone.
     rows = _sample(split.train, values.shape[1])
+    if dataset.classes and len(rows) < len(split.train):
+        rows = _with_rarest_class(rows, split.train, dataset.target)
     target = dataset.target[rows]
     if dataset.classes:
         shares = np.bincount(target) / len(rows)
@@ -88,7 +113,10 @@ def giveaways(dataset: Dataset, split: Split) -> Iterator[str]:
     else:
         target = np.searchsorted(np.sort(target), target).astype(float)
         by_chance, least = 2 * len(rows) * target.var(), 0
-    if len(rows) < _FEWEST_ROWS or by_chance - least < 15:
+    telling = by_chance - least >= 15 or (
+        bool(dataset.classes) and _seldom_sorted_by_chance(target, values.shape[1])
+    )
+    if len(rows) < _FEWEST_ROWS or not telling:
         return
     found = []
     for name, column in _columns(dataset, values[rows]):
@@ -102,6 +130,19 @@ def giveaways(dataset: Dataset, split: Split) -> Iterator[str]:
             f"{listed(found)} alone gives the target away. If it is not known at the time of "
             "predicting, drop it."
         )
+
+
+def _with_rarest_class(sample: Array, train: Array, target: Array) -> Array:
+    classes, counts = np.unique(target[train], return_counts=True)
+    rarest = train[target[train] == classes[counts.argmin()]]
+    return np.random.default_rng(0).permutation(np.union1d(sample, rarest[:_FEWEST_ROWS]))
+
+
+def _seldom_sorted_by_chance(target: Array, columns: int) -> bool:
+    """Whether under 1 in 10,000 tables of noise has a column that parts the classes exactly."""
+    counts = np.unique(target, return_counts=True)[1]
+    log_sorted = math.lgamma(len(counts) + 1) + sum(math.lgamma(count + 1) for count in counts)
+    return log_sorted - math.lgamma(len(target) + 1) + math.log(columns) < math.log(1e-4)
 
 
 def _columns(dataset: Dataset, values: Array) -> Iterator[tuple[str, Array]]:

@@ -17,7 +17,7 @@ from harness.data.dataset import Array, Dataset
 from harness.data.encoding import ColumnEncoding, Encoding, describe_inputs
 from harness.data.gaps import rows_with_targets, with_gaps
 from harness.data.labels import Target, listed
-from harness.data.splitting import latest_rows
+from harness.data.related_rows import related_test_rows, split_fields
 from harness.data.table_files import RawTable, read_table
 from harness.errors import InputError, located
 from harness.suite.task import Task
@@ -76,9 +76,13 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
     files = [(places[part], each) for part, each in readers.items()]
     target = _target(files, target_name, task, guess, notes)
     with located(places["train"]):
-        fields = _split_fields(reader, task, notes)
+        fields = split_fields(reader, task, notes)
         columns, left_out = _plan(reader, roles, notes)
     inputs = _encode(files, columns, notes)
+    doubts: tuple[str, ...] = ()
+    if "test" in readers:
+        with located(places["test"]):
+            doubts = tuple(related_test_rows(reader, readers["test"], task))
     ids = (
         name for name, reason in left_out.items() if reason.startswith(("it is an id", "it num"))
     )
@@ -102,6 +106,7 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         counts,
         "table",
         tuple(notes),
+        doubts,
         feature_names=tuple(name for column in columns for name in column.feature_names),
         indicators=np.array([c.type == "category" for c in columns for _ in c.feature_names]),
         encoding=encoding,
@@ -202,33 +207,6 @@ def _from_each(files: Files, read: Callable[[Reader], Array]) -> Array:
         with located(place):
             blocks.append(read(reader))
     return np.concatenate(blocks)
-
-
-def _split_fields(reader: Reader, task: Task, notes: list[str]) -> dict[str, Array]:
-    """What a split by group or by time adds to the Dataset."""
-    column = task.split_by_time if task.split_by_group is None else task.split_by_group
-    if column is None:
-        return {}
-    name = reader.table.find(column)
-    if task.split_by_group is not None:
-        values = categories_of(reader.text(name), task)[0]
-        gaps = values < 0
-    else:
-        dated = name in map(reader.table.find, task.dates) or reader.type_of(name) != "number"
-        values = reader.days(name)[0] if dated else reader.numbers(name)
-        gaps = np.isnan(values)
-    if gaps.any():
-        raise InputError(
-            f'{reader.table.place(int(gaps.argmax()))}: "{name}" is empty, and the split needs '
-            "it in every row. Fill it, or remove the row."
-        )
-    if len(np.unique(values)) < 2:
-        raise InputError(f'"{name}" has one value only, so the rows cannot be split by it.')
-    if task.split_by_group is not None:
-        notes.append(f'Rows with the same "{name}" stay on one side of each split.')
-        return {"groups": values.astype(np.int32)}
-    notes.append(f'The latest rows by "{name}" validate, for every seed.')
-    return {"validation_rows": latest_rows(values, task.validation)}
 
 
 def _plan(

@@ -124,3 +124,56 @@ def test_a_criterion_that_guessing_meets():
 def test_the_mean_baseline_is_in_the_targets_units():
     data = {"x": X[:3], "y": [1000.5, 2000, 8999.5], "x_val": X[3:5], "y_val": [3000, 7000]}
     assert "MAE of 2,000 and an MSE of 5,000,000" in said({"data": data})[1]
+
+
+def coarse(rows, features, seed):
+    """Rows that often coincide by chance."""
+    bits = np.random.default_rng(seed).integers(2, size=(rows, features + 1))
+    return pd.DataFrame(bits).add_prefix("f")
+
+
+@pytest.mark.parametrize("features", [3, 10])
+def test_the_training_file_again_is_found_though_rows_coincide_by_chance(features):
+    task = {"data": coarse(600, features, 0), "target": "f0"}
+    serious = said(task | {"validation_data": task["data"][::-1]})[0]
+    assert serious.startswith("The validation rows are the training rows again")
+    assert said(task | {"validation_data": coarse(600, features, 1)})[0] == ""
+
+
+def test_more_shared_rows_than_chance_gives():
+    train = coarse(600, 10, 0)
+    serious = said({"data": train, "test_data": train[:100], "target": "f0"})[0]
+    assert serious.startswith("100 of the 100 test rows repeat training rows, where chance")
+
+
+@pytest.mark.parametrize(
+    ("key", "start", "expected"),
+    [
+        ("split_by_group", 190, '10 of the 100 test rows share their "day" with training'),
+        ("split_by_time", 153, '7 of the 100 test rows are no later by "day"'),
+    ],
+)
+def test_test_rows_that_the_split_would_not_allow(key, start, expected):
+    frame = pd.DataFrame({"x": X[:, 0], "y": Y})
+    days = pd.date_range("2020-01-01", periods=300).strftime("%d/%m/%Y")
+    task = {"data": frame[:200].assign(day=days[:200]), "target": "y", key: "day"}
+    test = frame[200:].assign(day=days[start : start + 100])
+    assert said(task | {"test_data": test})[0].startswith(expected)
+    assert said(task | {"test_data": test.assign(day=days[200:])})[0] == ""
+
+
+@pytest.mark.parametrize(("cells", "found"), [(["0", "1"], True), (["a", "new"], False)])
+def test_a_validation_column_whose_categories_are_all_unseen(cells, found):
+    frame = pd.DataFrame({"x": X[:, 0], "c": ["a", "b"] * 150, "y": Y})
+    other = frame[200:].assign(c=cells * 50)
+    serious = said({"data": frame[:200], "validation_data": other, "target": "y"})[0]
+    assert serious.startswith('In the validation rows, "c" holds only gaps or categ') == found
+
+
+@pytest.mark.parametrize("rows", [2000, 60_000])
+def test_a_copy_of_a_rare_target_gives_it_away(rows):
+    y = np.arange(rows) < 9
+    frame = pd.DataFrame(
+        {"fair": np.random.default_rng(0).normal(size=rows), "leak": y * 1, "y": y}
+    )
+    assert said({"data": frame, "target": "y"})[0].startswith('"leak" alone gives')
