@@ -1,5 +1,6 @@
 """Arrays from an .npz file, a loader or Python."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from harness.data.assembly import assemble, refuse_keys_for_other_data
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import describe_inputs
 from harness.data.labels import Target
+from harness.data.part_names import part_named
 from harness.errors import InputError, cause, located
 from harness.suite.task import Task
 
@@ -21,11 +23,7 @@ Parts = Mapping[str, tuple[Any, Any]]
 """`(x, y)` for "train", and perhaps for "validation" and "test"."""
 
 ARRAY_SUFFIXES = (".npz", ".npy")
-_ENDINGS = {
-    "train": ("", "_train"),
-    "validation": ("_val", "_valid", "_validation"),
-    "test": ("_test",),
-}
+_PARTS = {"train": "", "validation": "_val", "test": "_test"}
 
 
 def read_array_file(path: Path) -> dict[str, Array]:
@@ -57,25 +55,44 @@ def parts_of(
         if len(data) != 2:
             raise InputError(f"should be (x, y), not a tuple of {len(data)}.")
         return {only or "train": (data[0], data[1])}
-    names = {str(name).lower(): name for name in data}
+    roles = {name: _role(str(name), only or "train") for name in data}
     parts: dict[str, tuple[Any, Any]] = {}
-    for part, endings in ({only: ("", *_ENDINGS[only])} if only else _ENDINGS).items():
-        x, y = ([names.pop(a + end) for end in endings if a + end in names] for a in "xy")
+    for part in [only] if only else _PARTS:
+        x, y = ([name for name in data if roles[name] == (axis, part)] for axis in "xy")
         if len(x) == len(y) == 1:
             parts[part] = data[x[0]], data[y[0]]
         elif x or y or not parts:
+            ending = _PARTS[part] if parts else ""
             raise InputError(
-                f"needs one array named x{endings[0]} and one named y{endings[0]}, "
+                f"needs one array named x{ending} and one named y{ending}, "
                 f"and holds {labels.listed(list(map(str, data)), 8) or 'none'}."
             )
-    if not only and (unread := [name for name in names if name.startswith(("x_", "y_"))]):
-        raise InputError(f"holds {unread[0]}. Name it for a part, as in x_val or x_test.")
+    unread = [str(name) for name in data if not (roles[name] or _describes(str(name), data[name]))]
+    if unread:
+        raise InputError(
+            f"holds {', '.join(unread[:8])}, which would not be used. "
+            "Name each for a part, as in x_val or x_test, or leave it out."
+        )
     return parts
+
+
+def _role(name: str, plain: str) -> tuple[str, str] | None:
+    """("x", "validation") for x_val, val_x and XValid. A bare x or y is of the part `plain`."""
+    name = re.sub("[ _.-]", "", name.lower())
+    for axis, rest in ((name[:1], name[1:]), (name[-1:], name[:-1])):
+        if axis in ("x", "y") and (part := part_named(rest) if rest else plain):
+            return axis, part
+    return None
+
+
+def _describes(name: str, values: Any) -> bool:
+    """Names of features or classes, and single values, change nothing that is learnt."""
+    return name.lower().endswith(("names", "classes")) or getattr(values, "ndim", None) == 0
 
 
 def dataset_from_arrays(task: Task, parts: Parts, guess: bool = False) -> Dataset:
     """Each `x` is an array, a tuple, list or dictionary of arrays, or a DataFrame."""
-    parts = {part: parts[part] for part in _ENDINGS if part in parts}
+    parts = {part: parts[part] for part in _PARTS if part in parts}
     x, y = parts["train"]
     if hasattr(x, "columns") and np.shape(y)[1:] in ((), (1,)):
         from harness.data.tables import dataset_from_tables, frames_with_targets

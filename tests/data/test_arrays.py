@@ -133,3 +133,16 @@ def test_a_loader_is_told_from_a_path(data, is_loader):
 def test_a_bad_key_is_named(keys, message):
     with pytest.raises(InputError, match=message):
         suite_from_tables("suite", tables(keys), None)
+
+
+def test_parts_are_known_by_their_usual_names():
+    data = {"trainX": X[:20], "trainY": Y[:20], "val_x": X[20:24], "val_y": Y[20:24]}
+    dataset = load(data | {"xtest": X[24:], "ytest": Y[24:], "class_names": ["a", "b", "c"]})
+    np.testing.assert_array_equal(dataset.inputs[0], X)
+    assert (len(dataset.validation_rows), len(dataset.test_rows)) == (4, 6)
+
+
+@pytest.mark.parametrize("name", ["sample_weight", "holdout_x", "val_images"])
+def test_an_array_that_would_not_be_used_is_refused(name):
+    with pytest.raises(InputError, match=f"holds {name}, which would not be used"):
+        load({"x": X, "y": Y, name: Y})
