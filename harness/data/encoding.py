@@ -56,6 +56,8 @@ class Encoding(BaseModel):
     """Set where the suite named it."""
     missing: list[str] = []
     match_case: bool = False
+    bit_depth: int = 16
+    """How many bits of a 16-bit image are in use."""
 
     def by_column(self, inputs: Array) -> Iterator[tuple[ColumnEncoding, Array]]:
         """Each of the user's columns as one number a row, which is NaN for a gap."""

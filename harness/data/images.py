@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from harness.data import labels
 from harness.data.assembly import allocate, assemble, refuse_keys_for_other_data
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import describe_inputs
+from harness.data.part_names import part_named
 from harness.errors import InputError, cause, located
 from harness.suite.task import Task
 
@@ -30,11 +31,8 @@ SUFFIXES = (
     ".ppm",
 )
 LONGEST_DEFAULT_SIDE = 64
-_PART_FOLDERS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+_DEEP_SUFFIXES = (".png", ".tif", ".tiff", ".pgm")
+_BIT_DEPTHS = (8, 10, 12, 14, 16)
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "F")
 _UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
@@ -72,25 +70,58 @@ def dataset_from_images(task: Task, sources: Mapping[str, Path]) -> Dataset:
     counts = {name: sum(map(len, part.values())) for name, part in parts.items()}
     with located(sources["train"].name):
         target = labels.from_classes(task, np.array(codes), classes)
-    images = read_images(files, _shape(task, files[: counts["train"]], notes))
-    encoding = describe_inputs("images", (images,))
+    shape = _shape(task, files[: counts["train"]], notes)
+    bit_depth = _bit_depth(files, notes)
+    images = read_images(files, shape, bit_depth)
+    encoding = describe_inputs("images", (images,), bit_depth=bit_depth)
     return assemble(task, (images,), target, counts, "images", tuple(notes), encoding=encoding)
+
+
+def _folders_in(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.iterdir()) if path.is_dir() and _is_shown(path.name)]
 
 
 def _parts(sources: Mapping[str, Path], notes: list[str]) -> dict[str, Path]:
     """A folder that holds train/ and test/ holds parts, not classes of those names."""
-    inner = [p for p in sorted(sources["train"].iterdir()) if p.is_dir() and _is_shown(p.name)]
-    found = {_PART_FOLDERS[p.name.lower()]: p for p in inner if p.name.lower() in _PART_FOLDERS}
+    root = sources["train"]
+    inner = {path: part_named(path.name) for path in _folders_in(root)}
     # There may be a class of trains, but it would have no folders of its own.
-    if "train" not in found or not any(path.is_dir() for path in found["train"].iterdir()):
+    if not any(part == "train" and _folders_in(path) for path, part in inner.items()):
         return dict(sources)
+    found: dict[str, Path] = {}
+    for path, part in inner.items():
+        if part is None:
+            notes.append(f'Left out the folder "{path.name}": it is not train, val or test.')
+        elif part != "train" and part in sources:
+            notes.append(f'Left out the folder "{path.name}": {part}_data takes its place.')
+        elif part == "test" and not _folders_in(_unwrapped(path)):
+            notes.append(f'The images in "{path.name}" have no classes, and are left out.')
+        elif found.setdefault(part, path) != path:
+            raise InputError(
+                f'{root.name}: "{found[part].name}" and "{path.name}" both name the {part} part. '
+                "Merge them, or move one away."
+            )
     notes.append(
         f"Read as parts, not as classes: {labels.listed([p.name for p in found.values()])}."
     )
-    if "test" in found and not any(path.is_dir() for path in found["test"].iterdir()):
-        notes.append(f'The images in "{found.pop("test").name}" have no classes, and are left out.')
-    found |= {part: folder for part, folder in sources.items() if part != "train"}
+    found = {**sources, **{part: _unwrapped(path) for part, path in found.items()}}
     return {part: found[part] for part in ("train", "validation", "test") if part in found}
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Unpacking train.zip often gives train/train/."""
+    return folder / folder.name if _folders_in(folder) == [folder / folder.name] else folder
+
+
+def _refuse_parts_as_classes(folder: Path, classes: Collection[str]) -> None:
+    inner = Counter(path.name for name in classes for path in _folders_in(folder / name))
+    shared = [name for name, count in inner.items() if count > max(1, len(classes) / 2)]
+    if len(shared) > 1:
+        raise InputError(
+            f"{folder.name}: {labels.listed(list(classes), 3)} hold the same folders "
+            f"({labels.listed(shared, 3)}), so either may be the classes. Name the outer ones "
+            "train, val and test, or put each image directly in the folder of its class."
+        )
 
 
 def _by_class(folder: Path, notes: list[str]) -> dict[str, list[Path]]:
@@ -107,6 +138,9 @@ def _by_class(folder: Path, notes: list[str]) -> dict[str, list[Path]]:
             f"{folder.name}: holds no folders of images. Give each class one, as in "
             f"{folder.name}/cat/1.jpg."
         )
+    _refuse_parts_as_classes(folder, classes)
+    if empty := [path.name for path in _folders_in(folder) if path.name not in classes]:
+        notes.append(f"Left out, as folders with no images: {labels.listed(empty)}.")
     if others:
         names = [path.relative_to(folder).as_posix() for path in others]
         notes.append(f"Left out, as not images in a class's folder: {labels.listed(names, 3)}.")
@@ -141,13 +175,29 @@ def _shape(task: Task, files: Sequence[Path], notes: list[str]) -> tuple[int, in
     return height, width, channels
 
 
-def read_images(files: Sequence[Path], shape: Sequence[int]) -> Array:
+def _bit_depth(files: Sequence[Path], notes: list[str]) -> int:
+    """How many bits the 16-bit images use. One depth for all keeps a dark image dark."""
+    peaks = []
+    for path in (path for path in files if path.suffix.lower() in _DEEP_SUFFIXES):
+        try:
+            with Image.open(path) as image:
+                if image.mode.startswith("I"):
+                    peaks.append(int(np.asarray(image).max()))
+        except _UNREADABLE as error:
+            raise _unreadable(path, error) from None
+    depth = next((bits for bits in _BIT_DEPTHS if peaks and max(peaks) < 2**bits), 16)
+    if depth < 16:
+        notes.append(f"The 16-bit images reach {max(peaks):,}, so {2**depth - 1:,} is white.")
+    return depth
+
+
+def read_images(files: Sequence[Path], shape: Sequence[int], bit_depth: int) -> Array:
     """8-bit images of one height, width and number of channels."""
     images = allocate((len(files), *shape), "uint8", "Set a smaller image_size.")
 
     def read(index: int) -> None:
         try:
-            images[index] = _pixels(files[index], *shape)
+            images[index] = _pixels(files[index], bit_depth, *shape)
         except _UNREADABLE as error:
             raise _unreadable(files[index], error) from None
 
@@ -156,7 +206,7 @@ def read_images(files: Sequence[Path], shape: Sequence[int]) -> Array:
     return images
 
 
-def _pixels(path: Path, height: int, width: int, channels: int) -> Array:
+def _pixels(path: Path, bit_depth: int, height: int, width: int, channels: int) -> Array:
     with Image.open(path) as opened:
         # A large JPEG decodes many times faster at a fraction of its size.
         opened.draft(None, (2 * max(height, width),) * 2)
@@ -164,8 +214,13 @@ def _pixels(path: Path, height: int, width: int, channels: int) -> Array:
     if image.mode == "F":
         raise ValueError("its floating-point pixels have no known range")
     if image.mode.startswith("I"):
+        levels = np.asarray(image)
+        if int(levels.max()) >= 2**bit_depth:
+            raise ValueError(
+                f"its pixels reach {levels.max():,}, and white is {2**bit_depth - 1:,}"
+            )
         # Pillow would clip 16 bits to 8, and not scale them.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        image = Image.fromarray((levels >> (bit_depth - 8)).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")

@@ -78,6 +78,7 @@ def _from_images(path: Path, known: Encoding) -> NewRows:
     files = files_under(path)[0] if path.is_dir() else [path]
     if not files:
         raise InputError("holds no images.")
-    images = read_images(files, [*known.shapes[0], 1][:3]).reshape(-1, *known.shapes[0])
+    images = read_images(files, [*known.shapes[0], 1][:3], known.bit_depth)
+    images = images.reshape(-1, *known.shapes[0])
     root = path if path.is_dir() else path.parent
     return (images,), [file.relative_to(root).as_posix() for file in files]

@@ -85,3 +85,55 @@ def test_new_images_are_read_as_the_training_images_were(load, tmp_path):
     assert names == ["new.png"]
     with pytest.raises(InputError, match="Give them from 0 to 255"):
         read_new_rows(images / 255, dataset.encoding)
+
+
+def save_parts(root, parts):
+    for index, part in enumerate(parts):
+        for name in ("a", "b"):
+            save(root / part / name / "1.png", grey(10 * index + ord(name)))
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ("train", "dev", "test"),
+        ("training_set", "Validation Data", "testset"),
+        ("seg_train/seg_train", "val2017", "seg_test/seg_test"),
+    ],
+)
+def test_parts_are_known_by_their_usual_names(load, tmp_path, parts):
+    save_parts(tmp_path / "all", [*parts, "extra"])
+    dataset = load(data="all")
+    assert dataset.classes == ("a", "b")
+    assert dataset.inputs[0][:, 0, 0, 0].tolist() == [97, 98, 107, 108, 117, 118]
+    assert (dataset.validation_rows.tolist(), dataset.test_rows.tolist()) == ([2, 3], [4, 5])
+    assert dataset.notes[0].startswith('Left out the folder "extra"')
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        (("learn", "check"), r'"check", "learn" hold the same folders \("a", "b"\)'),
+        (("train", "val", "dev"), '"dev" and "val" both name the validation part'),
+    ],
+)
+def test_folders_with_two_readings_are_refused(load, tmp_path, parts, message):
+    save_parts(tmp_path / "all", parts)
+    with pytest.raises(InputError, match=message):
+        load(data="all")
+
+
+@pytest.mark.parametrize("step", [1, 16, 256])
+def test_16_bit_images_share_the_depth_that_they_use(load, tmp_path, step):
+    save(tmp_path / "scans/a/1.png", np.full((6, 8), 9 * step, np.uint16))
+    save(tmp_path / "scans/b/1.png", np.full((6, 8), 200 * step, np.uint16))
+    dataset = load(data="scans")
+    assert dataset.inputs[0][:, 0, 0, 0].tolist() == [9, 200]
+    assert read_new_rows(tmp_path / "scans/a/1.png", dataset.encoding)[0][0].max() == 9
+
+
+def test_a_new_image_of_a_greater_depth_is_refused(load, tmp_path):
+    save(tmp_path / "pets/dog/2.png", np.full((6, 8), 200, np.uint16))
+    save(tmp_path / "new.png", np.full((6, 8), 5000, np.uint16))
+    with pytest.raises(InputError, match="its pixels reach 5,000, and white is 255"):
+        read_new_rows(tmp_path / "new.png", load().encoding)
