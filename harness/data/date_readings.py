@@ -10,7 +10,7 @@ from harness.data.dataset import Array
 
 def likely_formats(readings: Mapping[str, Array], usual: str | None) -> list[str]:
     """Of the formats that fit, each with its days, those that the writer may have meant."""
-    if usual in readings:
+    if usual and usual in readings:
         return [usual]
     if usual and (alike := [form for form in readings if _order(form) == _order(usual)]):
         return alike

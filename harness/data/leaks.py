@@ -82,7 +82,7 @@ def unknown_columns(dataset: Dataset, split: Split) -> Iterator[str]:
 
     def filled(rows: Array) -> dict[str, float]:
         sample = dataset.inputs[0][_sample(rows, dataset.inputs[0].shape[1])]
-        return {name: np.mean(~np.isnan(column)) for name, column in _columns(dataset, sample)}
+        return {name: 1 - np.isnan(column).mean() for name, column in _columns(dataset, sample)}
 
     for part, rows in (("validation", dataset.validation_rows), ("test", dataset.test_rows)):
         if rows is None:

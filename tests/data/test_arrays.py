@@ -86,7 +86,7 @@ def test_named_inputs_are_matched_by_name():
         ({"x": X, "y": Y, "x_val": X[:, :2], "y_val": Y}, r"shape \(2, 2\).* has \(4, 2\)"),
         ({"x": X, "y": Y, "x_val": X, "y_val": np.eye(3)[Y]}, "Prepare both in the same way"),
         ({"x": X, "y": Y, "x_test": X}, "one named y_test"),
-        ({"x": X, "y": Y, "x_dev": X, "y_dev": Y}, "holds x_dev"),
+        ({"x": X, "y": Y, "x_extra": X, "y_extra": Y}, "holds x_extra"),
         ({"images": X, "labels": Y}, 'named x and one named y, and holds "images", "labels"'),
         ((np.where(X[7, 1, 1] == X, np.nan, X), Y), "x: row 7 holds NaN"),
         ((X, np.where(np.arange(30) == 4, np.inf, Y)), "y: row 4 holds NaN or infinity"),
@@ -136,7 +136,7 @@ def test_a_bad_key_is_named(keys, message):
 
 
 def test_parts_are_known_by_their_usual_names():
-    data = {"trainX": X[:20], "trainY": Y[:20], "val_x": X[20:24], "val_y": Y[20:24]}
+    data = {"trainX": X[:20], "trainY": Y[:20], "val_x": X[20:24], "y_dev": Y[20:24]}
     dataset = load(data | {"xtest": X[24:], "ytest": Y[24:], "class_names": ["a", "b", "c"]})
     np.testing.assert_array_equal(dataset.inputs[0], X)
     assert (len(dataset.validation_rows), len(dataset.test_rows)) == (4, 6)
