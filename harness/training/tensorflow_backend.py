@@ -14,8 +14,9 @@ from harness.data.dataset import Array
 from harness.training.adapter import Batch, Mode, switch, tensors
 
 # For small operations Grappler and oneDNN's rewriting cost more than they gain, so `lean` does
-# without them. These operations need oneDNN.
-_ONEDNN_OPERATIONS = ("Conv", "Pool")
+# without them. These operations, and large models, are much faster with them.
+_ONEDNN_OPERATIONS = ("Conv", "Pool", "BatchMatMul", "Einsum")
+_MOST_LEAN_PARAMETERS = 250_000
 
 
 def configure(repeatable: bool) -> None:
@@ -101,7 +102,7 @@ def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any], w
     # As in Keras, XLA is the default on a GPU.
     if settings.get("jit_compile", bool(gpu_name())):
         return "xla"
-    if gpu_name():
+    if gpu_name() or model.count_params() > _MOST_LEAN_PARAMETERS:
         return "graph"
     names = (node.op for node in _nodes(forward))
     return "graph" if any(word in op for op in names for word in _ONEDNN_OPERATIONS) else "lean"
