@@ -17,7 +17,7 @@ from harness.errors import InputError
 from harness.suite.task import Task
 
 MAX_CATEGORIES = 200
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid|index|idx)|row|no\.?|nr\.?|#|unnamed: \d+)|.*[a-z]I[dD]"
 )
 _DATE_NAME = re.compile(r"(?i:(\b|_)((date|datetime|timestamp)(\b|_)|at$))|[a-z]Date")
@@ -203,7 +203,7 @@ def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str])
             raise LeftOut("it has one value only")
         # A box that is ticked or left empty.
         chosen = "category"
-    if chosen is None and _ID_NAME.fullmatch(name) and _holds_ids(reader, name):
+    if chosen is None and ID_NAME.fullmatch(name) and _holds_ids(reader, name):
         if present.is_unique:
             raise LeftOut("it is an id")
         raise LeftOut(

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from harness.data import labels
 from harness.data.assembly import allocate, assemble, refuse_keys_for_other_data
-from harness.data.columns import LeftOut, Reader, categories_of, features, plan_column
+from harness.data.columns import ID_NAME, LeftOut, Reader, categories_of, features, plan_column
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import ColumnEncoding, Encoding, describe_inputs
 from harness.data.gaps import rows_with_targets, with_gaps
@@ -83,8 +83,9 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
     if "test" in readers:
         with located(places["test"]):
             doubts = tuple(related_test_rows(reader, readers["test"], task))
+    # `init` lists the ids that it found under drop, so the name counts as well as the reason.
     ids = (
-        name for name, reason in left_out.items() if reason.startswith(("it is an id", "it num"))
+        n for n, reason in left_out.items() if ID_NAME.fullmatch(n) or reason.startswith("it num")
     )
     encoding = describe_inputs(
         "table",

@@ -46,4 +46,4 @@ def test_the_guide_leads_from_a_file_to_a_report(command, tmp_path):
             printed += done.stdout
     assert blocks("text")[0] in printed
     assert "Always answering" in (tmp_path / "reports/churn/report.md").read_text(encoding="utf-8")
-    assert "prediction,p(no),p(yes)\n" in printed
+    assert "customer_id,prediction,p(no),p(yes)\nC1301," in printed
