@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from harness.errors import InputError
-from harness.options import RUN_PROCESSES, Backend, Device, EngineChoice, Options
+from harness.options import RUN_PROCESSES, TIME_PROCESSES, Backend, Device, EngineChoice, Options
 
 app = typer.Typer(
     help="Benchmark and test Keras training.",
@@ -26,6 +26,9 @@ Where = Annotated[
     ),
 ]
 Offline = Annotated[bool, typer.Option("--offline", help="Never download data.")]
+Label = Annotated[str | None, typer.Option(help="This runner's name in reports.")]
+BackendOption = Annotated[Backend, typer.Option(help="What Keras computes with.")]
+DeviceOption = Annotated[Device, typer.Option(help="auto takes a GPU where it can.")]
 Processes = Annotated[int, typer.Option(min=1, help="How many fresh processes time each step.")]
 
 
@@ -56,9 +59,9 @@ def run(
     no_timing: Annotated[bool, typer.Option("--no-timing", help="Time no steps.")] = False,
     offline: Offline = False,
     engine: Annotated[EngineChoice, typer.Option(help="fit is the slow reference.")] = "auto",
-    label: Annotated[str | None, typer.Option(help="This runner's name in reports.")] = None,
-    backend: Annotated[Backend, typer.Option(help="What Keras computes with.")] = "tensorflow",
-    device: Annotated[Device, typer.Option(help="auto takes a GPU where it can.")] = "auto",
+    label: Label = None,
+    backend: BackendOption = "tensorflow",
+    device: DeviceOption = "auto",
     processes: Processes = RUN_PROCESSES,
 ) -> None:
     """Train the matrix, time steps, judge the checks and write reports."""
@@ -80,6 +83,56 @@ def run(
     for name, reason in done.not_run.items():
         print(f"\n{name}: NOT RUN. {reason}")
     raise typer.Exit(0 if all(map(passed, done.results)) else 1)
+
+
+@app.command()
+def time(
+    suite: Annotated[
+        str, typer.Argument(help="A file or a built-in name; or model.keras, or file.py:builder.")
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for results.")] = Path("timings"),
+    where: Where = None,
+    processes: Processes = TIME_PROCESSES,
+    tune: Annotated[bool, typer.Option("--tune", help="Look for quicker settings.")] = False,
+    input_shape: Annotated[
+        str | None, typer.Option(help="For a model with no suite: a row's shape, as 28,28,1.")
+    ] = None,
+    outputs: Annotated[
+        int | None, typer.Option(min=1, help="For such a model: its last layer's units.")
+    ] = None,
+    batch_size: Annotated[
+        list[int] | None, typer.Option(help="For such a model. Default: 32. Repeat it for more.")
+    ] = None,
+    offline: Offline = False,
+    label: Label = None,
+    backend: BackendOption = "tensorflow",
+    device: DeviceOption = "auto",
+) -> None:
+    """Time the steps of model.fit, without training."""
+    from harness.running.launch import narrow
+    from harness.suite.bare_model import names_model, suite_for_model
+    from harness.suite.loading import load_suite
+
+    if names_model(suite):
+        loaded = suite_for_model(suite, input_shape, outputs, batch_size or [])
+    elif input_shape or outputs or batch_size:
+        raise InputError(
+            "--input-shape, --outputs and --batch-size are for a .keras file or file.py:builder. "
+            "A suite gives its own; choose among its cells with --where."
+        )
+    else:
+        loaded = load_suite(suite)
+    loaded = narrow(loaded, _selection(where))
+
+    from harness.reporting.terminal import verdict_lines
+    from harness.running.timing_only import time_suite
+
+    options = Options(
+        out, offline=offline, label=label, backend=backend, device=device, processes=processes
+    )
+    results = time_suite(loaded, options, tune, lambda line: print(line, file=sys.stderr))
+    print("", *verdict_lines(results), f"  {out / results.name / 'report.md'}", sep="\n")
+    raise typer.Exit(1 if results.timing_errors else 0)
 
 
 @app.command()
@@ -131,13 +184,31 @@ def list_(
 @app.command()
 def report(
     folders: Annotated[list[Path], typer.Argument(help="Result folders, such as reports/wine.")],
+    out: Annotated[
+        Path | None, typer.Option(help="A file for the side-by-side report. Default: print it.")
+    ] = None,
 ) -> None:
-    """Render reports again from saved results."""
+    """Render reports again from saved results. Several of one suite stand side by side."""
+    from harness.reporting.side_by_side import render_side_by_side, same_suites
     from harness.reporting.terminal import verdict_lines
-    from harness.reporting.writing import render_again
+    from harness.reporting.writing import MARK, render_again, replace_file, require_replaceable
 
-    for folder, results in render_again(folders).items():
-        print(*verdict_lines(results), f"  {folder / 'report.md'}", sep="\n")
+    if out is not None:
+        require_replaceable(out)
+    saved = render_again(folders)
+    groups = same_suites(saved)
+    if out is not None and not groups:
+        raise InputError("--out: is for a side-by-side report. Name two folders of one suite.")
+    markdown = "\n\n".join(map(render_side_by_side, groups))
+    for folder, results in saved.items():
+        # Beside printed Markdown these go to stderr, so that it can be redirected alone.
+        file = sys.stderr if groups and out is None else sys.stdout
+        print(*verdict_lines(results), f"  {folder / 'report.md'}", sep="\n", file=file)
+    if out is not None:
+        replace_file(out, f"{MARK}{markdown}\n")
+        print(f"Side by side: {out}")
+    elif groups:
+        print(markdown)
 
 
 @app.command()

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
 from harness.errors import InputError
 from harness.suite.cells import Cell, cells_of, select
@@ -134,7 +134,7 @@ class ModelSummary(Record):
 class ProcessTiming(Record):
     """One step as one fresh process measured it."""
 
-    samples_ms: list[float]
+    samples_ms: list[PositiveFloat] = Field(min_length=1)
     """Each is the mean of `steps_per_sample` consecutive steps."""
     steps_per_sample: int = 1
     warmup_ms: list[float] = Field(default_factory=list)
@@ -155,7 +155,7 @@ class Timing(Record):
     """The batch size, or all the training rows where those are fewer."""
     settings: dict[str, str] = Field(default_factory=dict)
     """Threads, XLA, oneDNN and so on, as they were in force."""
-    processes: list[ProcessTiming]
+    processes: list[ProcessTiming] = Field(min_length=1)
 
     @property
     def process_medians_ms(self) -> list[float]:
@@ -165,6 +165,18 @@ class Timing(Record):
     @property
     def median_ms(self) -> float:
         return statistics.median(self.process_medians_ms)
+
+
+class Tuning(Record):
+    """What `--tune` found for a step. Without a gain it has no lines and no timings."""
+
+    step_id: str
+    tried: int
+    """How many combinations of settings, beside those in force."""
+    lines: list[str] = Field(default_factory=list)
+    """Python to paste."""
+    before: Timing | None = None
+    after: Timing | None = None
 
 
 class Results(Record):
@@ -182,11 +194,13 @@ class Results(Record):
     timings: list[Timing] = Field(default_factory=list)
     timing_errors: dict[str, str] = Field(default_factory=dict)
     """By `step_id`, why a step could not be timed. Plain text."""
+    tunings: list[Tuning] = Field(default_factory=list)
     images: list[str] = Field(default_factory=list)
     """The images that the best cell's sampled predictions are of, as small PNG files in base64."""
     confirmation: list[TrialResult] = Field(default_factory=list)
     """The best cell again, on seeds that played no part in choosing it."""
     trials: list[TrialResult]
+    """Empty in what `harness time` saves."""
 
     def replace(self, **changes: Any) -> "Results":
         """A changed copy. `model_copy` would keep what was cached from the old trials."""

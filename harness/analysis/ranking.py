@@ -109,8 +109,8 @@ def rank(results: Results) -> list[Standing]:
 
 
 def best_cell(results: Results) -> Cell | None:
-    best = rank(results)[0]
-    return best.cell if best.is_usable else None
+    best = next(iter(rank(results)), None)
+    return best.cell if best and best.is_usable else None
 
 
 def cells_to_time(results: Results) -> list[Cell]:

@@ -11,6 +11,7 @@ from harness.data.dataset import Dataset
 from harness.data.encoding import ColumnEncoding, describe_inputs
 from harness.data.fashion_mnist import load_fashion_mnist
 from harness.data.labels import with_positive_second
+from harness.data.made_up import made_up_dataset
 from harness.errors import InputError, located, unknown
 from harness.suite.task import Task
 
@@ -19,8 +20,11 @@ BUILT_IN = (*EMBEDDED, "fashion-mnist")
 
 def load_dataset(task: Task, folder: Path, offline: bool, guess: bool = False) -> Dataset:
     """Any data but a loader's. With `guess`, a doubtful kind of task is guessed, not refused."""
+    if task.is_made_up:
+        with located("task"):
+            return made_up_dataset(task)
     if isinstance(task.data, str) and task.data in BUILT_IN:
-        return _built_in(task, offline)
+        return _built_in(task, task.data, offline)
     given = {"train": task.data, "validation": task.validation_data, "test": task.test_data}
     sources = {}
     for part, source in given.items():
@@ -79,15 +83,15 @@ def _array_parts(sources: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     return parts
 
 
-def _built_in(task: Task, offline: bool) -> Dataset:
+def _built_in(task: Task, name: str, offline: bool) -> Dataset:
     with located("task.data"):
         if task.validation_data is not None or task.test_data is not None:
             raise InputError("built-in data takes no validation_data or test_data. Remove it.")
         refuse_keys_for_other_data(task, "built-in data")
-        embedded = EMBEDDED.get(task.data)
+        embedded = EMBEDDED.get(name)
         dataset = embedded() if embedded else load_fashion_mnist(offline)
     if task.kind not in (None, dataset.kind):
-        raise InputError(f'task.kind: "{task.data}" is a {dataset.kind} task. Remove kind.')
+        raise InputError(f'task.kind: "{name}" is a {dataset.kind} task. Remove kind.')
     columns = [ColumnEncoding(name=name, type="number") for name in dataset.feature_names]
     encoding = describe_inputs(
         dataset.form, dataset.inputs, columns=columns, all_columns=dataset.feature_names

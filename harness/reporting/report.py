@@ -10,6 +10,7 @@ from harness.reporting.canvas import Picture
 from harness.reporting.data_figures import data_figures, prediction_figures
 from harness.reporting.markdown import bullets, code, details, join, table, text
 from harness.reporting.plain import counted, listed
+from harness.reporting.step_times import step_time_blocks, tuning_blocks
 from harness.reporting.training_figures import training_figures
 from harness.results import Results
 
@@ -46,10 +47,9 @@ def first_screen(overview: Overview) -> list[str]:
     size = f"{counted(len(results.cells), 'cell')}, {counted(overview.seeds, 'seed')} each."
     size += f" Target: {goal}." if goal else ""
     findings = results.data.findings
-    serious = [f"⚠️ **{text(finding.text)}**" for finding in findings if finding.serious]
     return [
         text(f"{sentences.grounds(overview)} {size} Ranges are 95% intervals."),
-        *(f"> {finding}" for finding in serious),
+        *_serious(results),
         bullets(
             [
                 *(f"**{label}:** {text(said)}" for label, said in sentences.statements(overview)),
@@ -61,6 +61,8 @@ def first_screen(overview: Overview) -> list[str]:
 
 
 def _render(results: Results, address: Callable[[Picture], str]) -> tuple[str, list[Picture]]:
+    if not results.trials:
+        return _render_timing(results), []
     overview = Overview(results)
     training = training_figures(overview)
     predictions = prediction_figures(overview)
@@ -75,10 +77,29 @@ def _render(results: Results, address: Callable[[Picture], str]) -> tuple[str, l
         *_section("Ranking", _ranking(overview)),
         *_section("What mattered", _what_mattered(overview)),
         *_section("Training", shown(training)),
+        *_section("Step times", step_time_blocks(results)),
         *_section("Models", [*_models(overview), *shown(predictions)]),
         *_section("Data and set-up", [*_set_up(results), *shown(data), _environment(results)]),
     )
     return markdown + "\n", [*training, *predictions, *data]
+
+
+def _render_timing(results: Results) -> str:
+    shapes = listed([" x ".join(map(str, shape)) for shape in results.data.input_shapes])
+    rows = "random numbers" if results.suite.task.is_made_up else "the suite's data"
+    markdown = join(
+        f"# {text(results.suite.title or results.name)}: step times",
+        *_serious(results),
+        f"Nothing was trained. Rows are {rows}, of shape {shapes}. Ranges are 95% intervals.",
+        *step_time_blocks(results),
+        *_section("Tuning", tuning_blocks(results)),
+        _environment(results),
+    )
+    return markdown + "\n"
+
+
+def _serious(results: Results) -> list[str]:
+    return [f"> ⚠️ **{text(each.text)}**" for each in results.data.findings if each.serious]
 
 
 def _section(title: str, blocks: list[str]) -> list[str]:

@@ -3,16 +3,20 @@
 from harness.analysis.overview import Overview
 from harness.reporting.plain import one_line
 from harness.reporting.sentences import grounds, outcome, statements, target
+from harness.reporting.step_times import timing_errors, timing_lines
 from harness.results import Results
 
 
 def verdict_lines(results: Results) -> list[str]:
+    if not results.trials:
+        return timing_lines(results)
     overview = Overview(results)
     goal = target(results)
     lines = [
         *([f"Target: {goal}."] if goal else []),
         *(f"{label}: {said}" for label, said in statements(overview)),
         *(f"Warning: {finding.text}" for finding in results.data.findings if finding.serious),
+        *(f"Warning: {error}" for error in timing_errors(results)),
         *(f"{outcome(each)}: {each.check.name} ({each.evidence})" for each in overview.verdicts),
     ]
     head = f"{results.name}: {'PASS' if overview.passed else 'FAIL'}. {grounds(overview)}"

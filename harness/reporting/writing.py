@@ -56,15 +56,30 @@ def require_writable(out: Path, names: Iterable[str]) -> None:
             raise InputError(f"{name!r} cannot name a folder in {out}. Rename the suite.")
         folders.append(out / name)
     for folder in [out, *folders]:
-        nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise InputError(f"--out: cannot write in {nearest}. Choose another folder.")
+        _require_folder(folder)
     remedy = "Choose another --out."
     _refuse_foreign(out, _TOP_FILES, remedy)
     for folder in folders:
         _refuse_foreign(folder, [REPORT_FILE, TRIALS_FILE, *_SUITE_FIGURES], remedy)
         if (folder / RESULTS_FILE).exists():
             read_results(folder)
+
+
+def require_no_trials(folder: Path) -> None:
+    if (folder / RESULTS_FILE).exists() and read_results(folder).trials:
+        raise InputError(f"{folder}: holds a run's trials, which would be lost. Use another --out.")
+
+
+def require_replaceable(path: Path) -> None:
+    """For a single Markdown file that the user names."""
+    _refuse_foreign(path.parent, [path.name], "Choose another --out.")
+    _require_folder(path.parent)
+
+
+def _require_folder(folder: Path) -> None:
+    nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"--out: cannot write in {nearest}. Choose another folder.")
 
 
 def replace_file(path: Path, content: str | bytes) -> None:
@@ -80,7 +95,8 @@ def save_results(results: Results, folder: Path) -> None:
 
 
 def write_report(results: Results, folder: Path) -> None:
-    replace_file(folder / TRIALS_FILE, _trials_csv(results))
+    if results.trials:
+        replace_file(folder / TRIALS_FILE, _trials_csv(results))
     markdown, pictures = render_report(results)
     _write_figures(folder, pictures, _SUITE_FIGURES)
     replace_file(folder / REPORT_FILE, MARK + markdown)
@@ -116,6 +132,7 @@ def _write_summary(out: Path, known: Mapping[str, Results], not_run: Mapping[str
                 suites[folder.name] = known.get(folder.name) or read_results(folder)
             except InputError:
                 continue
+    suites = {name: results for name, results in suites.items() if results.trials}
     markdown, pictures = render_index(suites, not_run)
     _write_figures(out, pictures, [_PROFILE_FILE])
     replace_file(out / INDEX_FILE, MARK + markdown)
@@ -147,7 +164,8 @@ def render_again(folders: Iterable[Path]) -> dict[Path, Results]:
             saved[each] = read_results(each)
             _refuse_foreign(each, [REPORT_FILE, *_SUITE_FIGURES], "Move it.")
         out = folder.resolve() if inner else folder.resolve().parent
-        if _is_ours(out / INDEX_FILE) or (inner and not os.path.lexists(out / INDEX_FILE)):
+        trained = any(saved[each].trials for each in inner)
+        if _is_ours(out / INDEX_FILE) or (trained and not os.path.lexists(out / INDEX_FILE)):
             _refuse_foreign(out, _TOP_FILES, "Move it.")
             tops.add(out)
     for folder, results in saved.items():

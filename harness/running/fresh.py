@@ -1,5 +1,6 @@
 """Processes in which nothing has run yet, with the user's own settings."""
 
+import importlib
 import os
 import pickle
 import sys
@@ -74,6 +75,8 @@ class FreshProcesses:
 
 
 def _in_fork(work: bytes) -> Any:
+    # Imported here, it is imported once for all children.
+    importlib.import_module("harness.training.timing")
     parent = os.getpid()
     with tempfile.TemporaryFile() as answer, warnings.catch_warnings():
         # Python warns of any other thread. This process's only sleep or wait for work.

@@ -26,7 +26,7 @@ def narrow(loaded: LoadedSuite, where: Mapping[str, Any] | None) -> LoadedSuite:
         return dataclasses.replace(loaded, cells=require_match(loaded.cells, selection))
 
 
-def _names_user_code(suite: Suite) -> bool:
+def names_user_code(suite: Suite) -> bool:
     task, matrix = suite.task, suite.matrix
     specs = [task.loss, *(task.metrics or []), *matrix.optimizer, *suite.callback]
     specs += [spec for axes in matrix.include for spec in axes.optimizer or []]
@@ -46,7 +46,7 @@ def launch(
             raise InputError(f'two suites are called "{loaded.name}". Rename one file.')
     trials = sum(len(loaded.cells) * loaded.suite.matrix.seeds for loaded in suites)
     console = Console(stderr=True, quiet=options.quiet, markup=False, highlight=False, emoji=False)
-    user_code = any(_names_user_code(loaded.suite) for loaded in suites)
+    user_code = any(names_user_code(loaded.suite) for loaded in suites)
     with start_pool(options.backend, options.device, options.jobs, trials, user_code) as pool:
         # Imported only now, so that the workers' own slow imports have begun.
         from harness.running.runner import run_suites

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.analysis.intervals import MIN_SEEDS
 from harness.analysis.ranking import best_cell, cells_to_time
 from harness.data.summary import thumbnails
-from harness.errors import DataUnavailableError
+from harness.errors import DataUnavailableError, InputError
 from harness.options import Options
 from harness.reporting.writing import (
     post_summary,
@@ -48,6 +48,8 @@ def run_suites(
     say: Callable[[str], None],
     skip_missing_data: bool = False,
 ) -> Run:
+    for loaded in suites:
+        require_data(loaded)
     out = options.out
     if out is not None:
         require_writable(out, [loaded.name for loaded in suites])
@@ -86,6 +88,14 @@ def run_suites(
         write_summary(out, finished, not_run)
         post_summary(finished, not_run)
     return Run(finished, not_run)
+
+
+def require_data(loaded: LoadedSuite) -> None:
+    if loaded.suite.task.is_made_up:
+        raise InputError(
+            f"{loaded.place}: task.input_shape: gives nothing to train on. "
+            "Give data, or use `harness time`."
+        )
 
 
 def _train(prepared: Prepared, pool: Pool, options: Options) -> Results:

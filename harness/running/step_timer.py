@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from harness.data.dataset import Split
 from harness.errors import cause
@@ -13,9 +13,12 @@ from harness.results import Results, Timing
 from harness.running.devices import Runtime
 from harness.running.fresh import FreshProcesses
 from harness.running.handover import read_plan
-from harness.running.preparation import Prepared
 from harness.running.progress import progress_bar
 from harness.suite.cells import Cell
+
+if TYPE_CHECKING:
+    # Every fresh process imports this module, and that one brings scikit-learn and pandas.
+    from harness.running.preparation import Prepared
 
 _CRASHED = "its process crashed, or ran out of memory"
 
@@ -28,7 +31,7 @@ class StepTimer:
 
     def __init__(
         self,
-        prepared: Prepared,
+        prepared: "Prepared",
         cells: Sequence[Cell | Step],
         runtime: Runtime,
         user_code: bool,
@@ -94,7 +97,7 @@ def _time_steps(plan: Path, steps: list[Step], split: Split) -> dict[str, Timing
 
 def with_timings(
     results: Results,
-    prepared: Prepared,
+    prepared: "Prepared",
     cells: Sequence[Cell],
     fresh: FreshProcesses,
     options: Options,

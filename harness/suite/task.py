@@ -64,7 +64,7 @@ ClassWeight = Annotated[Literal["balanced"] | dict[str, float], BeforeValidator(
 
 
 class Task(Table):
-    data: Source
+    data: Source = None
     validation_data: Source | None = None
     test_data: Source | None = None
     target: Column | None = None
@@ -99,6 +99,27 @@ class Task(Table):
     """Height and width, or one number for both."""
     channels: Literal[1, 3] | None = None
 
+    input_shape: Many[Count] | None = None
+    """In place of `data`, for timing alone: the shape of a row of random numbers."""
+    outputs: Annotated[Count, Field(le=1_000_000)] | None = None
+    vocabulary: Annotated[Count, Field(lt=1 << 31)] | None = None
+    """Makes those numbers whole, and less than this."""
+
+    @model_validator(mode="after")
+    def _has_data_or_a_shape(self) -> Self:
+        if not self.is_made_up:
+            if self.data is None:
+                raise ValueError("data is missing. Add it.")
+            if self.outputs or self.vocabulary:
+                raise ValueError("outputs and vocabulary go with input_shape. Remove them.")
+        elif any(getattr(self, key) is not None for key in _SOURCE_KEYS):
+            raise ValueError("input_shape stands in for data, which has its own shape. Keep one.")
+        elif self.outputs is None:
+            raise ValueError("input_shape needs outputs, the units of the model's last layer.")
+        elif self.kind not in (None, "regression", "binary" if self.outputs == 1 else "multiclass"):
+            raise ValueError("a binary task has outputs = 1, and a multiclass one has more.")
+        return self
+
     @model_validator(mode="after")
     def _splits_one_way(self) -> Self:
         ways = {
@@ -112,6 +133,11 @@ class Task(Table):
         if self.is_loader and (ways["validation_data"] or self.test_data is not None):
             raise ValueError("a loader returns its own validation and test data. Remove the key.")
         return self
+
+    @property
+    def is_made_up(self) -> bool:
+        """Whether its rows are random numbers, which can time a step and train nothing."""
+        return self.input_shape is not None
 
     @property
     def is_loader(self) -> bool:

@@ -71,6 +71,8 @@ class Adapter(Protocol):
     ) -> Program: ...
 
 
+ALL_CORES = "one a core"
+
 LANES = 32
 """Under `vmap`. Unused lanes are padded: another number would change a trial's rounding."""
 

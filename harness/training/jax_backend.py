@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from harness.data.dataset import Array
-from harness.training.adapter import LANES, Batch, Mode, tensors
+from harness.training.adapter import ALL_CORES, LANES, Batch, Mode, tensors
 
 # Below this many multiplications an epoch, calls and launches cost more than the arithmetic of
 # all lanes, padding included.
@@ -39,7 +39,7 @@ def take_peak_memory() -> int | None:
 
 
 def settings_in_force() -> dict[str, str]:
-    settings = {"threads": os.getenv("PJRT_NPROC") or "one a core"}
+    settings = {"threads": os.getenv("PJRT_NPROC") or ALL_CORES}
     if gpu_name():
         # By default JAX multiplies float32 matrices in TF32.
         precision = jax.config.jax_default_matmul_precision

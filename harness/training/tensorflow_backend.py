@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from harness.data.dataset import Array
-from harness.training.adapter import Batch, Mode, switch, tensors
+from harness.training.adapter import ALL_CORES, Batch, Mode, switch, tensors
 
 # For small operations Grappler and oneDNN's rewriting cost more than they gain, so `lean` does
 # without them. These operations, and large models, are much faster with them.
@@ -53,8 +53,9 @@ def settings_in_force() -> dict[str, str]:
     threading = tf.config.threading
     within = threading.get_intra_op_parallelism_threads() or os.getenv("TF_NUM_INTRAOP_THREADS")
     between = threading.get_inter_op_parallelism_threads() or os.getenv("TF_NUM_INTEROP_THREADS")
+    threads = f"{within or ALL_CORES} intra-op, {between or ALL_CORES} inter-op"
     settings = {
-        "threads": f"{within or 'one a core'} intra-op, {between or 'one a core'} inter-op",
+        "threads": threads if within or between else ALL_CORES,
         "TF_XLA_FLAGS": os.getenv("TF_XLA_FLAGS", ""),
     }
     if gpu_name():

@@ -50,7 +50,9 @@ class _TimedFit:
     def __init__(self, blueprint: Blueprint, step: Step, split: Split) -> None:
         self._step = step
         self._model = blueprint.compiled_model(step.cell, split)
-        self._batch_rows = min(step.cell.batch_size, len(split.train))
+        self._batch_rows = step.cell.batch_size
+        if not blueprint.plan.suite.task.is_made_up:
+            self._batch_rows = min(self._batch_rows, len(split.train))
         per_call = self._model.steps_per_execution
         steps = min(_MOST_STEPS, _EPOCH_VALUES // (blueprint.row_values * self._batch_rows))
         steps = per_call * max(_LEAST_CALLS, steps // per_call)

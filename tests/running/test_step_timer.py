@@ -1,4 +1,6 @@
+import importlib
 import os
+import sys
 
 import pytest
 from support import tables
@@ -70,6 +72,14 @@ def test_no_process_sees_what_an_earlier_one_did(fresh):
         return before
 
     assert [fresh.call(mark), fresh.call(mark)] == [False, False]
+
+
+def test_a_process_does_not_pay_for_the_libraries_that_read_data(fresh):
+    def heavy_imports():
+        importlib.import_module("harness.running.step_timer")
+        return {"sklearn", "pandas"} & sys.modules.keys()
+
+    assert fresh.call(heavy_imports) == set()
 
 
 def test_where_forking_is_unsafe_a_process_starts_from_nothing(pool, monkeypatch):

@@ -1,0 +1,71 @@
+"""`harness time`: step timing with no training."""
+
+import dataclasses
+from collections.abc import Callable
+
+from harness.errors import InputError
+from harness.options import Options
+from harness.reporting.plain import counted
+from harness.reporting.writing import (
+    require_no_trials,
+    require_writable,
+    save_results,
+    write_report,
+)
+from harness.results import Results
+from harness.running.fresh import FreshProcesses
+from harness.running.launch import names_user_code
+from harness.running.pool import start_pool
+from harness.running.preparation import prepare
+from harness.running.runner import results_of
+from harness.running.step_timer import with_timings
+from harness.running.tuning import tune
+from harness.suite.loading import LoadedSuite
+
+_LEAST_PROCESSES_TO_TUNE = 3
+
+
+def time_suite(
+    loaded: LoadedSuite, options: Options, tuned: bool, say: Callable[[str], None]
+) -> Results:
+    """Time each distinct step of the suite's cells, and save results that hold no trials."""
+    if tuned and options.processes < _LEAST_PROCESSES_TO_TUNE:
+        raise InputError(
+            f"--processes: --tune needs at least {_LEAST_PROCESSES_TO_TUNE} to tell a gain from "
+            f"noise, not {options.processes}."
+        )
+    if options.out is not None:
+        require_writable(options.out, [loaded.name])
+        require_no_trials(options.out / loaded.name)
+    user_code = names_user_code(loaded.suite)
+    with (
+        start_pool(options.backend, options.device, 1, 1, user_code) as pool,
+        FreshProcesses(pool.runtime, user_code) as fresh,
+    ):
+        # With `fit` chosen, nothing is probed for the compiled engine.
+        prepared = prepare(loaded, pool, dataclasses.replace(options, engine="fit"))
+        results = results_of(prepared, [], pool.runtime, options)
+        # What was found in the data bears on scores, and there are none.
+        findings = [each for each in results.data.findings if each.text == pool.runtime.unused_gpu]
+        data = results.data.model_copy(update={"findings": findings, "sample": None})
+        environment = {key: value for key, value in results.environment.items() if key != "trials"}
+        results = results.replace(data=data, environment=environment)
+        steps = len({cell.step_id for cell in loaded.cells})
+        say(f"{loaded.name}: timing {counted(steps, 'step')}")
+        results = with_timings(results, prepared, loaded.cells, fresh, options)
+        _save(results, options)
+        if tuned:
+            say(f"{loaded.name}: trying other settings")
+            tunings = tune(prepared, results.timings, fresh, options.processes)
+            results = results.replace(tunings=tunings)
+            _save(results, options)
+    return results
+
+
+def _save(results: Results, options: Options) -> None:
+    if options.out is not None:
+        folder = options.out / results.name
+        # A run may have ended there meanwhile.
+        require_no_trials(folder)
+        save_results(results, folder)
+        write_report(results, folder)
