@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from harness.suite.checks import Check, Criterion, Rank, Where
 from harness.suite.fields import Code, Count, Many, Spec, Table, as_list
 from harness.suite.task import Task
+from harness.suite.thresholds import Thresholds
 
 
 class ModelSpec(Table):
@@ -103,6 +104,7 @@ class Suite(Table):
     criterion: Criterion | None = None
     rank: Rank | None = None
     check: list[Check] = Field(default_factory=list)
+    compare: Thresholds | None = None
 
     def metrics_read(self) -> list[tuple[str, str]]:
         """Each metric that judges cells after training, with the place that names it."""
