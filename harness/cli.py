@@ -237,6 +237,9 @@ def predict(
     write_predictions(folder, data, out)
 
 
+import harness.gate.command  # noqa: E402, F401 (it adds `compare` to the app)
+
+
 def main() -> None:
     try:
         app(prog_name="harness")

@@ -1,0 +1,1 @@
+"""The pull-request gate: the `compare` command, and measuring two versions on one machine."""

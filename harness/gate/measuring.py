@@ -1,0 +1,139 @@
+"""Training two versions one after the other, and timing their steps in turns."""
+
+import json
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from harness.analysis.comparison import compare
+from harness.analysis.ranking import cells_to_time, rank
+from harness.errors import InputError
+from harness.gate.side import Side
+from harness.gate.versions import Versions, find_versions
+from harness.options import Options
+from harness.reporting.writing import require_writable, save_results, write_report
+from harness.results import Results
+from harness.running.launch import narrow
+from harness.suite.loading import load_suite
+
+PROCESSES = 10
+_MOST_PROCESSES = 30
+_STEPS_FILLED_TO = 12
+
+T = TypeVar("T")
+Suites = dict[str, Results]
+
+
+@dataclass(frozen=True)
+class Request:
+    suites: Sequence[str]
+    reference: str | None
+    base_python: str | None
+    options: Options
+    seeds: int | None
+    where: Mapping[str, Any]
+    processes: int | None
+    """With None, more are added once if the first ones leave step times inconclusive."""
+
+
+def measure_suites(
+    request: Request, out: Path | None, say: Callable[[str], None]
+) -> tuple[Suites, Suites, list[str], list[str]]:
+    """Each side's results, the sides' names, and what makes the comparison inconclusive."""
+    loaded = [narrow(load_suite(suite, request.seeds), request.where) for suite in request.suites]
+    names = [each.name for each in loaded]
+    if len(set(map(str.casefold, names))) < len(names):
+        raise InputError("two suites have the same name. Rename one file.")
+    folders = [out / side for side in ("base", "head")] if out else []
+    for folder in folders:
+        require_writable(folder, names)
+    with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
+        versions = find_versions(
+            request.suites, request.reference, request.base_python, Path(scratch).resolve()
+        )
+        sides = _measure(versions, request, say)
+    for folder, suites in zip(folders, sides, strict=False):
+        for name, results in suites.items():
+            save_results(results, folder / name)
+            write_report(results, folder / name)
+    base = f"{request.reference} ({versions.commit[:10]})" if versions.commit else "working tree"
+    if request.base_python:
+        base += f" under {request.base_python}"
+    return *sides, [base, "working tree"], versions.doubts
+
+
+def _measure(
+    versions: Versions, request: Request, say: Callable[[str], None]
+) -> tuple[Suites, Suites]:
+    keys = ("jobs", "offline", "engine", "quiet", "backend", "device")
+    with Side(versions.base) as base, Side(versions.head) as head:
+        sides = base, head
+        for side in sides:
+            foreign = side.version.foreign
+            side.send(
+                "prepare",
+                suites=list(side.version.suites),
+                seeds=request.seeds,
+                where=request.where,
+                options={key: getattr(request.options, key) for key in keys},
+                foreign=foreign and str(foreign),
+            )
+        # Each side's mistakes show before either trains.
+        for side in (head, base):
+            side.receive()
+        for side in sides:
+            say(f"training the {side.version.name}")
+            side.ask("train")
+        found = _results(base), _results(head)
+        if not request.options.timing:
+            return found
+        chosen = {name: steps_to_time(found[0][name], found[1][name]) for name in found[0]}
+        for index, side in enumerate(sides):
+            side.ask("choose_steps", steps={name: both[index] for name, both in chosen.items()})
+
+        def time(turns: range) -> tuple[Suites, Suites]:
+            for turn in turns:
+                say(f"timing steps: process {turn + 1} of {turns.stop} a side")
+                for name in chosen:
+                    for side in in_turn(sides, turn):
+                        side.ask("measure_once", suite=name)
+            return _results(base), _results(head)
+
+        found = time(range(request.processes or PROCESSES))
+        if request.processes is None and (more := further_turns(*found)):
+            found = time(more)
+        return found
+
+
+def in_turn(sides: Sequence[T], turn: int) -> Sequence[T]:
+    """Each side goes first in every other turn, so that a drift in speed favours neither."""
+    return sides[::-1] if turn % 2 else sides
+
+
+def further_turns(base: Suites, head: Suites) -> range:
+    """One more stage at most: looking again and again would raise the rate of false alarms."""
+    comparison = compare(base, head)
+    needed = comparison.needed(time=True) if comparison.exit_status == 3 else None
+    return range(PROCESSES, min(needed or 0, _MOST_PROCESSES))
+
+
+def steps_to_time(base: Results, head: Results) -> tuple[list[str], list[str]]:
+    """For each side that can train them, the steps that a run of either would time, and more."""
+    wanted = dict.fromkeys(cell.step_id for side in (base, head) for cell in cells_to_time(side))
+    for standing in rank(base):
+        if len(wanted) < _STEPS_FILLED_TO and standing.cell.id in head.by_cell:
+            wanted[standing.cell.step_id] = None
+
+    def possible(side: Results) -> list[str]:
+        working = {trial.cell for trial in side.trials if trial.error is None}
+        steps = {cell.step_id for cell in side.cells if cell.id in working}
+        return [step for step in wanted if step in steps]
+
+    return possible(base), possible(head)
+
+
+def _results(side: Side) -> Suites:
+    saved = side.ask("results")
+    return {name: Results.model_validate(json.loads(text)) for name, text in saved.items()}

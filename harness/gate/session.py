@@ -1,0 +1,110 @@
+"""What runs in a side's process: it prepares, trains and times when `Side` asks it to."""
+
+import json
+import os
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness.errors import InputError
+from harness.gate.project import imported_from
+from harness.options import Options
+from harness.running.launch import narrow
+from harness.running.pool import Pool, start_pool
+from harness.suite.loading import load_suite
+
+if TYPE_CHECKING:
+    from harness.results import Results
+    from harness.running.preparation import Prepared
+    from harness.running.step_timer import StepTimer
+
+
+class Session:
+    """Suites are named as in results. Arguments and answers are what JSON can hold."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._prepared: dict[str, Prepared] = {}
+        self._results: dict[str, Results] = {}
+        self._timers: dict[str, StepTimer] = {}
+
+    def prepare(
+        self,
+        suites: list[str],
+        seeds: int | None,
+        where: dict[str, Any],
+        options: dict[str, Any],
+        foreign: str | None,
+    ) -> None:
+        self._options = given = Options(**options)
+        loaded = [narrow(load_suite(source, seeds), where) for source in suites]
+        trials = sum(len(each.cells) * each.suite.matrix.seeds for each in loaded)
+        self._pool: Pool = self._stack.enter_context(
+            start_pool(given.backend, given.device, given.jobs, trials, user_code=True)
+        )
+        from harness.running.preparation import prepare
+
+        for each in loaded:
+            self._prepared[each.name] = prepare(each, self._pool, given)
+            if foreign:
+                self._refuse_imports_from(Path(foreign))
+
+    def _refuse_imports_from(self, checkout: Path) -> None:
+        calls = [partial(imported_from, checkout) for _ in range(len(self._pool))]
+        if files := [file for found in self._pool.run_all(calls) for file in found]:
+            raise InputError(
+                f"imports {files[0]} from the working tree, so both sides would run the same "
+                "code. Name the suite's code by relative paths."
+            )
+
+    def train(self) -> None:
+        from harness.running.execution import train
+        from harness.running.progress import progress_bar
+        from harness.running.runner import results_of
+
+        for name, prepared in self._prepared.items():
+            with progress_bar(name, "trials", self._options.quiet) as bar:
+                trials = train(prepared, prepared.loaded.cells, prepared.draws, self._pool, bar)
+            self._results[name] = results_of(prepared, trials, self._pool.runtime, self._options)
+
+    def choose_steps(self, steps: dict[str, list[str]]) -> None:
+        from harness.running.fresh import FreshProcesses
+        from harness.running.step_timer import StepTimer
+
+        runtime, user_code = self._pool.runtime, self._pool.user_code
+        fresh = self._stack.enter_context(FreshProcesses(runtime, user_code))
+        fresh.wait_until_idle()
+        for name, prepared in self._prepared.items():
+            cells = {cell.step_id: cell for cell in prepared.loaded.cells}
+            chosen = [cells[step] for step in steps[name]]
+            self._timers[name] = StepTimer(prepared, chosen, runtime, user_code, fresh)
+
+    def measure_once(self, suite: str) -> None:
+        self._timers[suite].measure_once()
+
+    def results(self) -> dict[str, str]:
+        timed = {
+            name: self._results[name].replace(timings=timer.timings(), timing_errors=timer.errors)
+            for name, timer in self._timers.items()
+        }
+        return {name: results.to_json() for name, results in (self._results | timed).items()}
+
+
+def serve() -> None:
+    # The user's code may read and print, so the talk moves off the standard streams.
+    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    with suppress(KeyboardInterrupt, BrokenPipeError), ExitStack() as stack:
+        session = Session(stack)
+        for action, arguments in map(json.loads, requests):
+            try:
+                answer = {"reply": getattr(session, action)(**arguments), "refused": False}
+            except InputError as error:
+                answer = {"reply": str(error), "refused": True}
+            print(json.dumps(answer), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    serve()
