@@ -1,5 +1,6 @@
 """Which cells of two runs of a suite are compared, on what, and what cannot be."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -78,6 +79,7 @@ def _compare_quality(base: Results, head: Results, found: Pairing) -> tuple[Cell
             yield from pair.convergence(with_held=not stops)
         yield from filter(None, map(pair.final, metrics))
 
+    found.doubts += _lost_values(base, head, metrics)
     before, after = rank(base), rank(head)
     olds, news = ({each.cell.id: each for each in side} for side in (before, after))
     for cell in base.cells:
@@ -96,6 +98,22 @@ def _compare_quality(base: Results, head: Results, found: Pairing) -> tuple[Cell
             if old.cell.id not in news or _ranks_first(base, measure)
         )
     return old.cell, new.cell
+
+
+def _lost_values(base: Results, head: Results, metrics: list[str]) -> Iterator[str]:
+    """A metric that turns NaN while the loss stays finite would only shrink the sample."""
+    known = {(trial.cell, trial.seed): trial.final for trial in base.trials if not trial.is_broken}
+    for metric in metrics:
+        cells = [
+            trial.cell
+            for trial in head.trials
+            if not trial.is_broken
+            and metric in trial.history | trial.test
+            and not math.isfinite(trial.final_value(metric))
+            and math.isfinite(known.get((trial.cell, trial.seed), {}).get(metric, math.nan))
+        ]
+        if cells:
+            yield f"{metric} is no longer a finite number in {_some(list(dict.fromkeys(cells)))}."
 
 
 def _ranks_first(results: Results, measure: Measure) -> bool:

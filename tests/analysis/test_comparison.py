@@ -134,6 +134,12 @@ def test_seeds_that_diverge_count_though_they_have_no_final_metrics():
     assert names(gate(base, head)) == {"trained to the end"}
 
 
+def test_a_metric_that_turns_nan_is_no_pass():
+    found = gate(ending(JITTER, "val_auc"), ending([math.nan] * 10, "val_auc"))
+    assert found.exit_status == 3
+    assert "val_auc is no longer a finite number" in found.doubts[0]
+
+
 def test_one_new_error_is_no_pass():
     found = gate(converging(30), by_rate({0.01: [reaches(2)] * 29 + [FAILS]}))
     assert found.exit_status == 3
