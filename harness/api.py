@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from harness.errors import InputError, unknown
-from harness.options import Backend, Device, EngineChoice, Options
+from harness.options import RUN_PROCESSES, Backend, Device, EngineChoice, Options
 from harness.results import Results, read_results
 from harness.running.launch import launch, narrow
 from harness.suite.loading import load_suite, suite_from_tables
@@ -101,6 +101,7 @@ def run(
     quiet: bool = False,
     backend: Backend = "tensorflow",
     device: Device = "auto",
+    processes: int = RUN_PROCESSES,
 ) -> Result:
     """Train a suite: a file, a built-in name, or a dictionary shaped like the file.
 
@@ -114,14 +115,16 @@ def run(
     ):
         if value not in choices:
             raise InputError(unknown(noun, value, choices))
-    if jobs is not None and jobs < 1:
-        raise InputError(f"jobs: should be at least 1, not {jobs}.")
+    for noun, count in (("jobs", jobs), ("processes", processes)):
+        if count is not None and count < 1:
+            raise InputError(f"{noun}: should be at least 1, not {count}.")
     if isinstance(suite, Mapping):
         loaded = suite_from_tables(name, _with_builders(suite), seeds)
     else:
         loaded = load_suite(suite, seeds)
+    folder = Path(out) if out else None
     options = Options(
-        Path(out) if out else None, jobs, timing, offline, engine, label, quiet, backend, device
+        folder, jobs, timing, offline, engine, label, quiet, backend, device, processes
     )
     return Result(launch([narrow(loaded, where)], options).results[0], loaded.folder)
 
@@ -129,6 +132,8 @@ def run(
 def load(folder: str | Path) -> Result:
     """The results that a run saved, from a folder such as `reports/wine`."""
     results = read_results(Path(folder))
+    if not results.trials:
+        raise InputError(f"{folder}: holds step times and no trials. `harness run` trains.")
     return Result(results, (Path(folder).resolve() / (results.source or ".")).resolve())
 
 

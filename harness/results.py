@@ -6,7 +6,7 @@ import statistics
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
@@ -24,6 +24,9 @@ Engine = Literal["compiled", "fit"]
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+Saved = TypeVar("Saved", bound=Record)
 
 
 class Status(StrEnum):
@@ -247,10 +250,14 @@ def read_results(folder: Path) -> Results:
         raise InputError(
             f"{folder}: has no {RESULTS_FILE}. Name a suite's folder, as reports/wine."
         )
+    return read_versioned(path, Results, FORMAT_VERSION, "Run it again.")
+
+
+def read_versioned(path: Path, kind: type[Saved], version: int, remedy: str) -> Saved:
     try:
         saved = json.loads(path.read_bytes())
-        if saved["format_version"] > FORMAT_VERSION:
+        if saved["format_version"] > version:
             raise InputError(f"{path}: was written by a newer harness. Upgrade to read it.")
-        return Results.model_validate(saved)
+        return kind.model_validate(saved)
     except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: is damaged, or is not the harness's. Run it again.") from error
+        raise InputError(f"{path}: is damaged, or is not the harness's. {remedy}") from error

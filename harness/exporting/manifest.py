@@ -1,18 +1,17 @@
 """export.json: all that an exported model needs beside its weights, as plain values."""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from harness.answers import Meaning
 from harness.data.dataset import Scaling
 from harness.errors import InputError
 from harness.options import Backend
-from harness.results import Record
+from harness.results import Record, read_versioned
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "export.json"
@@ -81,10 +80,4 @@ def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST_FILE
     if not path.is_file():
         raise InputError(f"{folder}: has no {MANIFEST_FILE}. `harness export` makes such a folder.")
-    try:
-        saved = json.loads(path.read_bytes())
-        if saved["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path}: was written by a newer harness. Upgrade to read it.")
-        return Manifest.model_validate(saved)
-    except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: is damaged. Export the model again.") from error
+    return read_versioned(path, Manifest, FORMAT_VERSION, "Export the model again.")
