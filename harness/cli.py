@@ -1,5 +1,6 @@
 """The `harness` command. Each command imports what it needs, so that `--help` is quick."""
 
+import dataclasses
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -73,16 +74,20 @@ def run(
     options = Options(
         out, jobs, not no_timing, offline, engine, label, False, backend, device, processes
     )
+    options = dataclasses.replace(options, conformance=not suites)
     done = launch(loaded, options, skip_missing_data=not suites)
 
     from harness.analysis.checks import passed
+    from harness.reporting.conformance import conformance_lines, conforms
     from harness.reporting.terminal import verdict_lines
 
     for results in done.results:
         print("", *verdict_lines(results), f"  {out / results.name / 'report.md'}", sep="\n")
     for name, reason in done.not_run.items():
         print(f"\n{name}: NOT RUN. {reason}")
-    raise typer.Exit(0 if all(map(passed, done.results)) else 1)
+    for line in conformance_lines(done.results):
+        print(f"\n{line}")
+    raise typer.Exit(0 if all(map(passed, done.results)) and conforms(done.results) else 1)
 
 
 @app.command()

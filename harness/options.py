@@ -25,3 +25,7 @@ class Options:
     device: Device = "auto"
     processes: int = RUN_PROCESSES
     """How many fresh processes time each step."""
+    timed_cells: frozenset[str] | None = None
+    """Ids of cells to time, in place of those that the report needs."""
+    conformance: bool = False
+    """Whether to measure Keras against the reference formulas."""

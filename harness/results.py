@@ -182,6 +182,19 @@ class Tuning(Record):
     after: Timing | None = None
 
 
+class Conformance(Record):
+    """How far the run's Keras is from a reference formula."""
+
+    formula: str
+    error: float
+    """The largest, as a share of the reference's value."""
+    tolerance: float
+
+    @property
+    def conforms(self) -> bool:
+        return self.error <= self.tolerance
+
+
 class Results(Record):
     format_version: int = FORMAT_VERSION
     name: str
@@ -198,6 +211,8 @@ class Results(Record):
     timing_errors: dict[str, str] = Field(default_factory=dict)
     """By `step_id`, why a step could not be timed. Plain text."""
     tunings: list[Tuning] = Field(default_factory=list)
+    conformance: list[Conformance] = Field(default_factory=list)
+    """Only the default run measures it."""
     images: list[str] = Field(default_factory=list)
     """The images that the best cell's sampled predictions are of, as small PNG files in base64."""
     confirmation: list[TrialResult] = Field(default_factory=list)

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from harness.analysis.criteria import held
@@ -113,10 +113,11 @@ def best_cell(results: Results) -> Cell | None:
     return best.cell if best and best.is_usable else None
 
 
-def cells_to_time(results: Results) -> list[Cell]:
+def cells_to_time(results: Results, named: Collection[str] | None = None) -> list[Cell]:
     """One cell for each step worth timing.
 
-    Those are the recipe's, the best few, each model's best, and all that checks or `[rank]` need.
+    Those are the recipe's, the best few, each model's best, and all that checks or `[rank]` need;
+    or else just the cells with the ids `named`.
     """
     suite = results.suite
     usable = {each.cell.id: each for each in rank(results) if each.errors == 0}
@@ -129,6 +130,8 @@ def cells_to_time(results: Results) -> list[Cell]:
                 chosen += [cell, *rivals]
     if suite.rank and suite.rank.by == "seconds":
         chosen += [standing.cell for standing in usable.values() if standing.held]
+    if named is not None:
+        chosen = [cell for cell in results.cells if cell.id in named]
     return list({cell.step_id: cell for cell in chosen if cell and cell.id in usable}.values())
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from harness.analysis.overview import Overview
 from harness.analysis.profiles import MAX_RATIO, Profile, profile, score
 from harness.reporting.canvas import Picture
+from harness.reporting.conformance import conformance_blocks, conforms
 from harness.reporting.markdown import bullets, code, details, join, link, table, text
 from harness.reporting.plain import counted, number, shorten
 from harness.reporting.report import first_screen, verdict_word
@@ -44,7 +45,7 @@ def render_index(
     if found := profile(suites):
         pictures.append(picture := profile_figure(found))
         blocks += [*_optimizers(found), f"![{picture.alt}]({picture.file})"]
-    return join(*blocks) + "\n", pictures
+    return join(*blocks, *conformance_blocks(suites.values())) + "\n", pictures
 
 
 def render_short(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> str:
@@ -56,6 +57,7 @@ def render_short(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> s
     parts += (
         f"\n\n{line}" for line in [*_missing(not_run), *_doubts(suites if len(suites) > 1 else {})]
     )
+    parts += (f"\n\n{block}" for block in conformance_blocks(suites.values(), folded=True))
     for name, overview in ordered:
         body = join(f"### {text(name)}: {verdict_word(overview)}", *first_screen(overview))
         if overview.passed and len(ordered) > 1:
@@ -79,6 +81,8 @@ def _heading(overviews: Mapping[str, Overview], not_run: Mapping[str, str]) -> s
     mark = "⚠️" if any(overview.needs_attention for overview in overviews.values()) else "✅"
     mark, amount, verb = ("❌", failed, "failed") if failed else (mark, len(overviews), "passed")
     missing = f", {len(not_run)} not run" if not_run else ""
+    if not conforms(overview.results for overview in overviews.values()):
+        mark, missing = "❌", f"{missing}, and Keras departs from a formula"
     return f"Training: {mark} {amount} of {counted(len(overviews), 'suite')} {verb}{missing}"
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from harness.analysis.frames import trials_frame
 from harness.errors import InputError
+from harness.reporting.benchmark_json import BENCHMARK_FILE, BENCHMARK_MARK, render_benchmarks
 from harness.reporting.canvas import FIGURE_FILES, SOFTWARE, Picture
 from harness.reporting.report import render_report
 from harness.reporting.summary import render_index, render_short
@@ -35,8 +36,9 @@ def _is_ours(path: Path) -> bool:
                 return image.info.get("Software") == SOFTWARE
         if path.suffix == ".csv":
             return path.is_file() and path.with_name(RESULTS_FILE).exists()
+        mark = BENCHMARK_MARK if path.name == BENCHMARK_FILE else MARK
         with path.open(encoding="utf-8", errors="replace") as file:
-            return file.readline(len(MARK)) == MARK
+            return file.readline(len(mark)) == mark
     except (OSError, Image.DecompressionBombError):
         return False
 
@@ -60,7 +62,7 @@ def require_writable(out: Path, names: Iterable[str]) -> None:
     remedy = "Choose another --out."
     _refuse_foreign(out, _TOP_FILES, remedy)
     for folder in folders:
-        _refuse_foreign(folder, [REPORT_FILE, TRIALS_FILE, *_SUITE_FIGURES], remedy)
+        _refuse_foreign(folder, [REPORT_FILE, TRIALS_FILE, BENCHMARK_FILE, *_SUITE_FIGURES], remedy)
         if (folder / RESULTS_FILE).exists():
             read_results(folder)
 
@@ -97,6 +99,10 @@ def save_results(results: Results, folder: Path) -> None:
 def write_report(results: Results, folder: Path) -> None:
     if results.trials:
         replace_file(folder / TRIALS_FILE, _trials_csv(results))
+    if benchmarks := render_benchmarks(results):
+        replace_file(folder / BENCHMARK_FILE, benchmarks)
+    elif _is_ours(folder / BENCHMARK_FILE):
+        (folder / BENCHMARK_FILE).unlink()
     markdown, pictures = render_report(results)
     _write_figures(folder, pictures, _SUITE_FIGURES)
     replace_file(folder / REPORT_FILE, MARK + markdown)
@@ -162,7 +168,7 @@ def render_again(folders: Iterable[Path]) -> dict[Path, Results]:
         inner = [] if (folder / RESULTS_FILE).exists() else _suite_folders(folder)
         for each in inner or [folder]:
             saved[each] = read_results(each)
-            _refuse_foreign(each, [REPORT_FILE, *_SUITE_FIGURES], "Move it.")
+            _refuse_foreign(each, [REPORT_FILE, BENCHMARK_FILE, *_SUITE_FIGURES], "Move it.")
         out = folder.resolve() if inner else folder.resolve().parent
         trained = any(saved[each].trials for each in inner)
         if _is_ours(out / INDEX_FILE) or (trained and not os.path.lexists(out / INDEX_FILE)):

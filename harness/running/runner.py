@@ -18,6 +18,7 @@ from harness.reporting.writing import (
     write_summary,
 )
 from harness.results import Results, TrialResult
+from harness.running import worker
 from harness.running.devices import Runtime
 from harness.running.environment import describe_environment
 from harness.running.execution import cost_of, train
@@ -70,12 +71,18 @@ def run_suites(
         finished.append(_train(prepared, pool, options))
         if out is not None:
             save_results(finished[-1], out / name)
+    if options.conformance:
+        say("checking Keras against the formulas")
+        conformance = pool.ask(worker.measure_conformance)
+        finished = [results.replace(conformance=conformance) for results in finished]
     if options.timing:
         say("timing steps")
         # The training workers are idle now.
         with FreshProcesses(pool.runtime, pool.user_code) as fresh:
             finished = [
-                with_timings(results, prepared, cells_to_time(results), fresh, options)
+                with_timings(
+                    results, prepared, cells_to_time(results, options.timed_cells), fresh, options
+                )
                 for prepared, results in zip(ready, finished, strict=True)
             ]
     # Only now is the winner known: it may depend on step times.

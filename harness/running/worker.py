@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from harness.data.dataset import Array
 from harness.exporting.manifest import Manifest, Trained
 from harness.plan import Draw, Inspection, Job, Stream
-from harness.results import TrialResult
+from harness.results import Conformance, TrialResult
 from harness.running.handover import read_plan
 from harness.suite.cells import Cell
 from harness.suite.fields import Code
@@ -100,6 +100,12 @@ def gpu_name() -> str | None:
     from harness.training.backend import backend
 
     return backend.gpu_name()
+
+
+def measure_conformance() -> list[Conformance]:
+    from harness.testing import conformance
+
+    return conformance.measure()
 
 
 def call_loader(loader: Code, folder: Path) -> tuple[dict[str, Any], Stream | None]:

@@ -1,0 +1,62 @@
+"""The inputs of a loss and of an optimizer."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from harness.testing.formulas import Floats, one_hot
+
+Kind = Literal["regression", "binary", "categorical", "sparse"]
+
+
+def show(values: ArrayLike) -> str:
+    """On one line, in a form that can be pasted into Python."""
+    array = np.asarray(values)
+    return f"[{', '.join(map(show, array))}]" if array.ndim else f"{float(array):.6g}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Batch:
+    """Labels and predictions, one row an example. Sparse labels are flat; all else has columns."""
+
+    y_true: Floats
+    y_pred: Floats
+    sample_weight: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.y_true)
+
+    def __repr__(self) -> str:
+        given = {name: values for name, values in vars(self).items() if values is not None}
+        return "\n".join(f"{name} = {show(values)}" for name, values in given.items())
+
+    def rows(self, positions: ArrayLike) -> "Batch":
+        index = np.asarray(positions)
+        weights = None if self.sample_weight is None else self.sample_weight[index]
+        return Batch(self.y_true[index], self.y_pred[index], weights)
+
+    def predicting(self, y_pred: Floats) -> Self:
+        return replace(self, y_pred=y_pred)
+
+    @property
+    def truth(self) -> Floats:
+        """The labels in the predictions' shape."""
+        return one_hot(self.y_true, self.y_pred.shape[1]) if self.y_true.ndim == 1 else self.y_true
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Descent:
+    """Some first weights, and their gradients: one row a step."""
+
+    weights: Floats
+    gradients: Floats
+
+    def __repr__(self) -> str:
+        return f"weights = {show(self.weights)}\ngradients = {show(self.gradients)}"
+
+
+def labels_of(kind: Kind, classes: ArrayLike, outputs: int) -> Floats:
+    """Positions of classes, as a categorical or a sparse loss takes them."""
+    return np.asarray(classes, np.float64) if kind == "sparse" else one_hot(classes, outputs)
