@@ -70,7 +70,7 @@ def thresholds_of(suite: Suite) -> Thresholds:
 
 
 def _bare(metric: str) -> str:
-    return metric.removeprefix("val_").removeprefix("train_")
+    return metric.removeprefix("val_").removeprefix("train_").removeprefix("test_")
 
 
 def better_of(suite: Suite, metric: str) -> str | None:

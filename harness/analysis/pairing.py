@@ -92,11 +92,8 @@ def _compare_quality(base: Results, head: Results, found: Pairing) -> tuple[Cell
         found.notes.append(f"The best cell was {old.cell.id} and is now {new.cell.id}.")
         # Where the old best is still on offer, one lucky seed may put another cell before it. So
         # the new best need only be as good in what cells are ranked by first.
-        found.measures += (
-            measure
-            for measure in measures(_both(old.cell.id, new.cell.id), old, new)
-            if old.cell.id not in news or _ranks_first(base, measure)
-        )
+        between = list(measures(_both(old.cell.id, new.cell.id), old, new))
+        found.measures += _ranking_first(base, between) if old.cell.id in news else between
     return old.cell, new.cell
 
 
@@ -116,11 +113,16 @@ def _lost_values(base: Results, head: Results, metrics: list[str]) -> Iterator[s
             yield f"{metric} is no longer a finite number in {_some(list(dict.fromkeys(cells)))}."
 
 
-def _ranks_first(results: Results, measure: Measure) -> bool:
+def _ranking_first(results: Results, measures: list[Measure]) -> list[Measure]:
     objective, criterion = objective_of(results), results.suite.criterion
     if not objective.is_cost:
-        return measure.name == objective.by
-    return measure.kind == ("cost" if criterion and criterion.stop else "converged")
+        return [measure for measure in measures if measure.name == objective.by]
+    if objective.by == "seconds":
+        # Noise in the timing can swap two cells, and each has been compared with itself.
+        return []
+    kind = "cost" if criterion and criterion.stop else "converged"
+    # Of the shares, the last is that of the seeds that held the target.
+    return [measure for measure in measures if measure.kind == kind][-1:]
 
 
 def _both(old: str, new: str) -> str:
@@ -138,7 +140,9 @@ def _note_cells(base: Results, head: Results, found: Pairing) -> None:
         found.notes.append(f"Cells added: {_some(added)}.")
     known = {(trial.cell, trial.seed) for trial in base.trials if trial.status is Status.ERROR}
     failed = [t for t in head.trials if t.status is Status.ERROR and (t.cell, t.seed) not in known]
-    if failed:
+    if all(trial.status is Status.ERROR for trial in head.trials):
+        found.doubts.append(f"Every trial of the head ends in an error: {head.trials[0].error}")
+    elif failed:
         cells = _some(list(dict.fromkeys(trial.cell for trial in failed)))
         found.doubts.append(f"Trials of {cells} now end in an error: {failed[0].error}")
     found.warnings += (
@@ -174,10 +178,17 @@ def _judged_as_base(base: Results, head: Results, found: Pairing) -> Results | N
     """The head under the base's criterion and ranking. None where its histories cannot tell."""
     criterion, own = base.suite.criterion, head.suite.criterion
     suite = head.suite.model_copy(update={"criterion": criterion, "rank": base.suite.rank})
-    if criterion == own:
+    epochs = {cell.id: cell.epochs for cell in head.cells}
+    budgets = dict.fromkeys(epochs, base.suite.matrix.epochs)
+    budgets |= {cell.id: cell.epochs for cell in [*head.cells, *base.cells] if cell.own_epochs}
+    if longer := [cell for cell in epochs if criterion and epochs[cell] > budgets[cell]]:
+        found.warnings.append(
+            f"The head trains {_some(longer)} for more epochs. Reaching the target after the "
+            "base's last epoch counts as a miss."
+        )
+    if criterion == own and not longer:
         return head.replace(suite=suite)
     targets = {trial.seed: trial.target for trial in base.trials if trial.target is not None}
-    epochs = {cell.id: cell.epochs for cell in head.cells}
     trials: list[TrialResult] = []
     for trial in head.trials:
         if not trial.is_broken:
@@ -189,7 +200,13 @@ def _judged_as_base(base: Results, head: Results, found: Pairing) -> Results | N
                 return None
             target = targets.get(trial.seed)
             status, reached = judge(criterion, target, trial.history)
-            cut_short = own and own.stop and len(trial.history["loss"]) < epochs[trial.cell]
+            if reached and reached > budgets[trial.cell]:
+                status, reached = Status.MISSED, None
+            cut_short = (
+                own
+                and own.stop
+                and len(trial.history["loss"]) < min(epochs[trial.cell], budgets[trial.cell])
+            )
             if status is Status.MISSED and cut_short:
                 found.doubts.append(
                     "The head's trials stop at their own target, before they meet the base's."

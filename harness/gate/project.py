@@ -2,7 +2,6 @@
 
 import configparser
 import json
-import os
 import re
 import sys
 import tomllib
@@ -44,8 +43,11 @@ def is_project_code(path: Path, checkout: Path) -> bool:
 def imported_from(checkout: Path) -> list[str]:
     """The files of the checkout's code that this process has imported."""
     files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
-    paths = (Path(os.path.normpath(file)) for file in files if isinstance(file, str))
-    return [str(path) for path in paths if is_project_code(path, checkout)]
+    # Resolved, since what git ignores is linked into the base. A build's version file is harmless.
+    paths = (
+        Path(file).resolve() for file in files if isinstance(file, str) and Path(file).is_absolute()
+    )
+    return [str(p) for p in paths if is_project_code(p, checkout) and p.name != "_version.py"]
 
 
 def import_roots(checkout: Path, tree: Tree) -> list[Path]:

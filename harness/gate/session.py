@@ -44,8 +44,10 @@ class Session:
             start_pool(given.backend, given.device, given.jobs, trials, user_code=True)
         )
         from harness.running.preparation import prepare
+        from harness.running.runner import require_data
 
         for each in loaded:
+            require_data(each)
             self._prepared[each.name] = prepare(each, self._pool, given)
             if foreign:
                 self._refuse_imports_from(Path(foreign))
@@ -55,7 +57,7 @@ class Session:
         if files := [file for found in self._pool.run_all(calls) for file in found]:
             raise InputError(
                 f"imports {files[0]} from the working tree, so both sides would run the same "
-                "code. Name the suite's code by relative paths."
+                "code. Name the suite's code by relative paths, and commit what it imports."
             )
 
     def train(self) -> None:

@@ -13,7 +13,9 @@ from harness.running.pool import core_count
 
 def _processor() -> str:
     info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.is_file() else None
+    named = (
+        re.search(r"(?:model name|CPU part)\s*: (.*)", info.read_text()) if info.is_file() else None
+    )
     return named[1] if named else platform.processor() or platform.machine()
 
 

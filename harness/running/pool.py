@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -118,7 +119,9 @@ def start_pool(
         pool = Pool(size, user_code=user_code, runtime=Runtime(backend, tuple(cards)))
         name = None
         try:
-            [name] = pool.run_all([worker.gpu_name])
+            # A backend whose CUDA libraries are broken raises, or takes its process down.
+            with suppress(RuntimeError, Crash):
+                [name] = pool.run_all([worker.gpu_name])
         finally:
             if name is None:
                 pool.close()

@@ -31,7 +31,7 @@ def gpu_name() -> str | None:
 
 def wait(model: keras.Model) -> None:
     """Within `fit` the variables hold the last step's results once a callback reads its model."""
-    jax.block_until_ready(model.optimizer.iterations.value)
+    jax.block_until_ready(model.optimizer.variables[0].value)
 
 
 def take_peak_memory() -> int | None:

@@ -100,8 +100,8 @@ def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any], w
     except Exception:
         # It has run eagerly on this example, so it is tracing that it cannot bear.
         return "eager"
-    # As in Keras, XLA is the default on a GPU.
-    if settings.get("jit_compile", bool(gpu_name())):
+    # On a GPU, trials use deterministic kernels, and with those Keras turns XLA off.
+    if settings.get("jit_compile") and not gpu_name():
         return "xla"
     if gpu_name() or model.count_params() > _MOST_LEAN_PARAMETERS:
         return "graph"
