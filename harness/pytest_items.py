@@ -90,6 +90,8 @@ class SuiteFile(pytest.File):
             evidence = one_line(verdict.evidence)
             request.node.user_properties.append(("evidence", evidence))
             if verdict.holds is None:
+                for step in results.timing_errors.keys() & {cell.step_id for cell in cells}:
+                    _fail(f"could not time {step}: {results.timing_errors[step]}")
                 pytest.skip(f"not judged: {evidence}")
             if verdict.fails_the_run:
                 _fail(f"does not hold: {evidence}", *figure_lines(results, cells))

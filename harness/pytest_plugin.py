@@ -65,7 +65,10 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     if file_path.suffix != ".toml" or file_path.name.lstrip(".") in _SETTINGS_FILES:
         return None
     listed = any(map(file_path.resolve().is_relative_to, _folders(parent.config)))
-    if not listed and not (parent.session.isinitpath(file_path) and _looks_like_a_suite(file_path)):
+    # Not `isinitpath`: pytest drops an argument that lies in the folder of another.
+    here = parent.config.invocation_params.dir
+    named = {(here / argument.partition("::")[0]).resolve() for argument in parent.config.args}
+    if not listed and not (file_path.resolve() in named and _looks_like_a_suite(file_path)):
         return None
     from harness.pytest_items import SuiteFile
 

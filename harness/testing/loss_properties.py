@@ -24,6 +24,8 @@ class LossProperties:
     from_logits: bool
     reference: Callable[..., Any] | None
     tolerance: float
+    unit: float = 1
+    """The size of a typical loss, where that is below 1."""
     _values: dict[Any, float] = field(default_factory=dict)
 
     def value(self, batch: Batch) -> float:
@@ -37,7 +39,9 @@ class LossProperties:
         return float(np.mean(self.reference(batch.y_true.copy(), batch.y_pred.copy())))
 
     def _close(self, one: float, other: float) -> bool:
-        return math.isclose(one, other, rel_tol=self.tolerance, abs_tol=self.tolerance / 10)
+        return math.isclose(
+            one, other, rel_tol=self.tolerance, abs_tol=self.unit * self.tolerance / 10
+        )
 
     def _below(self, one: float, other: float) -> bool:
         return one < other and not self._close(one, other)
@@ -162,13 +166,25 @@ class LossProperties:
         # Off the round numbers, where ties leave a gradient undefined.
         offsets = np.linspace(0.0011, 0.0017, batch.y_pred.size).reshape(batch.y_pred.shape)
         batch = batch.predicting(batch.y_pred + _STEP + offsets)
-        noise = 8 * FLOAT32_STEP * (1 + abs(self.value(batch))) / _STEP
+        noise = 8 * FLOAT32_STEP * (1 + abs(self.value(batch)))
+
+        def fits(found: float, column: int, step: float) -> bool:
+            low, high = sorted(slopes(self.value, batch, (0, column), step))
+            margin = noise / step + _SLOPE_TOLERANCE * max(abs(low), abs(high))
+            return bool(low - margin <= found <= high + margin)
+
         for column, found in enumerate(gradient_of(self.loss, batch)[0]):
-            low, high = sorted(slopes(self.value, batch, (0, column), _STEP))
-            margin = noise + _SLOPE_TOLERANCE * max(abs(low), abs(high))
-            if not low - margin <= found <= high + margin:
+            # Beside a singularity, only a shorter step follows the curve.
+            if not fits(found, column, _STEP) and not fits(found, column, _STEP / 8):
+                slope = sum(slopes(self.value, batch, (0, column), _STEP)) / 2
                 return (
                     f"just above y_pred[0][{column}] the gradient is {found:.4g}, and finite "
-                    f"differences give {(low + high) / 2:.4g}. Is the gradient stopped?"
+                    f"differences give {slope:.4g}. Is the gradient stopped?"
                 )
         return None
+
+    def has_slope(self, wrong: list[Batch]) -> str | None:
+        """A staircase has the gradient of its finite differences, and trains nothing."""
+        if any(gradient_of(self.loss, batch).any() for batch in wrong):
+            return None
+        return "the gradient is 0 for these wrong answers. Is there a round, argmax or cast?"

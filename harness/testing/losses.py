@@ -13,7 +13,7 @@ from harness.testing.computing import as_loss
 from harness.testing.examples import Batch, Kind, labels_of
 from harness.testing.loss_properties import LossProperties
 from harness.testing.references import with_settings
-from harness.testing.search import Property, Search, skipped
+from harness.testing.search import Property, Search, require_positive, skipped
 
 PROPERTIES = (
     "finite",
@@ -25,6 +25,7 @@ PROPERTIES = (
     "non-negative",
     "minimum at the truth",
     "gradient",
+    "has a slope",
     "reaches zero",
     "finite at the extremes",
 )
@@ -53,10 +54,11 @@ def check_loss(
         raise InputError(f"kind: {unknown('kind', str(kind), get_args(Kind))}")
     if outputs is not None and outputs < (least := strategies.default_outputs(kind)[0]):
         raise InputError(f"outputs: should be at least {least} for this kind, not {outputs}.")
-    if not -np.inf < values[0] < values[1] < np.inf:
+    if np.shape(values) != (2,) or not -np.inf < values[0] < values[1] < np.inf:
         raise InputError(f"values: should be (low, high), not {values}.")
     if not callable(loss) and not isinstance(loss, str | dict):
         raise InputError(f"loss: should be a function, a Keras loss or its name, not {loss!r}.")
+    require_positive(tolerance=tolerance, max_examples=max_examples)
     search = Search(skipped(skip, PROPERTIES), max_examples, seed)
     with blamed_on("loss"):
         keras_loss = as_loss(loss)
@@ -67,6 +69,7 @@ def check_loss(
         reference = with_settings(reference, {"from_logits": from_logits})
     of = LossProperties(keras_loss, kind, from_logits, reference, tolerance)
     probes = _probes_taken(of, [outputs] if outputs else strategies.default_outputs(kind), values)
+    of.unit = min(1, max(abs(of.value(probe)) for probe in probes) or 1)
     widths = [probe.y_pred.shape[1] for probe in probes]
     batches = partial(
         strategies.batches, kind, from_logits=from_logits, outputs=widths, values=values
@@ -89,6 +92,7 @@ def check_loss(
             "gradient": of.gradient,
         },
     )
+    checked += search.hold(st.just(probes), {"has a slope": of.has_slope})
     if kind != "regression":
         if reference is None:
             checked += search.hold(st.sampled_from(probes), {"reaches zero": of.reaches_zero})

@@ -14,7 +14,7 @@ from harness.testing.computing import path_error, path_of
 from harness.testing.examples import Descent, show
 from harness.testing.formulas import Floats
 from harness.testing.references import with_settings
-from harness.testing.search import Property, Search, skipped
+from harness.testing.search import Property, Search, require_positive, skipped
 
 PROPERTIES = ("finite", "reference", "downhill", "order of variables", "config")
 
@@ -34,6 +34,8 @@ _BEYOND_THE_RULES = (
     "gradient_accumulation_steps",
 )
 _STEPS_DOWNHILL = 8
+_WEIGHTS = 4
+"""Two in each variable, so that a rule which mixes a tensor's elements shows."""
 
 
 def check_optimizer(
@@ -52,6 +54,7 @@ def check_optimizer(
     Adam or Adagrad is by default held to that rule. Returns the names of the properties checked.
     """
     __tracebackhide__ = True
+    require_positive(tolerance=tolerance, max_examples=max_examples)
     search = Search(skipped(skip, PROPERTIES), max_examples, seed)
     with blamed_on("optimizer"):
         make = _maker(optimizer)
@@ -59,6 +62,8 @@ def check_optimizer(
         if not isinstance(first, keras.optimizers.Optimizer) or first is make():
             raise InputError(f"should make a new Keras optimizer at each call, not {first!r}.")
         settings = vars(first) | first.get_config()
+        if isinstance(optimizer, keras.optimizers.Optimizer):
+            _require_faithful_copy(optimizer, first)
     inherited = ""
     if reference is None and (parent := _parent_with_a_rule(first, settings)):
         reference = _RULES[parent]
@@ -68,16 +73,24 @@ def check_optimizer(
     if reference is not None:
         rule = with_settings(reference, settings)
         formula["reference"] = partial(of.matches_reference, rule, inherited)
-    checked = search.hold(strategies.descents(), {"finite": of.finite, **formula})
+    checked = search.hold(strategies.descents(size=_WEIGHTS), {"finite": of.finite, **formula})
     # These take several runs an example, and hardly depend on its numbers.
     return checked + replace(search, max_examples=max(3, max_examples // 10)).hold(
-        strategies.descents(),
+        strategies.descents(size=_WEIGHTS),
         {"downhill": of.downhill, "order of variables": of.order, "config": of.config},
     )
 
 
 def _copy(optimizer: keras.optimizers.Optimizer) -> keras.optimizers.Optimizer:
     return type(optimizer).from_config(optimizer.get_config())
+
+
+def _require_faithful_copy(given: Any, copy: Any) -> None:
+    """Only copies of an instance are run, so they must be the same optimizer."""
+    for name, value in vars(given).items():
+        setting = isinstance(value, int | float | str) and name[0] != "_" and name != "built"
+        if setting and vars(copy).get(name, value) != value:
+            raise InputError(f"get_config() loses {name} = {value!r}. Add it there.")
 
 
 def _maker(given: Any) -> Callable[[], Any]:
@@ -126,11 +139,14 @@ class _Properties:
     def downhill(self, descent: Descent) -> str | None:
         """From zero, where weight decay pulls no way."""
         gradient = descent.gradients[0]
-        steady = Descent(np.zeros_like(gradient), np.tile(gradient, (_STEPS_DOWNHILL, 1)))
-        end = path_of(self.make(), steady)[-1]
+        optimizer = self.make()
+        steps = _STEPS_DOWNHILL * (optimizer.gradient_accumulation_steps or 1)
+        end = path_of(optimizer, Descent(np.zeros_like(gradient), np.tile(gradient, (steps, 1))))[
+            -1
+        ]
         if not gradient.any() or end @ gradient < 0:
             return None
-        return f"{_STEPS_DOWNHILL} steps on the first gradient take weights of 0 to {show(end)}."
+        return f"{steps} steps on the first gradient take weights of 0 to {show(end)}."
 
     def order(self, descent: Descent) -> str | None:
         other = path_of(self.make(), descent, order=(1, 0))

@@ -30,6 +30,12 @@ class PropertyError(AssertionError):
         )
 
 
+def require_positive(**given: float) -> None:
+    for name, value in given.items():
+        if not value > 0:
+            raise InputError(f"{name}: should be above 0, not {value}.")
+
+
 def skipped(skip: str | Iterable[str], known: Collection[str]) -> set[str]:
     names = {skip} if isinstance(skip, str) else set(skip)
     if strange := sorted(names.difference(known)):

@@ -135,3 +135,16 @@ def test_a_failure_repeats_and_leaves_no_database(tmp_path, monkeypatch):
 def test_bad_input_is_no_verdict_on_the_loss(loss, options, message):
     with pytest.raises(InputError, match=message):
         check_loss(loss, **options)
+
+
+def test_a_staircase_and_a_sum_over_tiny_values_are_caught():
+    def rounded(true, given):
+        return ops.mean(ops.square(true - ops.round(given)), axis=-1)
+
+    def summed(true, given):
+        return ops.sum(ops.square(true - given))
+
+    with pytest.raises(PropertyError, match="has a slope"):
+        check_loss(rounded, kind="regression", skip="gradient", max_examples=6)
+    with pytest.raises(PropertyError, match="batch size"):
+        check_loss(summed, kind="regression", values=(0, 1e-3), max_examples=6)

@@ -78,3 +78,23 @@ def test_a_planted_fault_is_named_with_one_step(optimizer, reference, broken):
 def test_what_is_no_optimizer_is_refused(optimizer):
     with pytest.raises(InputError, match="optimizer: "):
         check_optimizer(optimizer)
+
+
+def test_a_rule_that_mixes_a_tensors_elements_is_caught():
+    class Mixing(optimizers.SGD):
+        def update_step(self, gradient, variable, learning_rate):
+            total = ops.ones_like(gradient) * ops.sum(gradient)
+            super().update_step(total, variable, learning_rate)
+
+    with pytest.raises(PropertyError, match="reference"):
+        check_optimizer(Mixing, max_examples=6)
+
+
+def test_an_instance_whose_copy_would_be_another_optimizer_is_refused():
+    class Signed(optimizers.SGD):
+        def __init__(self, sign=1, **settings):
+            super().__init__(**settings)
+            self.sign = sign
+
+    with pytest.raises(InputError, match="loses sign = -1"):
+        check_optimizer(Signed(sign=-1))
