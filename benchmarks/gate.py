@@ -38,7 +38,8 @@ from harness.running.preparation import Prepared, prepare
 from harness.running.step_timer import StepTimer
 from harness.suite.loading import LoadedSuite, suite_from_tables
 
-SLOWDOWN = 0.25
+SPIN = 0.19
+"""Of a step's time. A pause also slows the next step; `score` prints the whole, aimed at 25%."""
 AFFECTED = "net/adam/lr=0.01/bs=8"
 STEP, SLOWED_STEP = "net/adam/bs=16", "slowed/adam/bs=16"
 PLANTED_RATE = 0.0035
@@ -54,7 +55,7 @@ def build(input_shape: tuple[int, ...], outputs: int) -> Any:
 
 
 def build_slowed(input_shape: tuple[int, ...], outputs: int) -> Any:
-    """The same model, which spins after each step for a quarter of the time that the step took."""
+    """The same model, which spins after each step for a share of the time that the step took."""
     model = build(input_shape, outputs)
     make_train_function = model.make_train_function
 
@@ -71,7 +72,7 @@ def build_slowed(input_shape: tuple[int, ...], outputs: int) -> Any:
             now = time.perf_counter()
             # What `fit` does between steps is part of a step. A pause between epochs is not.
             between = began - ended if ended and began - ended < now - began else 0
-            while time.perf_counter() < now + SLOWDOWN * (now - began + between):
+            while time.perf_counter() < now + SPIN * (now - began + between):
                 pass
             ended = time.perf_counter()
             return logs

@@ -97,7 +97,6 @@ def _remedies(comparison: Comparison) -> list[str]:
 
 def _row(change: Change, with_suite: bool) -> dict[str, str]:
     measure = change.measure
-    units = "processes" if measure.is_time else "seeds"
     changed = not measure.identical
     worse = -1 if measure.kind in ("converged", "score") else 1
     return {
@@ -108,9 +107,15 @@ def _row(change: Change, with_suite: bool) -> dict[str, str]:
         "head": _value(measure, measure.head),
         "change": _change(measure) if changed else "",
         "threshold": _amount(measure, worse * measure.threshold) if changed else "",
-        "from": f"{measure.difference.size:,} {units}",
-        "needs": f"{change.needed:,} {units}" if change.needed else "",
+        "from": _units(measure, measure.difference.size),
+        "needs": _units(measure, change.needed) if change.needed else "",
     }
+
+
+def _units(measure: Measure, amount: int) -> str:
+    if not measure.is_time:
+        return counted(amount, "seed")
+    return "1 process" if amount == 1 else f"{amount:,} processes"
 
 
 def _value(measure: Measure, value: float) -> str:
