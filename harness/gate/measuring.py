@@ -1,7 +1,6 @@
 """Training two versions one after the other, and timing their steps in turns."""
 
 import json
-import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -57,10 +56,9 @@ def measure_suites(
         sides = _measure(versions, request, say)
     for folder, suites in zip(folders, sides, strict=False):
         for name, results in suites.items():
-            source = loaded[names.index(name)]
-            if suites is sides[1] and not source.built_in:
-                relative = os.path.relpath(source.folder, (folder / name).resolve())
-                results = results.replace(source=Path(relative).as_posix())
+            if suites is sides[1]:
+                source = loaded[names.index(name)].source_from(folder / name)
+                results = results.replace(source=source)
             save_results(results, folder / name)
             write_report(results, folder / name)
     base = f"{request.reference} ({versions.commit[:10]})" if versions.commit else "working tree"

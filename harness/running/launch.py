@@ -28,11 +28,12 @@ def narrow(loaded: LoadedSuite, where: Mapping[str, Any] | None) -> LoadedSuite:
 
 def names_user_code(suite: Suite) -> bool:
     task, matrix = suite.task, suite.matrix
-    specs = [task.loss, *(task.metrics or []), *matrix.optimizer, *suite.callback]
+    specs = [*matrix.optimizer, *suite.callback]
     specs += [spec for axes in matrix.include for spec in axes.optimizer or []]
-    return task.is_loader or any(
-        part and part.is_custom for part in [*specs, *suite.models.values()]
+    custom = any(part.is_custom for part in specs) or any(
+        m.is_custom for m in suite.models.values()
     )
+    return custom or task.is_loader or task.has_custom_scoring
 
 
 def launch(

@@ -150,8 +150,7 @@ def _reasons_for_fit(
     if choice == "fit":
         return {}
     suite = loaded.suite
-    task_specs = [suite.task.loss, *(suite.task.metrics or [])]
-    custom_task = any(spec and spec.is_custom for spec in task_specs)
+    custom_task = suite.task.has_custom_scoring
     reasons, doubtful = {}, {}
     for cell in loaded.cells:
         pair = cell.program[:2]

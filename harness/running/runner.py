@@ -1,9 +1,7 @@
 """A run from end to end: prepare every suite, train each, time each, and write the reports."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from harness.analysis.intervals import MIN_SEEDS
 from harness.analysis.ranking import best_cell, cells_to_time
@@ -116,13 +114,10 @@ def results_of(
     prepared: Prepared, trials: list[TrialResult], runtime: Runtime, options: Options
 ) -> Results:
     loaded = prepared.loaded
-    source = None
-    if options.out is not None and not loaded.built_in:
-        source = Path(os.path.relpath(loaded.folder, (options.out / loaded.name).resolve()))
     return Results(
         name=loaded.name,
         label=options.label,
-        source=source.as_posix() if source else None,
+        source=loaded.source_from(options.out / loaded.name) if options.out else None,
         suite=loaded.suite,
         environment=describe_environment(runtime),
         data=prepared.data,

@@ -1,5 +1,6 @@
 """Finding a suite, reading it, and refusing all that can be refused without Keras."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,6 +28,12 @@ class LoadedSuite:
     place: str
     """What error messages call the suite."""
     built_in: bool = False
+
+    def source_from(self, results_folder: Path) -> str | None:
+        """The value of `Results.source` for results that are saved in that folder."""
+        if self.built_in:
+            return None
+        return Path(os.path.relpath(self.folder, results_folder.resolve())).as_posix()
 
 
 def built_in_suites() -> dict[str, Path]:

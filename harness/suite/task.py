@@ -159,6 +159,11 @@ class Task(Table):
         held = (key for key in _SOURCE_KEYS if _is_data(getattr(self, key)))
         return self.model_copy(update=dict.fromkeys(held, IN_MEMORY))
 
+    @property
+    def has_custom_scoring(self) -> bool:
+        """Whether the loss or a metric is the user's own code."""
+        return any(spec and spec.is_custom for spec in [self.loss, *(self.metrics or [])])
+
     def loss_for(self, kind: Kind) -> Spec:
         defaults = {
             "binary": "binary_crossentropy",

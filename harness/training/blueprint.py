@@ -56,8 +56,7 @@ class Blueprint:
     @cached_property
     def is_custom(self) -> bool:
         """Whether the user's code takes part in a step, the optimizer aside."""
-        specs = [self.objective.loss_spec, *self.objective.metric_specs]
-        return self.source.spec.is_custom or any(spec.is_custom for spec in specs)
+        return self.source.spec.is_custom or self.plan.suite.task.has_custom_scoring
 
     @property
     def lanes(self) -> int:
