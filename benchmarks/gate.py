@@ -23,11 +23,12 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness.analysis.comparison import Outcome, compare
-from harness.gate.measuring import PROCESSES, further_turns, in_turn
+from harness.analysis.comparison import Comparison, Outcome, compare
+from harness.gate.measuring import STAGES, is_decided
 from harness.options import Options
 from harness.reporting.writing import replace_file, save_results
 from harness.results import Results, Timing, read_results
@@ -35,8 +36,9 @@ from harness.running.fresh import FreshProcesses
 from harness.running.launch import launch
 from harness.running.pool import Pool
 from harness.running.preparation import Prepared, prepare
-from harness.running.step_timer import StepTimer
+from harness.running.step_timer import StepTimer, rotated
 from harness.suite.loading import LoadedSuite, suite_from_tables
+from harness.turns import Meeting, take_turns
 
 SPIN = 0.19
 """Of a step's time. A pause also slows the next step; `score` prints the whole, aimed at 25%."""
@@ -146,23 +148,36 @@ def one_round(
     cells = [cell for cell in prepared.loaded.cells if cell.step_id in steps]
     timers = [StepTimer(prepared, cells, each.runtime, True, each) for each in parents]
 
-    def take(turns: range, counts: list[int]) -> None:
-        for turn in turns:
-            for timer, count in in_turn(list(zip(timers, counts, strict=True)), turn):
-                if turn < count:
-                    timer.measure_once()
-                    assert not timer.errors, timer.errors
+    def measure(timer: StepTimer, turn: int, address: str) -> None:
+        timer.measure_once(Meeting(address, rotated(sorted(steps), turn)))
+        assert not timer.errors, timer.errors
 
-    counts = [PROCESSES] * len(timers)
-    take(range(PROCESSES), counts)
-    for (base, head), planted in itertools.product(TRIES, {False, slowed}):
-        more = further_turns(
-            with_times(trained, timers[base].timings()),
-            with_times(trained, timers[head].timings(), planted),
-        )
-        counts[base], counts[head] = (max(counts[side], more.stop) for side in (base, head))
-    take(range(PROCESSES, max(counts)), counts)
+    undecided, done = set(itertools.product(TRIES, {False, slowed})), 0
+    for stage in STAGES:
+        sides = sorted({side for pair, _ in undecided for side in pair})
+        for turn in range(done, stage) if sides else []:
+            take_turns([partial(measure, timers[side], turn) for side in sides])
+        done = stage
+        undecided = {
+            (pair, planted)
+            for pair, planted in undecided
+            if not is_decided(gate(trained, [timers[side].timings() for side in pair], planted))
+        }
     return [timer.timings() for timer in timers]
+
+
+def gate(trained: Results, sides: list[list[Timing]], slowed: bool, count: int = 0) -> Comparison:
+    """Of the first `count` processes, or all."""
+    base, head = (
+        [
+            t.model_copy(
+                update={"processes": t.processes[: count or None], "interleaving": "round"}
+            )
+            for t in side
+        ]
+        for side in sides
+    )
+    return compare(with_times(trained, base), with_times(trained, head, slowed))
 
 
 def record(folder: Path, condition: str, rounds: int) -> None:
@@ -186,16 +201,9 @@ def record(folder: Path, condition: str, rounds: int) -> None:
 
 def judge(trained: Results, sides: list[list[Timing]], slowed: bool) -> tuple[str, int]:
     """The verdict, from only the processes that the gate would have taken, and their number."""
-
-    def first(count: int) -> list[dict[str, Results]]:
-        base, head = (
-            [t.model_copy(update={"processes": t.processes[:count]}) for t in side]
-            for side in sides
-        )
-        return [with_times(trained, base), with_times(trained, head, slowed)]
-
-    count = max(PROCESSES, further_turns(*first(PROCESSES)).stop)
-    found = compare(*first(count))
+    for count in STAGES:
+        if is_decided(found := gate(trained, sides, slowed, count)):
+            break
     blamed = {change.measure.subject for change in found.having(Outcome.REGRESSION)}
     elsewhere = " in another step" if slowed and blamed and STEP not in blamed else ""
     return VERDICTS[found.exit_status] + elsewhere, count

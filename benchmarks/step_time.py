@@ -77,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--backend", default="tensorflow")
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--offline", action="store_true")
     parser.add_argument("--plain", type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
@@ -101,7 +101,7 @@ def main() -> None:
         np.savez(folder / "rows.npz", x=images.astype("float32") / 255, y=data.target[:ROWS])
         (folder / "step_time.py").write_bytes(Path(__file__).read_bytes())
         (folder / "suite.toml").write_text(SUITE)
-        options = ["--backend", given.backend, "--device", given.device, "--processes", 3]
+        options = ["--backend", given.backend, "--device", given.device, "--processes", 5]
         for _ in range(given.rounds):
             output_of("-m", "harness", "time", folder / "suite.toml", "--out", folder, *options)
             stopwatch = json.loads(output_of(__file__, "--plain", folder, **variables))

@@ -3,12 +3,23 @@
 import dataclasses
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from harness.cli_options import (
+    BackendOption,
+    DeviceOption,
+    Label,
+    Offline,
+    Processes,
+    Seeds,
+    Where,
+    selection_of,
+)
 from harness.errors import InputError
-from harness.options import RUN_PROCESSES, TIME_PROCESSES, Backend, Device, EngineChoice, Options
+from harness.gate.command import compare
+from harness.options import RUN_PROCESSES, TIME_PROCESSES, EngineChoice, Options
 
 app = typer.Typer(
     help="Benchmark and test Keras training.",
@@ -17,34 +28,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Seeds = Annotated[int | None, typer.Option(min=1, help="Replace the suite's number of seeds.")]
-Where = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="AXIS=VALUE",
-        help="Keep only these cells, as in --where optimizer=adam. Repeat it for more.",
-    ),
-]
-Offline = Annotated[bool, typer.Option("--offline", help="Never download data.")]
-Label = Annotated[str | None, typer.Option(help="This runner's name in reports.")]
-BackendOption = Annotated[Backend, typer.Option(help="What Keras computes with.")]
-DeviceOption = Annotated[Device, typer.Option(help="auto takes a GPU where it can.")]
-Processes = Annotated[int, typer.Option(min=1, help="How many fresh processes time each step.")]
-
-
-def _selection(terms: list[str] | None) -> dict[str, list[Any]]:
-    selection: dict[str, list[Any]] = {}
-    for term in terms or []:
-        axis, equals, text = term.partition("=")
-        if not equals:
-            raise InputError(f'--where: "{term}" should look like optimizer=adam.')
-        try:
-            value: Any = float(text)
-        except ValueError:
-            value = text
-        selection.setdefault(axis, []).append(int(text) if text.isdecimal() else value)
-    return selection
 
 
 @app.command()
@@ -69,7 +52,7 @@ def run(
     from harness.running.launch import launch, narrow
     from harness.suite.loading import DEFAULT_SUITES, load_suite
 
-    selection = _selection(where)
+    selection = selection_of(where)
     loaded = [narrow(load_suite(source, seeds), selection) for source in suites or DEFAULT_SUITES]
     options = Options(
         out, jobs, not no_timing, offline, engine, label, False, backend, device, processes
@@ -127,7 +110,7 @@ def time(
         )
     else:
         loaded = load_suite(suite)
-    loaded = narrow(loaded, _selection(where))
+    loaded = narrow(loaded, selection_of(where))
 
     from harness.reporting.terminal import verdict_lines
     from harness.running.timing_only import time_suite
@@ -182,7 +165,7 @@ def list_(
             loaded = load_suite(name, seeds)
             print(f"{name:15}{loaded.suite.title} ({size(loaded)})")
     else:
-        loaded = narrow(load_suite(suite, seeds), _selection(where))
+        loaded = narrow(load_suite(suite, seeds), selection_of(where))
         print(*(cell.id for cell in loaded.cells), size(loaded), sep="\n")
 
 
@@ -242,7 +225,7 @@ def predict(
     write_predictions(folder, data, out)
 
 
-import harness.gate.command  # noqa: E402, F401 (it adds `compare` to the app)
+app.command()(compare)
 
 
 def main() -> None:

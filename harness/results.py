@@ -159,6 +159,8 @@ class Timing(Record):
     settings: dict[str, str] = Field(default_factory=dict)
     """Threads, XLA, oneDNN and so on, as they were in force."""
     processes: list[ProcessTiming] = Field(min_length=1)
+    interleaving: str | None = None
+    """Timings with the same value took turns, process by process."""
 
     @property
     def process_medians_ms(self) -> list[float]:

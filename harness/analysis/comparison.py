@@ -49,6 +49,16 @@ class Comparison:
         return max(counts, default=None)
 
     @property
+    def times_are_settled(self) -> bool:
+        """False where more processes could turn up a slowdown that these could not show."""
+        return not any(
+            change.outcome is Outcome.INCONCLUSIVE
+            or (change.outcome is Outcome.NO_CHANGE and change.measure.is_over_threshold)
+            for change in self.changes
+            if change.measure.is_time
+        )
+
+    @property
     def exit_status(self) -> int:
         if self.having(Outcome.REGRESSION):
             return 1

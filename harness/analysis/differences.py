@@ -116,13 +116,25 @@ def paired_successes(base: Sequence[bool], head: Sequence[bool]) -> Counted:
     return Counted(len(pairs), pairs.count((True, False)), pairs.count((False, True)))
 
 
-def paired_values(base: Sequence[float], head: Sequence[float]) -> Measured:
-    """Seed by seed, where lower is better."""
+def paired_values(base: Sequence[float], head: Sequence[float], least: int = MIN_SEEDS) -> Measured:
+    """Pair by pair, where lower is better."""
     differences = np.subtract(head, base)
     size, effect = len(differences), float(differences.mean())
-    if size < MIN_SEEDS:
+    if size < least:
         return Measured(size, effect)
     return Measured(size, effect, float(differences.std(ddof=1)) / math.sqrt(size), size - 1)
+
+
+def interleaved_times(base: Sequence[Sequence[float]], head: Sequence[Sequence[float]]) -> Measured:
+    """A paired t-test, on the samples of processes that took turns.
+
+    The machine's speed is shared by the two processes' means, and less so by their medians.
+    """
+    before, after = (
+        [float(stats.trim_mean(np.log(samples), _TRIM)) for samples in side]
+        for side in (base, head)
+    )
+    return paired_values(before, after, MIN_PROCESSES)
 
 
 def process_times(base: Sequence[float], head: Sequence[float]) -> Measured:

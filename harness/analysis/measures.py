@@ -9,17 +9,29 @@ from functools import cached_property
 from typing import Literal
 
 from harness.analysis.criteria import held
-from harness.analysis.differences import Difference, paired_successes, paired_values, process_times
+from harness.analysis.differences import (
+    Difference,
+    interleaved_times,
+    paired_successes,
+    paired_values,
+    process_times,
+)
 from harness.analysis.intervals import MIN_SEEDS
 from harness.analysis.ranking import Standing
-from harness.results import Status, TrialResult
+from harness.results import Status, Timing, TrialResult
 from harness.suite.schema import Suite
 from harness.suite.thresholds import Thresholds
 
 Kind = Literal["converged", "cost", "score", "error", "step_time"]
 """Each is a key of `[compare]`."""
 
-LARGE: dict[Kind, float] = {"converged": 0.5, "cost": 1, "score": 0.1, "error": 1, "step_time": 0.5}
+LARGE: dict[Kind, float] = {
+    "converged": 0.5,
+    "cost": 1,
+    "score": 0.1,
+    "error": 1,
+    "step_time": 0.25,
+}
 """The regressions that the data must rule out for a pass."""
 
 # Keras's own metrics, under the names that they have in its logs. Any other needs `better`.
@@ -61,6 +73,11 @@ class Measure:
         """On the difference's scale."""
         return self.scaled(max(LARGE[self.kind], 2 * self.threshold))
 
+    @property
+    def is_over_threshold(self) -> bool:
+        """Whether the estimate is, significant or not."""
+        return self.difference.effect > self.scaled(self.threshold)
+
     def scaled(self, change: float) -> float:
         return math.log1p(change) if self.in_logarithms else change
 
@@ -94,18 +111,20 @@ def compared_metrics(suite: Suite, trials: Sequence[TrialResult]) -> list[str]:
     return [name for name in recorded if name.startswith("val_") or name in named]
 
 
-def step_time(
-    suite: Suite, subject: str, base: Sequence[float], head: Sequence[float], of: str = "step"
-) -> Measure:
+def step_time(suite: Suite, subject: str, base: Timing, head: Timing, of: str = "step") -> Measure:
+    before, after = ([each.samples_ms for each in side.processes] for side in (base, head))
+    took_turns = base.interleaving and base.interleaving == head.interleaving
     return Measure(
         subject,
         f"{of} time",
         "step_time",
-        statistics.median(base),
-        statistics.median(head),
-        process_times(base, head),
+        base.median_ms,
+        head.median_ms,
+        interleaved_times(before, after)
+        if took_turns and len(before) == len(after)
+        else process_times(base.process_medians_ms, head.process_medians_ms),
         thresholds_of(suite).step_time,
-        identical=list(base) == list(head),
+        identical=before == after,
         in_logarithms=True,
     )
 

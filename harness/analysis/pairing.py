@@ -9,7 +9,7 @@ from harness.analysis.criteria import judge
 from harness.analysis.loosening import loosened
 from harness.analysis.measures import Measure, Pair, compared_metrics, step_time, thresholds_of
 from harness.analysis.ranking import Standing, objective_of, rank
-from harness.results import Results, Status, TrialResult
+from harness.results import Results, Status, Timing, TrialResult
 from harness.suite.cells import Cell, cells_of
 
 HARDWARE = ("processor", "cores", "device")
@@ -221,7 +221,7 @@ def _judged_as_base(base: Results, head: Results, found: Pairing) -> Results | N
 def _compare_times(
     base: Results, head: Results, best: tuple[Cell, Cell] | None, found: Pairing
 ) -> None:
-    before, after = ({t.step_id: t.process_medians_ms for t in s.timings} for s in (base, head))
+    before, after = ({t.step_id: t for t in s.timings} for s in (base, head))
     found.warnings += (
         f"The base could not time {s}: {why}" for s, why in base.timing_errors.items()
     )
@@ -255,7 +255,7 @@ def _compare_times(
 
 
 def _time_of_best(
-    base: Results, head: Results, best: tuple[Cell, Cell], before: list[float], after: list[float]
+    base: Results, head: Results, best: tuple[Cell, Cell], before: Timing, after: Timing
 ) -> Measure:
     old, new = best
     subject = _both(old.step_id, new.step_id)
@@ -263,7 +263,15 @@ def _time_of_best(
         return step_time(base.suite, subject, before, after)
     # A step of another batch size does another amount of work. An epoch does the same.
     epochs = (
-        [ms * side.by_cell[cell.id][0].steps_per_epoch for ms in times]
-        for side, cell, times in [(base, old, before), (head, new, after)]
+        _times(timing, side.by_cell[cell.id][0].steps_per_epoch)
+        for side, cell, timing in [(base, old, before), (head, new, after)]
     )
     return step_time(base.suite, subject, next(epochs), next(epochs), of="epoch")
+
+
+def _times(timing: Timing, steps: int) -> Timing:
+    processes = [
+        each.model_copy(update={"samples_ms": [ms * steps for ms in each.samples_ms]})
+        for each in timing.processes
+    ]
+    return timing.model_copy(update={"processes": processes})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from harness.cli import Offline, Seeds, Where, _selection, app
+from harness.cli_options import Offline, Seeds, Where, selection_of
 from harness.errors import InputError
 from harness.options import Backend, Device, EngineChoice, Options
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from harness.results import Results
 
 
-@app.command()
 def compare(
     sources: Annotated[
         list[str],
@@ -34,7 +33,7 @@ def compare(
         Path | None, typer.Option(help="Keep both sides' results, in base/ and head/ here.")
     ] = None,
     processes: Annotated[
-        int | None, typer.Option(min=1, help="Timed a side. Default: 10, more if it is noisy.")
+        int | None, typer.Option(min=1, help="Timed a side. Default: 6, more if it is noisy.")
     ] = None,
     seeds: Seeds = None,
     where: Where = None,
@@ -65,7 +64,9 @@ def compare(
     else:
         from harness.gate.measuring import Request, measure_suites
 
-        request = Request(sources, base, base_python, options, seeds, _selection(where), processes)
+        request = Request(
+            sources, base, base_python, options, seeds, selection_of(where), processes
+        )
         before, after, names, doubts = measure_suites(
             request, out, lambda line: print(line, file=sys.stderr)
         )

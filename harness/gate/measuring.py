@@ -2,12 +2,14 @@
 
 import json
 import tempfile
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from harness.analysis.comparison import compare
+from harness.analysis.comparison import Comparison, compare
 from harness.analysis.ranking import cells_to_time, rank
 from harness.errors import InputError
 from harness.gate.side import Side
@@ -16,13 +18,14 @@ from harness.options import Options
 from harness.reporting.writing import require_writable, save_results, write_report
 from harness.results import Results
 from harness.running.launch import narrow
+from harness.running.step_timer import rotated
 from harness.suite.loading import load_suite
+from harness.turns import take_turns
 
-PROCESSES = 10
-_MOST_PROCESSES = 30
+STAGES = (6, 10, 20, 30)
+"""Processes a side, after each of which timing ends if its verdict is clear."""
 _STEPS_FILLED_TO = 12
 
-T = TypeVar("T")
 Suites = dict[str, Results]
 
 
@@ -35,7 +38,7 @@ class Request:
     seeds: int | None
     where: Mapping[str, Any]
     processes: int | None
-    """With None, more are added once if the first ones leave step times inconclusive."""
+    """With None, they are added in `STAGES`."""
 
 
 def measure_suites(
@@ -95,31 +98,25 @@ def _measure(
         chosen = {name: steps_to_time(found[0][name], found[1][name]) for name in found[0]}
         for index, side in enumerate(sides):
             side.ask("choose_steps", steps={name: both[index] for name, both in chosen.items()})
-
-        def time(turns: range) -> tuple[Suites, Suites]:
-            for turn in turns:
-                say(f"timing steps: process {turn + 1} of {turns.stop} a side")
-                for name in chosen:
-                    for side in in_turn(sides, turn):
-                        side.ask("measure_once", suite=name)
-            return _results(base), _results(head)
-
-        found = time(range(request.processes or PROCESSES))
-        if request.processes is None and (more := further_turns(*found)):
-            found = time(more)
+        interleaving, done = uuid.uuid4().hex, 0
+        for stage in [request.processes] if request.processes else STAGES:
+            for turn in range(done, stage):
+                say(f"timing steps: process {turn + 1} of {stage} a side")
+                for name, both in chosen.items():
+                    order = rotated(list(dict.fromkeys(both[0] + both[1])), turn)
+                    take_turns([partial(_time_once, side, name, order) for side in sides])
+            found, done = (_results(base, interleaving), _results(head, interleaving)), stage
+            if is_decided(compare(*found)):
+                break
         return found
 
 
-def in_turn(sides: Sequence[T], turn: int) -> Sequence[T]:
-    """Each side goes first in every other turn, so that a drift in speed favours neither."""
-    return sides[::-1] if turn % 2 else sides
+def _time_once(side: Side, suite: str, order: list[str], address: str) -> None:
+    side.ask("measure_once", suite=suite, address=address, order=order)
 
 
-def further_turns(base: Suites, head: Suites) -> range:
-    """One more stage at most: looking again and again would raise the rate of false alarms."""
-    comparison = compare(base, head)
-    needed = comparison.needed(time=True) if comparison.exit_status == 3 else None
-    return range(PROCESSES, min(needed or 0, _MOST_PROCESSES))
+def is_decided(comparison: Comparison) -> bool:
+    return comparison.exit_status == 1 or comparison.times_are_settled
 
 
 def steps_to_time(base: Results, head: Results) -> tuple[list[str], list[str]]:
@@ -137,6 +134,6 @@ def steps_to_time(base: Results, head: Results) -> tuple[list[str], list[str]]:
     return possible(base), possible(head)
 
 
-def _results(side: Side) -> Suites:
-    saved = side.ask("results")
+def _results(side: Side, interleaving: str | None = None) -> Suites:
+    saved = side.ask("results", interleaving=interleaving)
     return {name: Results.model_validate(json.loads(text)) for name, text in saved.items()}

@@ -13,6 +13,7 @@ from harness.options import Options
 from harness.running.launch import narrow
 from harness.running.pool import Pool, start_pool
 from harness.suite.loading import load_suite
+from harness.turns import Meeting
 
 if TYPE_CHECKING:
     from harness.results import Results
@@ -82,12 +83,14 @@ class Session:
             chosen = [cells[step] for step in steps[name]]
             self._timers[name] = StepTimer(prepared, chosen, runtime, user_code, fresh)
 
-    def measure_once(self, suite: str) -> None:
-        self._timers[suite].measure_once()
+    def measure_once(self, suite: str, address: str, order: list[str]) -> None:
+        self._timers[suite].measure_once(Meeting(address, order))
 
-    def results(self) -> dict[str, str]:
+    def results(self, interleaving: str | None) -> dict[str, str]:
         timed = {
-            name: self._results[name].replace(timings=timer.timings(), timing_errors=timer.errors)
+            name: self._results[name].replace(
+                timings=timer.timings(interleaving), timing_errors=timer.errors
+            )
             for name, timer in self._timers.items()
         }
         return {name: results.to_json() for name, results in (self._results | timed).items()}

@@ -15,6 +15,7 @@ from harness.running.fresh import FreshProcesses
 from harness.running.handover import read_plan
 from harness.running.progress import progress_bar
 from harness.suite.cells import Cell
+from harness.turns import Meeting
 
 if TYPE_CHECKING:
     # Every fresh process imports this module, and that one brings scikit-learn and pandas.
@@ -55,14 +56,15 @@ class StepTimer:
         if self._owns_processes:
             self._fresh.close()
 
-    def measure_once(self) -> None:
+    def measure_once(self, meeting: Meeting | None = None) -> None:
         """One fresh process times every step. Each time, another step goes first."""
-        steps = [step for step in self._steps if step.id not in self.errors]
+        steps = {step.id: step for step in self._steps if step.id not in self.errors}
         if not steps:
             return
-        first = self._measured % len(steps)
+        order = meeting.order if meeting else rotated(list(steps), self._measured)
         self._measured += 1
-        for name, outcome in self._measure(steps[first:] + steps[:first]).items():
+        ordered = [steps[name] for name in order if name in steps]
+        for name, outcome in self._measure(ordered, meeting).items():
             earlier = self.found.pop(name, None)
             if isinstance(outcome, str):
                 self.errors[name] = outcome
@@ -70,27 +72,35 @@ class StepTimer:
                 processes = [*(earlier.processes if earlier else []), *outcome.processes]
                 self.found[name] = outcome.model_copy(update={"processes": processes})
 
-    def timings(self) -> list[Timing]:
-        return [self.found[step.id] for step in self._steps if step.id in self.found]
+    def timings(self, interleaving: str | None = None) -> list[Timing]:
+        found = (self.found[step.id] for step in self._steps if step.id in self.found)
+        return [timing.model_copy(update={"interleaving": interleaving}) for timing in found]
 
-    def _measure(self, steps: list[Step]) -> dict[str, Timing | str]:
+    def _measure(self, steps: list[Step], meeting: Meeting | None) -> dict[str, Timing | str]:
         prepared = self._prepared
-        work = partial(_time_steps, prepared.plan, steps, prepared.draws[0].split)
+        work = partial(_time_steps, prepared.plan, steps, prepared.draws[0].split, meeting)
         outcomes = self._fresh.call(work) or {step.id: _CRASHED for step in steps}
         if len(steps) > 1:
             # A step is blamed only for what it does alone: another may crash, or hold memory.
             for step in steps:
                 if isinstance(outcomes[step.id], str):
-                    outcomes |= self._measure([step])
+                    outcomes |= self._measure([step], meeting)
         return outcomes
 
 
-def _time_steps(plan: Path, steps: list[Step], split: Split) -> dict[str, Timing | str]:
+def rotated(steps: list[str], count: int) -> list[str]:
+    first = count % len(steps) if steps else 0
+    return steps[first:] + steps[:first]
+
+
+def _time_steps(
+    plan: Path, steps: list[Step], split: Split, meeting: Meeting | None
+) -> dict[str, Timing | str]:
     """This runs in the fresh process."""
     from harness.training import timing
 
     try:
-        return timing.time_steps(read_plan(plan), steps, split)
+        return timing.time_steps(read_plan(plan), steps, split, meeting)
     except (Exception, SystemExit) as error:
         return {step.id: cause(error) for step in steps}
 

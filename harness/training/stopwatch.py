@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 from harness.results import ProcessTiming
 
-SAMPLE_SECONDS = 0.02
+SAMPLE_SECONDS = 0.008
 """Long enough that waiting for the device once a sample costs next to nothing."""
-SAMPLES_A_TURN = 4
-_SLOW_TURN_SECONDS = 0.3
+SAMPLES_A_TURN = 10
+_SLOW_TURN_SECONDS = 0.2
 _LEAST_WARMUP_SAMPLES = 2
+_LEAST_WARMUP_SECONDS = 0.05
 _MOST_WARMUP_SECONDS = 2.0
 _STILL_WARMING = 0.9
 """A sample under this share of the quickest before it."""
@@ -36,8 +37,11 @@ class Stopwatch:
         self._calls_a_sample = 1
         self.begin_turn()
 
-    def begin_turn(self) -> None:
+    def begin_turn(self, pause: Callable[[int], None] | None = None) -> None:
+        """`pause` is called before each sample and after the last, with the number taken."""
         self.turn_is_over = False
+        self._pause = pause
+        self._pause_is_due = self._warm is not None
         self._turn: list[float] = []
         self._started: float | None = None
         self._calls = 0
@@ -46,6 +50,8 @@ class Stopwatch:
     def before_call(self, first_of_epoch: bool, last_of_epoch: bool) -> None:
         """An epoch's first and last calls are left out: they start and end its data's iterator."""
         if self._started is None:
+            if self._take_pause():
+                return
             if self._first is None or not (first_of_epoch or last_of_epoch):
                 self._started = self._now()
             return
@@ -58,6 +64,18 @@ class Stopwatch:
         if self._calls == self._calls_a_sample:
             self._note(self._seconds, self._seconds / self._calls)
             self._calls, self._seconds = 0, 0.0
+            self._pause_is_due = self._warm is not None
+            if self._take_pause():
+                self._started = None
+
+    def _take_pause(self) -> bool:
+        """The call after a pause goes untimed: it finds its threads asleep and its caches cold."""
+        if not (self._pause and self._pause_is_due):
+            return False
+        self._pause_is_due = False
+        self._wait()
+        self._pause(len(self._turn))
+        return True
 
     def _now(self) -> float:
         self._wait()
@@ -80,7 +98,10 @@ class Stopwatch:
         self._warmup.append(a_call)
         self._warmup_seconds += seconds
         self._calls_a_sample = math.ceil(SAMPLE_SECONDS / min(self._warmup))
-        if len(self._warmup) < _LEAST_WARMUP_SAMPLES:
+        if (
+            len(self._warmup) < _LEAST_WARMUP_SAMPLES
+            or self._warmup_seconds < _LEAST_WARMUP_SECONDS
+        ):
             return
         if long_enough and not improved:
             self._warm = True

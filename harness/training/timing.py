@@ -4,8 +4,9 @@ import dataclasses
 import gc
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from harness.training.backend import backend
 from harness.training.blueprint import Blueprint
 from harness.training.models import all_layers
 from harness.training.stopwatch import Stopwatch
+from harness.turns import Meeting, attending
 
 _TURNS = 2
 _MODELS_AT_ONCE = 12
@@ -61,10 +63,10 @@ class _TimedFit:
         self._ticks = _Ticks(per_call, steps)
         self._peaks: dict[str, float | None] = {}
 
-    def take_turn(self) -> None:
+    def take_turn(self, pause: Callable[[int], None] | None) -> None:
         _take_peaks()
         inputs, labels, *weights = self._data
-        self._ticks.stopwatch.begin_turn()
+        self._ticks.stopwatch.begin_turn(pause)
         self._model.fit(
             inputs,
             labels,
@@ -104,17 +106,35 @@ def _take_peaks() -> dict[str, float | None]:
     return {"peak_host_mib": host, "peak_device_mib": device and round(device / _MIB, 1)}
 
 
-def time_steps(plan: Plan, steps: Sequence[Step], split: Split) -> dict[str, Timing | str]:
+Pause = Callable[[int, str, int], None]
+"""Takes the turn, the step's id, and the samples taken in that turn."""
+
+
+def time_steps(
+    plan: Plan, steps: Sequence[Step], split: Split, meeting: Meeting | None
+) -> dict[str, Timing | str]:
     """By each step's id, its timing, or why it has none."""
+    order = meeting.order if meeting else [step.id for step in steps]
     outcomes: dict[str, Timing | str] = {}
-    for start in range(0, len(steps), _MODELS_AT_ONCE):
-        if start:
-            gc.collect()
-        outcomes |= _take_turns(plan, steps[start : start + _MODELS_AT_ONCE], split)
+    with attending(meeting) as reach:
+
+        def pause(turn: int, name: str, samples: int) -> None:
+            group, place = divmod(order.index(name), _MODELS_AT_ONCE)
+            reach([group, turn, place, samples])
+
+        # On a GPU two processes' models might not fit at once, so each runs through.
+        alternates = meeting is not None and not backend.gpu_name()
+        for start in range(0, len(order), _MODELS_AT_ONCE):
+            if start:
+                gc.collect()
+            group = [step for step in steps if step.id in order[start : start + _MODELS_AT_ONCE]]
+            outcomes |= _take_turns(plan, group, split, pause if alternates else None)
     return outcomes
 
 
-def _take_turns(plan: Plan, steps: Sequence[Step], split: Split) -> dict[str, Timing | str]:
+def _take_turns(
+    plan: Plan, steps: Sequence[Step], split: Split, pause: Pause | None
+) -> dict[str, Timing | str]:
     outcomes: dict[str, Timing | str] = {}
     fits: dict[str, _TimedFit] = {}
     blueprints: dict[str, Blueprint] = {}
@@ -134,10 +154,10 @@ def _take_turns(plan: Plan, steps: Sequence[Step], split: Split) -> dict[str, Ti
             if key not in blueprints:
                 blueprints[key] = Blueprint(_changed(plan, step), step.cell.model, split)
             fits[step.id] = _TimedFit(blueprints[key], step, split)
-    for _ in range(_TURNS):
+    for turn in range(_TURNS):
         for name in list(fits):
             with attempt(name):
-                fits[name].take_turn()
+                fits[name].take_turn(pause and partial(pause, turn, name))
     in_force = backend.settings_in_force()
     for name in list(fits):
         with attempt(name):

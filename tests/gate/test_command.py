@@ -5,9 +5,10 @@ import pytest
 from handmade import by_rate, made, reaches, timing
 from typer.testing import CliRunner
 
+from harness.analysis.comparison import compare
 from harness.cli import app
 from harness.errors import InputError
-from harness.gate.measuring import further_turns, steps_to_time
+from harness.gate.measuring import is_decided, steps_to_time
 from harness.reporting.writing import save_results
 
 SUITE = """
@@ -84,16 +85,22 @@ def test_both_sides_time_the_same_steps_whichever_each_ranks_best():
     assert {"net/adam/bs=220", "net/adam/bs=225"} <= set(base)
 
 
-def test_processes_are_added_only_while_times_are_inconclusive():
-    def further(*medians):
-        base, head = (
-            {"made": by_rate({0.01: [reaches(2)]}, extra={"timings": [timing("a", *times * 5)]})}
-            for times in (medians, medians[::-1])
-        )
-        return further_turns(base, head)
+@pytest.mark.parametrize(
+    ("head", "decided"),
+    [
+        ([1.01, 0.98, 1.02, 1, 0.99, 1.03], True),
+        ([1.31, 1.28, 1.32, 1.3, 1.29, 1.33], True),
+        ([0.6, 1.5, 0.9, 1.3, 0.7, 1.2], False),
+        # It would pass, though the estimate is over the threshold.
+        ([0.98, 1.25, 1.0, 1.22, 1.02, 1.2], False),
+    ],
+)
+def test_processes_are_added_only_while_a_slowdown_could_hide(head, decided):
+    def side(times):
+        timings = [timing("a", *times, interleaving="together")]
+        return {"made": by_rate({0.01: [reaches(2)]}, extra={"timings": timings})}
 
-    assert not further(1, 1.05)
-    assert further(1, 5) == range(10, 30)
+    assert is_decided(compare(side([1] * 6), side(head))) == decided
 
 
 def test_a_commit_and_the_working_tree_each_run_their_own_code(repository, command, tmp_path):
@@ -119,7 +126,12 @@ def test_a_commit_and_the_working_tree_each_run_their_own_code(repository, comma
     assert "| converged | 10 of 10 | 0 of 10 |" in done.stdout
     assert repository.snapshot() == before
     processes = dict(map(str.split, (tmp_path / "builds").read_text().splitlines()))
-    assert list(processes.values())[2:] == ["base", "head", "head", "base"]
-    saved = json.loads((tmp_path / "gate/base/suite/results.json").read_text())
-    assert len(saved["timings"][0]["processes"]) == 2
+    timed = list(processes.values())[2:]
+    assert sorted(timed[:2]) == sorted(timed[2:]) == ["base", "head"]
+    [base], [head] = (
+        json.loads((tmp_path / f"gate/{side}/suite/results.json").read_text())["timings"]
+        for side in ("base", "head")
+    )
+    assert len(base["processes"]) == 2
+    assert base["interleaving"] == head["interleaving"]
     assert invoke(tmp_path / "gate/base", tmp_path / "gate/head").exit_code == 1

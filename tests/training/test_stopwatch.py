@@ -1,8 +1,9 @@
 import itertools
+import math
 
 import pytest
 
-from harness.training.stopwatch import SAMPLES_A_TURN, Stopwatch
+from harness.training.stopwatch import SAMPLE_SECONDS, SAMPLES_A_TURN, Stopwatch
 
 
 class Device:
@@ -17,12 +18,12 @@ class Device:
         self.waits += 1
 
 
-def read(seconds, calls_an_epoch=1000, steps_per_call=1, turns=1, device=None):
+def read(seconds, calls_an_epoch=1000, steps_per_call=1, turns=1, device=None, pause=None):
     """`seconds` gives each call's time. Starting and ending an epoch take 5 s each."""
     device, seconds = device or Device(), iter(seconds)
     stopwatch = Stopwatch(device.wait, steps_per_call, lambda: device.now)
     for _ in range(turns):
-        stopwatch.begin_turn()
+        stopwatch.begin_turn(pause)
         for call in itertools.cycle(range(calls_an_epoch)):
             edges = call == 0, call == calls_an_epoch - 1
             stopwatch.before_call(*edges)
@@ -54,8 +55,22 @@ def test_pauses_between_epochs_and_turns_are_no_steps(calls_an_epoch):
 def test_quick_steps_are_timed_in_long_runs_and_the_device_is_not_awaited_between_them():
     device = Device()
     found = read(then([1.0], 0.00011), calls_an_epoch=10_000, device=device)
-    assert found.steps_per_sample == 182
-    assert device.waits < device.calls / 100
+    assert found.steps_per_sample == math.ceil(SAMPLE_SECONDS / 0.00011)
+    assert device.waits <= len(found.warmup_ms) + SAMPLES_A_TURN + 3
+
+
+def test_neither_a_pause_nor_the_cold_step_after_it_is_timed():
+    device, taken = Device(), []
+
+    def pause(samples):
+        taken.append(samples)
+        device.now += 7
+        # The next call pays for it.
+        device.queued += 3
+
+    found = read(then([1.0], 0.0011), turns=2, device=device, pause=pause)
+    assert found.samples_ms == [1.1] * 2 * SAMPLES_A_TURN
+    assert taken == 2 * list(range(SAMPLES_A_TURN + 1))
 
 
 def test_slow_steps_get_few_samples():
