@@ -10,11 +10,13 @@ them once. A round times the same code for three sides in turns, as `harness com
 for two. It gives three tries, in which each side is the base once and the head once. In a quiet
 round each process also times a slowed copy of one step, which stands in for that step in a second
 head. Each round is saved in FOLDER as it ends, so a command that was stopped carries on from there.
+Run `quiet` twice: the second time adds the processes that the slowdown's final scale calls for.
 """
 
 import argparse
 import itertools
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -27,7 +29,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness.analysis.comparison import Comparison, Outcome, compare
+from harness.analysis.comparison import Outcome, compare
+from harness.analysis.differences import interleaved_times
 from harness.gate.measuring import STAGES, is_decided
 from harness.options import Options
 from harness.reporting.writing import replace_file, save_results
@@ -37,11 +40,13 @@ from harness.running.launch import launch
 from harness.running.pool import Pool
 from harness.running.preparation import Prepared, prepare
 from harness.running.step_timer import StepTimer, rotated
+from harness.running.store import open_store
 from harness.suite.loading import LoadedSuite, suite_from_tables
 from harness.turns import Meeting, take_turns
 
 SPIN = 0.19
-"""Of a step's time. A pause also slows the next step; `score` prints the whole, aimed at 25%."""
+"""Of a step's time. A pause also slows the next step, so `score` scales the whole to `SLOWDOWN`."""
+SLOWDOWN = 1.25
 AFFECTED = "net/adam/lr=0.01/bs=8"
 STEP, SLOWED_STEP = "net/adam/bs=16", "slowed/adam/bs=16"
 PLANTED_RATE = 0.0035
@@ -133,103 +138,114 @@ def neighbour(seed: int) -> Iterator[None]:
         process.join()
 
 
-def with_times(trained: Results, timings: list[Timing], slowed: bool = False) -> dict[str, Results]:
+def with_times(trained: Results, timings: list[Timing], scale: float | None) -> dict[str, Results]:
+    """With a scale, the slowed copy stands in for its step."""
     by_step = {timing.step_id: timing for timing in timings}
     copy = by_step.pop(SLOWED_STEP, None)
-    if slowed and copy:
-        by_step[STEP] = copy.model_copy(update={"step_id": STEP})
+    if scale and copy:
+        processes = [
+            each.model_copy(update={"samples_ms": [ms * scale for ms in each.samples_ms]})
+            for each in copy.processes
+        ]
+        by_step[STEP] = copy.model_copy(update={"step_id": STEP, "processes": processes})
     return {"gate": trained.replace(timings=list(by_step.values()))}
 
 
 def one_round(
-    trained: Results, prepared: Prepared, parents: list[FreshProcesses], slowed: bool
+    trained: Results,
+    prepared: Prepared,
+    parents: list[FreshProcesses],
+    slowed: bool,
+    saved: list[list[Timing]],
+    scale: float,
 ) -> list[list[Timing]]:
+    """Add processes to what was saved, until each try is decided."""
     steps = {cell.step_id for cell in trained.cells} | ({SLOWED_STEP} if slowed else set())
     cells = [cell for cell in prepared.loaded.cells if cell.step_id in steps]
-    timers = [StepTimer(prepared, cells, each.runtime, True, each) for each in parents]
+    timers = [StepTimer(prepared, cells, each) for each in parents]
 
     def measure(timer: StepTimer, turn: int, address: str) -> None:
         timer.measure_once(Meeting(address, rotated(sorted(steps), turn)))
         assert not timer.errors, timer.errors
 
-    undecided, done = set(itertools.product(TRIES, {False, slowed})), 0
-    for stage in STAGES:
-        sides = sorted({side for pair, _ in undecided for side in pair})
-        for turn in range(done, stage) if sides else []:
-            take_turns([partial(measure, timers[side], turn) for side in sides])
-        done = stage
-        undecided = {
-            (pair, planted)
-            for pair, planted in undecided
-            if not is_decided(gate(trained, [timers[side].timings() for side in pair], planted))
-        }
-    return [timer.timings() for timer in timers]
+    def needed(sides: list[list[Timing]]) -> int:
+        tries = itertools.product(TRIES, {None, scale if slowed else None})
+        return max(judge(trained, [sides[a], sides[b]], each)[1] for (a, b), each in tries)
+
+    sides, done = saved, min((len(side[0].processes) for side in saved), default=0)
+    while (stage := needed(sides) if sides else STAGES[0]) > done:
+        for timer, side in zip(timers, sides, strict=False):
+            timer.found = {t.step_id: first(t, done) for t in side}
+        for turn in range(done, stage):
+            take_turns([partial(measure, timer, turn) for timer in timers])
+        sides, done = [timer.timings() for timer in timers], stage
+    return sides
 
 
-def gate(trained: Results, sides: list[list[Timing]], slowed: bool, count: int = 0) -> Comparison:
-    """Of the first `count` processes, or all."""
-    base, head = (
-        [
-            t.model_copy(
-                update={"processes": t.processes[: count or None], "interleaving": "round"}
-            )
-            for t in side
-        ]
-        for side in sides
-    )
-    return compare(with_times(trained, base), with_times(trained, head, slowed))
+def first(timing: Timing, count: int) -> Timing:
+    return timing.model_copy(update={"processes": timing.processes[:count], "interleaving": "a"})
 
 
 def record(folder: Path, condition: str, rounds: int) -> None:
     trained = read_results(folder / "base")
-    with Pool(1) as pool, ExitStack() as stack:
+    with Pool(1) as pool, open_store(None) as store, ExitStack() as stack:
         parents = [stack.enter_context(FreshProcesses(pool.runtime, True)) for _ in TRIES]
         loaded = suite({"net": "build", "slowed": "build_slowed"}, seeds=1)
-        prepared = prepare(loaded, pool, Options(offline=True, engine="fit"))
+        prepared = prepare(loaded, pool, Options(offline=True, engine="fit"), store)
         for parent in parents:
             parent.wait_until_idle()
         for number in range(rounds):
             file = folder / f"{condition}-{number:02}.json"
-            if file.exists():
-                continue
+            saved, scale = read_round(file) if file.exists() else [], SLOWDOWN / slowdown(folder)
             began = time.monotonic()
             with neighbour(number) if condition == "neighbour" else nullcontext():
-                sides = one_round(trained, prepared, parents, slowed=condition == "quiet")
+                sides = one_round(trained, prepared, parents, condition == "quiet", saved, scale)
             replace_file(file, json.dumps([[t.model_dump() for t in side] for side in sides]))
             print(f"{file.name}: {time.monotonic() - began:.0f} s", flush=True)
 
 
-def judge(trained: Results, sides: list[list[Timing]], slowed: bool) -> tuple[str, int]:
+def read_round(file: Path) -> list[list[Timing]]:
+    return [list(map(Timing.model_validate, side)) for side in json.loads(file.read_text())]
+
+
+def slowdown(folder: Path) -> float:
+    """How much slower the slowed copies were, on average over all quiet rounds."""
+    effects = []
+    for side in (side for file in folder.glob("quiet-*.json") for side in read_round(file)):
+        samples = {t.step_id: [each.samples_ms for each in t.processes] for t in side}
+        effects.append(interleaved_times(samples[STEP], samples[SLOWED_STEP]).effect)
+    return math.exp(statistics.fmean(effects)) if effects else SLOWDOWN
+
+
+def judge(trained: Results, sides: list[list[Timing]], scale: float | None) -> tuple[str, int]:
     """The verdict, from only the processes that the gate would have taken, and their number."""
     for count in STAGES:
-        if is_decided(found := gate(trained, sides, slowed, count)):
+        if count > min(len(side[0].processes) for side in sides):
+            return "undecided: record again", count
+        base, head = ([first(timing, count) for timing in side] for side in sides)
+        found = compare(with_times(trained, base, None), with_times(trained, head, scale))
+        if is_decided(found):
             break
     blamed = {change.measure.subject for change in found.having(Outcome.REGRESSION)}
-    elsewhere = " in another step" if slowed and blamed and STEP not in blamed else ""
+    elsewhere = " in another step" if scale and blamed and STEP not in blamed else ""
     return VERDICTS[found.exit_status] + elsewhere, count
 
 
 def score(folder: Path) -> None:
-    trained = read_results(folder / "base")
-    for condition, slowed in [("quiet", False), ("neighbour", False), ("quiet", True)]:
-        rounds = [
-            [list(map(Timing.model_validate, side)) for side in json.loads(file.read_text())]
-            for file in sorted(folder.glob(f"{condition}-*.json"))
-        ]
+    trained, measured = read_results(folder / "base"), slowdown(folder)
+    print(f"the planted slowdown measured {measured - 1:.1%}, and is scaled to {SLOWDOWN - 1:.0%}")
+    for condition, scale in [("quiet", None), ("neighbour", None), ("quiet", SLOWDOWN / measured)]:
+        rounds = map(read_round, sorted(folder.glob(f"{condition}-*.json")))
         tries = [[sides[base], sides[head]] for sides in rounds for base, head in TRIES]
         if not tries:
             continue
-        verdicts, counts = zip(*(judge(trained, sides, slowed) for sides in tries), strict=True)
+        verdicts, counts = zip(*(judge(trained, sides, scale) for sides in tries), strict=True)
         times = [t.process_medians_ms for sides in tries for side in sides for t in side]
         noise = statistics.median(statistics.stdev(ms) / statistics.fmean(ms) for ms in times)
         print(
-            f"{condition}, {'slowed' if slowed else 'unchanged'}: {dict(Counter(verdicts))} of "
+            f"{condition}, {'slowed' if scale else 'unchanged'}: {dict(Counter(verdicts))} of "
             f"{len(tries)}; tries by processes a side {dict(Counter(counts))}; noise {noise:.1%}"
         )
-        if slowed:
-            heads = [{t.step_id: t.median_ms for t in head} for _, head in tries]
-            ratio = statistics.median(ms[SLOWED_STEP] / ms[STEP] for ms in heads)
-            print(f"  the planted slowdown measured {ratio - 1:.1%}")
     found = compare({"gate": trained}, {"gate": read_results(folder / "fallen")})
     print(f"planted fall in convergence: {VERDICTS[found.exit_status]}")
     for measure in (change.measure for change in found.having(Outcome.REGRESSION)):

@@ -1,13 +1,13 @@
 """The Python interface."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from harness.errors import InputError, unknown
-from harness.options import RUN_PROCESSES, Backend, Device, EngineChoice, Options
+from harness.options import RUN_PROCESSES, Backend, Device, EngineChoice, Options, store_folder
 from harness.results import Results, read_results
 from harness.running.launch import launch, narrow
 from harness.suite.loading import load_suite, suite_from_tables
@@ -102,6 +102,9 @@ def run(
     backend: Backend = "tensorflow",
     device: Device = "auto",
     processes: int = RUN_PROCESSES,
+    fresh: bool = False,
+    time_limit: float | None = None,
+    scheduler: str | None = None,
 ) -> Result:
     """Train a suite: a file, a built-in name, or a dictionary shaped like the file.
 
@@ -125,6 +128,9 @@ def run(
     folder = Path(out) if out else None
     options = Options(
         folder, jobs, timing, offline, engine, label, quiet, backend, device, processes
+    )
+    options = replace(
+        options, store=store_folder(), fresh=fresh, time_limit=time_limit, scheduler=scheduler
     )
     return Result(launch([narrow(loaded, where)], options).results[0], loaded.folder)
 

@@ -1,6 +1,8 @@
 """The `harness` command. Each command imports what it needs, so that `--help` is quick."""
 
 import dataclasses
+import errno
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +21,7 @@ from harness.cli_options import (
 )
 from harness.errors import InputError
 from harness.gate.command import compare
-from harness.options import RUN_PROCESSES, TIME_PROCESSES, EngineChoice, Options
+from harness.options import RUN_PROCESSES, TIME_PROCESSES, EngineChoice, Options, store_folder
 
 app = typer.Typer(
     help="Benchmark and test Keras training.",
@@ -47,6 +49,14 @@ def run(
     backend: BackendOption = "tensorflow",
     device: DeviceOption = "auto",
     processes: Processes = RUN_PROCESSES,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no stored trial.")] = False,
+    time_limit: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Stop a trial after this. Default: an hour or more."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster.")
+    ] = None,
 ) -> None:
     """Train the matrix, time steps, judge the checks and write reports."""
     from harness.running.launch import launch, narrow
@@ -57,8 +67,20 @@ def run(
     options = Options(
         out, jobs, not no_timing, offline, engine, label, False, backend, device, processes
     )
-    options = dataclasses.replace(options, conformance=not suites)
-    done = launch(loaded, options, skip_missing_data=not suites)
+    options = dataclasses.replace(
+        options,
+        conformance=not suites,
+        store=store_folder(),
+        fresh=fresh,
+        time_limit=time_limit,
+        scheduler=scheduler,
+    )
+    try:
+        done = launch(loaded, options, skip_missing_data=not suites)
+    except (KeyboardInterrupt, SystemExit):
+        again = "command without --fresh" if fresh else "command"
+        print(f"Stopped. The same {again} goes on from the finished trials.", file=sys.stderr)
+        raise
 
     from harness.analysis.checks import passed
     from harness.reporting.conformance import conformance_lines, conforms
@@ -229,8 +251,16 @@ app.command()(compare)
 
 
 def main() -> None:
+    # As an exception, so that workers and temporary files are cleared up.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="harness")
     except InputError as error:
         print(error, file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"{place}{error.strerror}. Make room, and run it again.", file=sys.stderr)
         sys.exit(2)

@@ -1,8 +1,11 @@
 """How to run, as opposed to what."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from harness.errors import InputError
 
 EngineChoice = Literal["auto", "compiled", "fit"]
 Backend = Literal["tensorflow", "jax"]
@@ -29,3 +32,19 @@ class Options:
     """Ids of cells to time, in place of those that the report needs."""
     conformance: bool = False
     """Whether to measure Keras against the reference formulas."""
+    store: Path | None = None
+    """The folder for finished trials. With None they last for this run."""
+    fresh: bool = False
+    """Whether to train also what the store holds."""
+    time_limit: float | None = None
+    """A trial's seconds."""
+    scheduler: str | None = None
+    """A Dask scheduler's address."""
+
+    def __post_init__(self) -> None:
+        if self.time_limit is not None and not self.time_limit > 0:
+            raise InputError(f"the time limit should be above 0 seconds, not {self.time_limit}.")
+
+
+def store_folder(project: Path = Path()) -> Path:
+    return Path(os.environ.get("HARNESS_STORE") or project / ".harness").expanduser()

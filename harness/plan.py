@@ -30,6 +30,8 @@ class Plan:
     folder: Path
     dataset: Dataset
     stream: Stream | None = None
+    imported_first: tuple[str, ...] = ()
+    """References to code whose import may bear on every model."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,11 @@ class Job:
     """A guess at its seconds, from its definition alone. It orders the work and moves the bar."""
     lanes: int = 1
     """How many train at once. If several, all the job's trials have one `lockstep_key`."""
+
+    def only(self, trials: list[Trial]) -> "Job":
+        draws = {trial.seed: self.draws[trial.seed] for trial in trials}
+        cost = self.cost * len(trials) / len(self.trials)
+        return Job(trials, draws, self.engine, cost, self.lanes)
 
     def failure(self, trial: Trial, cause: str) -> TrialResult:
         return TrialResult(
@@ -102,3 +109,5 @@ class Inspection:
     lanes: int
     """How many of its trials the compiled engine trains at once."""
     notes: list[str]
+    weights: str
+    """For the user's own code, a digest of what it built for the first seed."""

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import pytest
 
 from harness.errors import InputError, cause
-from harness.options import Options
+from harness.options import Options, store_folder
 from harness.reporting.plain import one_line
 from harness.results import Results
 from harness.running.launch import launch
@@ -161,6 +161,10 @@ class SuiteFile(pytest.File):
             device=option("harness_device"),
             processes=option("harness_processes"),
             timed_cells=timed,
+            store=store_folder(self.config.rootpath),
+            fresh=option("harness_fresh"),
+            time_limit=option("harness_time_limit"),
+            scheduler=option("harness_scheduler"),
         )
         cells = [cell for cell in self._loaded.cells if cell.id in needed]
         try:

@@ -35,6 +35,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help=f"A benchmark's rounds, each a fresh process. Default: {RUN_PROCESSES}.",
     )
     add("--harness-offline", action="store_true", help="Never download data.")
+    add("--harness-fresh", action="store_true", help="Reuse no stored trial.")
+    add("--harness-time-limit", type=_count, metavar="SECONDS", help="Stop a trial after this.")
+    add("--harness-scheduler", metavar="ADDRESS", help="Train on this Dask cluster.")
     for name, choices in (("engine", EngineChoice), ("backend", Backend), ("device", Device)):
         default, *_ = values = get_args(choices)
         add(f"--harness-{name}", choices=values, default=default, help=f"Default: {default}.")

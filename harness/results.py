@@ -69,6 +69,8 @@ class TrialResult(Record):
     """The trained model's metrics on the test rows, as `test_loss` and so on."""
     error: str | None = None
     predictions: Predictions | None = None
+    ran_on: str | None = None
+    """`local` or a Dask worker's name, with its processor or GPU."""
 
     @property
     def steps_to_target(self) -> int | None:

@@ -1,25 +1,62 @@
-"""Importing the Python code that a suite names. Only workers do this."""
+"""Importing the Python code that a suite names. Only workers import it."""
 
 import importlib
 import importlib.util
+import os
 import sys
 import sysconfig
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from harness.errors import InputError, unknown
+from harness.pinned_sources import Loader
 
 _files: dict[Path, ModuleType] = {}
 _roots: list[Path] = []
 """The folders searched for the present suite's code; its own comes first."""
 _added_to_path: list[str] = []
+_mirror: list[Path] = []
+"""On another machine than the run's, the folder that holds copies of the user's files."""
+
+
+def use_mirror(folder: Path) -> None:
+    _mirror[:] = [folder]
+
+
+def mirrored(mirror: Path, path: Path) -> Path:
+    return mirror.joinpath(*Path(os.path.normpath(path)).parts[1:])
+
+
+def locate(path: Path) -> Path:
+    """Where this process finds a file that the suite names."""
+    return mirrored(_mirror[0], path) if _mirror else path
+
+
+@cache
+def _libraries() -> list[Path]:
+    paths = sysconfig.get_paths()
+    return [Path(__file__).parent, *(Path(paths[key]) for key in paths if key != "data")]
+
+
+def is_library(path: Path) -> bool:
+    installed = {"site-packages", "dist-packages"}.intersection(path.parts)
+    return bool(installed) or any(map(path.is_relative_to, _libraries()))
+
+
+def package_root(path: Path) -> Path:
+    """The folder from which a file is imported."""
+    root = path.parent
+    while (root / "__init__.py").is_file():
+        root = root.parent
+    return root
 
 
 def local_modules() -> dict[str, Path]:
     """The imported modules that belong to the suite's project, rather than to a library."""
-    libraries = [Path(__file__).parent, *map(Path, sysconfig.get_paths().values())]
-    libraries.remove(Path(sysconfig.get_path("data")))
     files = {
         name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if module
     }
@@ -27,10 +64,16 @@ def local_modules() -> dict[str, Path]:
     return {
         name: path
         for name, path in paths.items()
-        if any(map(path.is_relative_to, _roots))
-        and not any(map(path.is_relative_to, libraries))
-        and name != "__main__"
+        if any(map(path.is_relative_to, _roots)) and not is_library(path) and name != "__main__"
     }
+
+
+def import_early(references: Iterable[str], folder: Path) -> None:
+    """So that what importing does is the same in every worker, whichever cells that one trains."""
+    for reference in references:
+        # The preflight says where a mistake is.
+        with suppress(Exception, SystemExit):
+            find_code(reference, folder)
 
 
 def _work_in(folder: Path) -> None:
@@ -52,9 +95,9 @@ def find_code(reference: str, folder: Path) -> Any:
     source, _, name = reference.rpartition(":")
     if not source or not name.isidentifier():
         raise InputError(f'"{reference}" should look like "file.py:name".')
-    _work_in(folder)
+    _work_in(locate(folder))
     if source.endswith(".py"):
-        module = _import_file(folder / source)
+        module = _import_file(locate(folder / source))
     else:
         module = importlib.import_module(source)
     if not hasattr(module, name):
@@ -74,9 +117,7 @@ def _import_file(path: Path) -> ModuleType:
 
 def _import_as_member(path: Path) -> ModuleType | None:
     """Import a file under its usual name, so that relative imports and its siblings find it."""
-    root = path.parent
-    while (root / "__init__.py").is_file():
-        root = root.parent
+    root = package_root(path)
     _search_first(path.parent)
     _search_first(root)
     parts = path.relative_to(root).with_suffix("").parts
@@ -88,7 +129,8 @@ def _import_as_member(path: Path) -> ModuleType | None:
 
 
 def _import_alone(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"_suite_code_{len(_files)}", path)
+    name = f"_suite_code_{len(_files)}"
+    spec = importlib.util.spec_from_file_location(name, path, loader=Loader(name, str(path)))
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -21,6 +21,14 @@ os.environ["HARNESS_FASHION_MNIST_URL"] = "refused://tests"
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
 
 
+@pytest.fixture(autouse=True)
+def store(tmp_path_factory, monkeypatch):
+    """No test reuses another's trials."""
+    folder = tmp_path_factory.mktemp("store")
+    monkeypatch.setenv("HARNESS_STORE", str(folder))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def pool():
     """One worker for all tests, which spares each the import of TensorFlow."""

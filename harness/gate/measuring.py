@@ -15,7 +15,7 @@ from harness.errors import InputError
 from harness.gate.side import Side
 from harness.gate.versions import Versions, find_versions
 from harness.options import Options
-from harness.reporting.writing import require_writable, save_results, write_report
+from harness.reporting.writing import require_writable, write_run
 from harness.results import Results
 from harness.running.launch import narrow
 from harness.running.step_timer import rotated
@@ -62,8 +62,7 @@ def measure_suites(
             if suites is sides[1]:
                 source = loaded[names.index(name)].source_from(folder / name)
                 results = results.replace(source=source)
-            save_results(results, folder / name)
-            write_report(results, folder / name)
+            write_run(results, folder / name)
     base = f"{request.reference} ({versions.commit[:10]})" if versions.commit else "working tree"
     if request.base_python:
         base += f" under {request.base_python}"

@@ -46,15 +46,18 @@ class Session:
         )
         from harness.running.preparation import prepare
         from harness.running.runner import require_data
+        from harness.running.store import open_store
 
+        # In memory: the checkout is to stay as it is.
+        self._store = self._stack.enter_context(open_store(None))
         for each in loaded:
             require_data(each)
-            self._prepared[each.name] = prepare(each, self._pool, given)
+            self._prepared[each.name] = prepare(each, self._pool, given, self._store)
             if foreign:
                 self._refuse_imports_from(Path(foreign))
 
     def _refuse_imports_from(self, checkout: Path) -> None:
-        calls = [partial(imported_from, checkout) for _ in range(len(self._pool))]
+        calls = [partial(imported_from, checkout) for _ in self._pool.slots()]
         if files := [file for found in self._pool.run_all(calls) for file in found]:
             raise InputError(
                 f"imports {files[0]} from the working tree, so both sides would run the same "
@@ -62,26 +65,19 @@ class Session:
             )
 
     def train(self) -> None:
-        from harness.running.execution import train
-        from harness.running.progress import progress_bar
-        from harness.running.runner import results_of
+        from harness.running.runner import Runner
 
-        for name, prepared in self._prepared.items():
-            with progress_bar(name, "trials", self._options.quiet) as bar:
-                trials = train(prepared, prepared.loaded.cells, prepared.draws, self._pool, bar)
-            self._results[name] = results_of(prepared, trials, self._pool.runtime, self._options)
+        runner = Runner(self._pool, self._options, self._store, lambda line: None)
+        self._results = {name: runner.train(each) for name, each in self._prepared.items()}
 
     def choose_steps(self, steps: dict[str, list[str]]) -> None:
-        from harness.running.fresh import FreshProcesses
         from harness.running.step_timer import StepTimer
 
-        runtime, user_code = self._pool.runtime, self._pool.user_code
-        fresh = self._stack.enter_context(FreshProcesses(runtime, user_code))
+        fresh = self._stack.enter_context(self._pool.for_timing())
         fresh.wait_until_idle()
         for name, prepared in self._prepared.items():
             cells = {cell.step_id: cell for cell in prepared.loaded.cells}
-            chosen = [cells[step] for step in steps[name]]
-            self._timers[name] = StepTimer(prepared, chosen, runtime, user_code, fresh)
+            self._timers[name] = StepTimer(prepared, [cells[step] for step in steps[name]], fresh)
 
     def measure_once(self, suite: str, address: str, order: list[str]) -> None:
         self._timers[suite].measure_once(Meeting(address, order))

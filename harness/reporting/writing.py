@@ -4,12 +4,14 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from PIL import Image
 
 from harness.analysis.frames import trials_frame
 from harness.errors import InputError
+from harness.locking import locked
 from harness.reporting.benchmark_json import BENCHMARK_FILE, BENCHMARK_MARK, render_benchmarks
 from harness.reporting.canvas import FIGURE_FILES, SOFTWARE, Picture
 from harness.reporting.report import render_report
@@ -84,28 +86,66 @@ def _require_folder(folder: Path) -> None:
         raise InputError(f"--out: cannot write in {nearest}. Choose another folder.")
 
 
+Files = dict[str, str | bytes | None]
+"""Contents by name. None removes a file, if it is the harness's."""
+
+
+def _replace_files(folder: Path, files: Files) -> None:
+    """All are written before any is replaced, so that a full disk leaves the old set whole."""
+    drafts = {name: folder / f".{name}.draft" for name, new in files.items() if new is not None}
+    try:
+        for name, draft in drafts.items():
+            new = files[name] or b""
+            with draft.open("wb") as file:
+                file.write(new.encode() if isinstance(new, str) else new)
+        for name, draft in drafts.items():
+            draft.replace(folder / name)
+    except OSError as error:
+        error.filename = error.filename or str(folder)
+        raise
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+    for name in files.keys() - drafts.keys():
+        if _is_ours(folder / name):
+            (folder / name).unlink()
+
+
+def _publish(folder: Path, files: Files) -> None:
+    """Of two runs at once, the files in the end are all one's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        _replace_files(folder, files)
+
+
 def replace_file(path: Path, content: str | bytes) -> None:
     """A reader sees the old file or the new, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_bytes(content.encode() if isinstance(content, str) else content)
-    partial.replace(path)
+    _publish(path.parent, {path.name: content})
 
 
 def save_results(results: Results, folder: Path) -> None:
-    replace_file(folder / RESULTS_FILE, results.to_json())
+    _publish(folder, {RESULTS_FILE: results.to_json()})
 
 
 def write_report(results: Results, folder: Path) -> None:
-    if results.trials:
-        replace_file(folder / TRIALS_FILE, _trials_csv(results))
-    if benchmarks := render_benchmarks(results):
-        replace_file(folder / BENCHMARK_FILE, benchmarks)
-    elif _is_ours(folder / BENCHMARK_FILE):
-        (folder / BENCHMARK_FILE).unlink()
+    _publish(folder, _report_files(results))
+
+
+def write_run(results: Results, folder: Path) -> None:
+    """The results and their report."""
+    try:
+        report = _report_files(results)
+    except Exception:
+        save_results(results, folder)
+        raise
+    _publish(folder, {RESULTS_FILE: results.to_json()} | report)
+
+
+def _report_files(results: Results) -> Files:
     markdown, pictures = render_report(results)
-    _write_figures(folder, pictures, _SUITE_FIGURES)
-    replace_file(folder / REPORT_FILE, MARK + markdown)
+    files: Files = {TRIALS_FILE: _trials_csv(results)} if results.trials else {}
+    files[BENCHMARK_FILE] = render_benchmarks(results) or None
+    return files | _figure_files(pictures, _SUITE_FIGURES) | {REPORT_FILE: MARK + markdown}
 
 
 def _trials_csv(results: Results) -> str:
@@ -117,12 +157,8 @@ def _trials_csv(results: Results) -> str:
     return trials.to_csv(index=False, header=header, lineterminator="\n")
 
 
-def _write_figures(folder: Path, pictures: Sequence[Picture], possible: Iterable[str]) -> None:
-    for picture in pictures:
-        replace_file(folder / picture.file, picture.png)
-    for stale in set(possible) - {picture.file for picture in pictures}:
-        if _is_ours(folder / stale):
-            (folder / stale).unlink()
+def _figure_files(pictures: Sequence[Picture], possible: Iterable[str]) -> Files:
+    return {**dict.fromkeys(possible), **{picture.file: picture.png for picture in pictures}}
 
 
 def write_summary(out: Path, fresh: Sequence[Results], not_run: Mapping[str, str]) -> None:
@@ -131,18 +167,18 @@ def write_summary(out: Path, fresh: Sequence[Results], not_run: Mapping[str, str
 
 
 def _write_summary(out: Path, known: Mapping[str, Results], not_run: Mapping[str, str]) -> None:
-    suites = {}
-    for folder in _suite_folders(out):
-        if folder.name not in not_run:
-            try:
-                suites[folder.name] = known.get(folder.name) or read_results(folder)
-            except InputError:
-                continue
-    suites = {name: results for name, results in suites.items() if results.trials}
-    markdown, pictures = render_index(suites, not_run)
-    _write_figures(out, pictures, [_PROFILE_FILE])
-    replace_file(out / INDEX_FILE, MARK + markdown)
-    replace_file(out / SHORT_FILE, MARK + render_short(suites, not_run))
+    out.mkdir(parents=True, exist_ok=True)
+    # From the reading on, or a run that ends meanwhile would be left out.
+    with locked(out):
+        suites = {}
+        for folder in _suite_folders(out):
+            if folder.name not in not_run:
+                with suppress(InputError):
+                    suites[folder.name] = known.get(folder.name) or read_results(folder)
+        suites = {name: results for name, results in suites.items() if results.trials}
+        markdown, pictures = render_index(suites, not_run)
+        texts = {INDEX_FILE: MARK + markdown, SHORT_FILE: MARK + render_short(suites, not_run)}
+        _replace_files(out, {**_figure_files(pictures, [_PROFILE_FILE]), **texts})
 
 
 def post_summary(fresh: Sequence[Results], not_run: Mapping[str, str]) -> None:

@@ -1,7 +1,9 @@
 """The one way into a run, for the command and for Python."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,7 @@ from rich.console import Console
 from harness.errors import InputError, located
 from harness.options import Options
 from harness.running.pool import start_pool
+from harness.running.workers import Workers
 from harness.suite.cells import require_match
 from harness.suite.fields import as_list
 from harness.suite.loading import LoadedSuite
@@ -48,14 +51,21 @@ def launch(
     trials = sum(len(loaded.cells) * loaded.suite.matrix.seeds for loaded in suites)
     console = Console(stderr=True, quiet=options.quiet, markup=False, highlight=False, emoji=False)
     user_code = any(names_user_code(loaded.suite) for loaded in suites)
-    with start_pool(options.backend, options.device, options.jobs, trials, user_code) as pool:
+    say = partial(console.print, soft_wrap=True)
+    with _start_workers(options, trials, user_code, say) as pool:
         # Imported only now, so that the workers' own slow imports have begun.
         from harness.running.runner import run_suites
 
-        return run_suites(
-            suites,
-            pool,
-            options,
-            lambda line: console.print(line, soft_wrap=True),
-            skip_missing_data,
-        )
+        return run_suites(suites, pool, options, say, skip_missing_data)
+
+
+def _start_workers(
+    options: Options, trials: int, user_code: bool, say: Callable[[str], None]
+) -> Workers:
+    if options.scheduler is None:
+        return start_pool(options.backend, options.device, options.jobs, trials, user_code)
+    if find_spec("distributed") is None:
+        raise InputError("--scheduler: Dask is not installed. Install the dask extra.")
+    from harness.running.cluster import Cluster
+
+    return Cluster(options, user_code, say)

@@ -1,110 +1,138 @@
-"""Worker processes. Each has an executor of its own, so that a crash takes no other with it."""
+"""Workers on this machine. Each is a process of its own, so that a crash takes no other with it."""
 
-import operator
-import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
-
-import loky
-from loky.backend.context import LokyContext
+from typing import TYPE_CHECKING, Self
 
 from harness.errors import InputError
 from harness.options import Backend, Device
-from harness.running import worker
+from harness.running import start_up
+from harness.running.capacity import free_memory, worker_count
 from harness.running.devices import Runtime, find_gpus, require_installed
+from harness.running.fresh import FreshProcesses, can_fork
+from harness.running.process import Crash, Process, Spawner
+from harness.running.workers import Workers
 
-T = TypeVar("T")
-Item = TypeVar("Item")
+if TYPE_CHECKING:
+    from harness.running.environment import Machine
+    from harness.running.handover import Luggage
 
-Crash = loky.BrokenProcessPool
-
-
-def core_count() -> int:
-    """Within this process's affinity and its container's limit."""
-    return int(loky.cpu_count())
+_SETTLING_CALLS = 6
+_ALLOWED_GROWTH = {True: 64 << 20, False: 256 << 20}
+"""By whether workers are forked. One that is not takes seconds to replace."""
 
 
-class Pool:
-    """Workers start to import Keras at once, while the parent reads the data."""
+class _Slot:
+    """Replaces its process when that has died, or has grown since its first calls."""
+
+    def __init__(self, spawner: Spawner, allowed_growth: int) -> None:
+        self.spawner = spawner
+        self.process: Process | None = None
+        self._allowed_growth = allowed_growth
+        self._calls = self._settled = 0
+
+    def exchange(self, call: bytes, limit: float) -> Iterator[bytes]:
+        if self.process and self._is_spent(self.process.memory()):
+            self.end()
+        if self.process is None:
+            self.process, self._calls = self.spawner.start(), 0
+        self._calls += 1
+        try:
+            self.process.send(call)
+            yield from self.process.replies(limit)
+        except Crash:
+            self.process = None
+            raise
+
+    def _is_spent(self, memory: int) -> bool:
+        if self._calls <= _SETTLING_CALLS:
+            self._settled = memory
+        return not memory or memory - self._settled > max(self._allowed_growth, self._settled // 10)
+
+    def end(self) -> None:
+        if process := self.process:
+            self.process = None
+            process.end()
+
+
+class Pool(Workers):
+    """Keras is imported at once, while the parent reads the data.
+
+    Without a `size` it has a worker a core, as far as memory allows; never more than `most`.
+    """
 
     def __init__(
         self,
-        size: int,
-        for_timing: bool = False,
+        size: int | None,
         user_code: bool = True,
         runtime: Runtime | None = None,
+        most: int | None = None,
     ) -> None:
         self.runtime = runtime or Runtime()
         self.user_code = user_code
-        self._for_timing = for_timing
-        self._scratch = tempfile.TemporaryDirectory(prefix="harness-")
+        self._scratch = tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
         self.scratch = Path(self._scratch.name)
-        self._executors = [self._start(number) for number in range(size)]
+        self._free = None if size else free_memory()
+        forks = can_fork(self.runtime)
 
-    def __len__(self) -> int:
-        return len(self._executors)
+        def spawner(number: int) -> Spawner:
+            variables = self.runtime.environment(number, training=True)
+            return Spawner(variables, True, user_code, forks, self.scratch)
 
-    def __enter__(self) -> Self:
+        first = spawner(0)
+        size = size or worker_count(self._free or 0)
+        self._used = min(size, most or size)
+        self._slots = [
+            _Slot(first if forks or not number else spawner(number), _ALLOWED_GROWTH[forks])
+            for number in range(self._used)
+        ]
+
+    def slots(self) -> range:
+        return range(self._used)
+
+    def exchange(self, slot: int, call: bytes, limit: float) -> Iterator[bytes]:
+        return self._slots[slot].exchange(call, limit)
+
+    def machine(self, slot: object = None) -> "Machine":
+        return self._machine
+
+    @cached_property
+    def _machine(self) -> "Machine":
+        from harness.running.environment import describe_machine
+
+        return describe_machine(self.runtime)
+
+    def rest(self) -> None:
+        """Leave the machine to timing."""
+        for slot in self._slots:
+            if self.runtime.gpus:
+                # An idle worker keeps the card's memory.
+                slot.end()
+            slot.spawner.wait_until_idle()
+
+    def for_timing(self) -> FreshProcesses:
+        self.rest()
+        return FreshProcesses(self.runtime, self.user_code)
+
+    def nearby(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def share(self, plan: Path, luggage: "Luggage") -> None:
+        """They see the same files."""
+
+    def allow_for(self, trial_bytes: int) -> None:
+        if self._free is not None:
+            self._used = min(len(self._slots), worker_count(self._free, trial_bytes))
 
     def close(self) -> None:
-        while self._executors:
-            self._executors.pop().shutdown(kill_workers=True)
+        for slot in self._slots:
+            slot.spawner.close()
+        for slot in self._slots:
+            slot.end()
         self._scratch.cleanup()
-
-    def _start(self, number: int) -> Any:
-        environment = self.runtime.environment(number, training=not self._for_timing)
-        # loky replaces a worker that has grown, and counts mapped data as growth.
-        environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e15"
-        # Named outright, since joblib registers its own copy of loky as the default.
-        executor = loky.ProcessPoolExecutor(
-            1,
-            context=LokyContext(),
-            initializer=worker.start,
-            initargs=(os.getpid(),),
-            env=environment,
-        )
-        executor.submit(worker.load_keras, not self._for_timing, self.user_code)
-        return executor
-
-    def drain(
-        self, take: Callable[[int], Item | None], work: Callable[[Item], T]
-    ) -> Iterator[tuple[Item, Future[T]]]:
-        """Give each idle worker `take(its number)`, and yield items as their work ends."""
-        running: dict[Future[T], tuple[int, Item]] = {}
-        while True:
-            busy = {number for number, _ in running.values()}
-            for number in range(len(self)):
-                if number not in busy and (item := take(number)) is not None:
-                    running[self._executors[number].submit(work, item)] = number, item
-            if not running:
-                return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                number, item = running.pop(future)
-                if isinstance(future.exception(), Crash):
-                    self._executors[number] = self._start(number)
-                yield item, future
-
-    def ask(self, call: Callable[[], T]) -> T:
-        """The result of one call that runs the user's code or model."""
-        try:
-            return self.run_all([call])[0]
-        except Crash:
-            raise InputError("the worker's process died. It may have run out of memory.") from None
-
-    def run_all(self, calls: Iterable[Callable[[], T]]) -> list[T]:
-        """The calls' results in order. Where several fail, the first one's error is raised."""
-        waiting = list(calls)
-        order = {id(call): index for index, call in enumerate(waiting)}
-        ended = self.drain(lambda _: waiting.pop(0) if waiting else None, operator.call)
-        return [future.result() for _, future in sorted(ended, key=lambda e: order[id(e[0])])]
 
 
 def start_pool(
@@ -115,13 +143,13 @@ def start_pool(
     cards = find_gpus()
     reason = "--device cpu was given"
     if cards and device != "cpu":
-        size = min(jobs or len(cards), len(cards), most)
-        pool = Pool(size, user_code=user_code, runtime=Runtime(backend, tuple(cards)))
+        size = min(jobs or len(cards), len(cards))
+        pool = Pool(size, user_code, Runtime(backend, tuple(cards)), most)
         name = None
         try:
             # A backend whose CUDA libraries are broken raises, or takes its process down.
             with suppress(RuntimeError, Crash):
-                [name] = pool.run_all([worker.gpu_name])
+                [name] = pool.run_all([start_up.gpu_name])
         finally:
             if name is None:
                 pool.close()
@@ -136,5 +164,4 @@ def start_pool(
     unused = (
         f"This ran on the CPU, though the machine has a GPU ({card}): {reason}." if card else None
     )
-    runtime = Runtime(backend, unused_gpu=unused)
-    return Pool(min(jobs or core_count(), most), user_code=user_code, runtime=runtime)
+    return Pool(jobs, user_code, Runtime(backend, unused_gpu=unused), most)

@@ -8,29 +8,32 @@ from harness.analysis.ranking import best_cell, cells_to_time
 from harness.data.summary import thumbnails
 from harness.errors import DataUnavailableError, InputError
 from harness.options import Options
+from harness.plan import Draw
+from harness.reporting.plain import counted
 from harness.reporting.writing import (
     post_summary,
     require_writable,
-    save_results,
-    write_report,
+    write_run,
     write_summary,
 )
 from harness.results import Results, TrialResult
 from harness.running import worker
-from harness.running.devices import Runtime
-from harness.running.environment import describe_environment
-from harness.running.execution import cost_of, train
-from harness.running.fresh import FreshProcesses
-from harness.running.pool import Pool
+from harness.running.execution import Training, cost_of
 from harness.running.preparation import Prepared, make_draws, prepare
 from harness.running.progress import progress_bar
 from harness.running.step_timer import with_timings
+from harness.running.store import Store, open_store
+from harness.running.workers import Workers
 from harness.suite.cells import Cell
 from harness.suite.loading import LoadedSuite
 
 # Confirmation is cheap if its estimated cost is under either limit.
 _CHEAP_SECONDS = 10
 _CHEAP_SHARE_OF_MATRIX = 0.1
+_UNLIKE_MACHINES = (
+    "Some trials ran on other hardware or libraries than the environment below, and round "
+    "differently. results.json says where each ran. All step times are of that environment."
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Run:
 
 def run_suites(
     suites: Sequence[LoadedSuite],
-    pool: Pool,
+    pool: Workers,
     options: Options,
     say: Callable[[str], None],
     skip_missing_data: bool = False,
@@ -52,46 +55,33 @@ def run_suites(
     out = options.out
     if out is not None:
         require_writable(out, [loaded.name for loaded in suites])
-    ready, not_run = [], {}
-    for loaded in suites:
-        try:
-            ready.append(prepare(loaded, pool, options))
-        except DataUnavailableError as error:
-            if not skip_missing_data:
-                raise
-            not_run[loaded.name] = str(error).removeprefix(f"{loaded.place}: task.data: ")
-    finished = []
-    for prepared in ready:
-        cells, name = prepared.loaded.cells, prepared.loaded.name
-        say(f"{name}: training {len(cells) * len(prepared.draws):,} trials")
-        for note in prepared.notes:
-            say(f"{name}: {note}")
-        finished.append(_train(prepared, pool, options))
+    with open_store(options.store, options.fresh) as store:
+        runner = Runner(pool, options, store, say)
+        ready, not_run = [], {}
+        for loaded in suites:
+            try:
+                ready.append(prepare(loaded, pool, options, store))
+            except DataUnavailableError as error:
+                if not skip_missing_data:
+                    raise
+                not_run[loaded.name] = str(error).removeprefix(f"{loaded.place}: task.data: ")
+        finished = list(map(runner.train, ready))
+        if options.conformance:
+            say("checking Keras against the formulas")
+            conformance = pool.ask(worker.measure_conformance)
+            finished = [results.replace(conformance=conformance) for results in finished]
+        if options.timing:
+            say("timing steps")
+            finished = runner.time(ready, finished)
+        # Only now is the winner known: it may depend on step times.
+        finished = list(map(runner.conclude, ready, finished))
         if out is not None:
-            save_results(finished[-1], out / name)
-    if options.conformance:
-        say("checking Keras against the formulas")
-        conformance = pool.ask(worker.measure_conformance)
-        finished = [results.replace(conformance=conformance) for results in finished]
-    if options.timing:
-        say("timing steps")
-        # The training workers are idle now.
-        with FreshProcesses(pool.runtime, pool.user_code) as fresh:
-            finished = [
-                with_timings(
-                    results, prepared, cells_to_time(results, options.timed_cells), fresh, options
-                )
-                for prepared, results in zip(ready, finished, strict=True)
-            ]
-    # Only now is the winner known: it may depend on step times.
-    finished = [_conclude(*pair, pool, options) for pair in zip(ready, finished, strict=True)]
-    if out is not None:
-        for results in finished:
-            save_results(results, out / results.name)
-        for results in finished:
-            write_report(results, out / results.name)
-        write_summary(out, finished, not_run)
-        post_summary(finished, not_run)
+            for results in finished:
+                write_run(results, out / results.name)
+            write_summary(out, finished, not_run)
+            post_summary(finished, not_run)
+        # These were kept only so that an interrupted run could go on.
+        store.forget(d.key for each in ready for d in each.definitions.values() if d.doubt)
     return Run(finished, not_run)
 
 
@@ -103,15 +93,8 @@ def require_data(loaded: LoadedSuite) -> None:
         )
 
 
-def _train(prepared: Prepared, pool: Pool, options: Options) -> Results:
-    loaded = prepared.loaded
-    with progress_bar(loaded.name, "trials", options.quiet) as bar:
-        trials = train(prepared, loaded.cells, prepared.draws, pool, bar)
-    return results_of(prepared, trials, pool.runtime, options)
-
-
 def results_of(
-    prepared: Prepared, trials: list[TrialResult], runtime: Runtime, options: Options
+    prepared: Prepared, trials: list[TrialResult], pool: Workers, options: Options
 ) -> Results:
     loaded = prepared.loaded
     return Results(
@@ -119,7 +102,7 @@ def results_of(
         label=options.label,
         source=loaded.source_from(options.out / loaded.name) if options.out else None,
         suite=loaded.suite,
-        environment=describe_environment(runtime),
+        environment=pool.machine().environment,
         data=prepared.data,
         models={label: found.summary for label, found in prepared.inspections.items()},
         notes=prepared.notes,
@@ -127,34 +110,73 @@ def results_of(
     )
 
 
-def _conclude(prepared: Prepared, results: Results, pool: Pool, options: Options) -> Results:
-    """Confirm the best cell, and keep only its predictions: no others are shown."""
-    best = best_cell(results)
-    if best is None:
+@dataclass(frozen=True)
+class Runner:
+    pool: Workers
+    options: Options
+    store: Store
+    say: Callable[[str], None]
+
+    def _training(self, prepared: Prepared, cells: list[Cell], draws: dict[int, Draw]) -> Training:
+        return Training(prepared, cells, draws, self.pool, self.store, self.options.time_limit)
+
+    def train(self, prepared: Prepared) -> Results:
+        name = prepared.loaded.name
+        training = self._training(prepared, prepared.loaded.cells, prepared.draws)
+        reused = f", reused {training.reused:,}" if training.reused else ""
+        self.say(f"{name}: training {counted(training.missing, 'trial')}{reused}")
+        doubts = dict.fromkeys(each.doubt for each in prepared.definitions.values() if each.doubt)
+        for doubt in doubts if self.options.store and not self.options.fresh else ():
+            self.say(f"{name}: {doubt}, so its trials are kept only until this run ends.")
+        for note in prepared.notes:
+            self.say(f"{name}: {note}")
+        with progress_bar(name, "trials", self.options.quiet) as bar:
+            results = results_of(prepared, training.run(bar), self.pool, self.options)
+        if training.machines - {self.pool.machine().fingerprint}:
+            results = results.replace(notes=[*results.notes, _UNLIKE_MACHINES])
         return results
-    shown = results.by_cell[best.id][0]
-    sampled = shown.predictions.rows if shown.predictions and results.data.classes else []
-    return results.replace(
-        trials=[
-            trial.model_copy(update={"predictions": None})
-            if trial.predictions and trial is not shown
-            else trial
-            for trial in results.trials
-        ],
-        images=thumbnails(prepared.dataset, sampled),
-        confirmation=_confirm(prepared, best, pool, options),
-    )
 
+    def time(self, ready: list[Prepared], finished: list[Results]) -> list[Results]:
+        # The training workers are idle now.
+        with self.pool.for_timing() as fresh:
+            return [
+                with_timings(
+                    results,
+                    prepared,
+                    cells_to_time(results, self.options.timed_cells),
+                    fresh,
+                    self.options,
+                )
+                for prepared, results in zip(ready, finished, strict=True)
+            ]
 
-def _confirm(prepared: Prepared, best: Cell, pool: Pool, options: Options) -> list[TrialResult]:
-    """Train the best cell on as many seeds again, if it was chosen from several and is cheap."""
-    cells, seeds = prepared.loaded.cells, len(prepared.draws)
-    matrix = seeds * sum(cost_of(prepared, cell) for cell in cells)
-    cheap = seeds * cost_of(prepared, best) <= max(_CHEAP_SECONDS, _CHEAP_SHARE_OF_MATRIX * matrix)
-    if len(cells) == 1 or seeds < MIN_SEEDS or not cheap:
-        return []
-    draws = make_draws(
-        prepared.loaded.suite, prepared.dataset, range(seeds, 2 * seeds), prepared.stream
-    )
-    with progress_bar(prepared.loaded.name, "fresh seeds", options.quiet) as bar:
-        return train(prepared, [best], draws, pool, bar)
+    def conclude(self, prepared: Prepared, results: Results) -> Results:
+        """Confirm the best cell, and keep only its predictions: no others are shown."""
+        best = best_cell(results)
+        if best is None:
+            return results
+        shown = results.by_cell[best.id][0]
+        sampled = shown.predictions.rows if shown.predictions and results.data.classes else []
+        return results.replace(
+            trials=[
+                trial.model_copy(update={"predictions": None})
+                if trial.predictions and trial is not shown
+                else trial
+                for trial in results.trials
+            ],
+            images=thumbnails(prepared.dataset, sampled),
+            confirmation=self._confirm(prepared, best),
+        )
+
+    def _confirm(self, prepared: Prepared, best: Cell) -> list[TrialResult]:
+        """Train the best cell on as many seeds again, if it was one of several and is cheap."""
+        cells, seeds = prepared.loaded.cells, len(prepared.draws)
+        matrix = seeds * sum(cost_of(prepared, cell) for cell in cells)
+        allowed = max(_CHEAP_SECONDS, _CHEAP_SHARE_OF_MATRIX * matrix)
+        if len(cells) == 1 or seeds < MIN_SEEDS or seeds * cost_of(prepared, best) > allowed:
+            return []
+        draws = make_draws(
+            prepared.loaded.suite, prepared.dataset, range(seeds, 2 * seeds), prepared.stream
+        )
+        with progress_bar(prepared.loaded.name, "fresh seeds", self.options.quiet) as bar:
+            return self._training(prepared, [best], draws).run(bar)

@@ -1,8 +1,7 @@
 """Cutting trials into jobs, and choosing each worker's next one."""
 
-import dataclasses
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 from harness.plan import Draw, Job, lockstep_key
 from harness.results import Engine
@@ -60,16 +59,16 @@ class Queue:
     def __init__(self, jobs: Iterable[Job]) -> None:
         self._jobs: dict[object, deque[Job]] = {}
         self._left: dict[object, float] = {}
-        self._current: dict[int, object] = {}
+        self._current: dict[Hashable, object] = {}
         for job in jobs:
-            self._put(job)
+            self.put(job)
 
-    def _put(self, job: Job) -> None:
+    def put(self, job: Job) -> None:
         program = job.trials[0].cell.program
         self._jobs.setdefault(program, deque()).append(job)
         self._left[program] = self._left.get(program, 0) + job.cost
 
-    def take(self, worker: int) -> Job | None:
+    def take(self, worker: Hashable) -> Job | None:
         if not self._jobs:
             return None
         program = self._current.get(worker)
@@ -82,8 +81,3 @@ class Queue:
         if not self._jobs[program]:
             del self._jobs[program]
         return job
-
-    def retry_singly(self, job: Job) -> None:
-        """After a crash: find the trial that caused it, and let the others finish."""
-        for trial in job.trials:
-            self._put(dataclasses.replace(job, trials=[trial], cost=job.cost / len(job.trials)))

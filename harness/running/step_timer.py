@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from harness.data.dataset import Split
 from harness.errors import cause
 from harness.options import Options
 from harness.plan import Step
 from harness.results import Results, Timing
-from harness.running.devices import Runtime
-from harness.running.fresh import FreshProcesses
+from harness.running.fresh import Fresh
 from harness.running.handover import read_plan
+from harness.running.process import Crash
 from harness.running.progress import progress_bar
+from harness.running.workers import LEAST_TIME_LIMIT
 from harness.suite.cells import Cell
 from harness.turns import Meeting
 
@@ -21,40 +22,19 @@ if TYPE_CHECKING:
     # Every fresh process imports this module, and that one brings scikit-learn and pandas.
     from harness.running.preparation import Prepared
 
-_CRASHED = "its process crashed, or ran out of memory"
-
 
 class StepTimer:
-    """Gathers one measurement of each cell's step for every call of `measure_once`.
+    """Gathers one measurement of each cell's step for every call of `measure_once`."""
 
-    Timers may share `fresh`, which spares each the import of Keras. Its owner closes it.
-    """
-
-    def __init__(
-        self,
-        prepared: "Prepared",
-        cells: Sequence[Cell | Step],
-        runtime: Runtime,
-        user_code: bool,
-        fresh: FreshProcesses | None = None,
-    ) -> None:
+    def __init__(self, prepared: "Prepared", cells: Sequence[Cell | Step], fresh: Fresh) -> None:
         steps = (each if isinstance(each, Step) else Step(each) for each in cells)
         self._steps = list({step.id: step for step in steps}.values())
         self._prepared = prepared
-        self._owns_processes = fresh is None
-        self._fresh = fresh or FreshProcesses(runtime, user_code)
+        self._fresh = fresh
         self._measured = 0
         self.found: dict[str, Timing] = {}
         self.errors: dict[str, str] = {}
         """By step's id, why it could not be timed. Such a step is in no timing."""
-
-    def __enter__(self) -> Self:
-        self._fresh.wait_until_idle()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self._owns_processes:
-            self._fresh.close()
 
     def measure_once(self, meeting: Meeting | None = None) -> None:
         """One fresh process times every step. Each time, another step goes first."""
@@ -79,7 +59,10 @@ class StepTimer:
     def _measure(self, steps: list[Step], meeting: Meeting | None) -> dict[str, Timing | str]:
         prepared = self._prepared
         work = partial(_time_steps, prepared.plan, steps, prepared.draws[0].split, meeting)
-        outcomes = self._fresh.call(work) or {step.id: _CRASHED for step in steps}
+        try:
+            outcomes = self._fresh.call(work, LEAST_TIME_LIMIT)
+        except Crash as crash:
+            outcomes = {step.id: f"its process {crash}" for step in steps}
         if len(steps) > 1:
             # A step is blamed only for what it does alone: another may crash, or hold memory.
             for step in steps:
@@ -109,13 +92,11 @@ def with_timings(
     results: Results,
     prepared: "Prepared",
     cells: Sequence[Cell],
-    fresh: FreshProcesses,
+    fresh: Fresh,
     options: Options,
 ) -> Results:
-    with (
-        progress_bar(results.name, "timing processes", options.quiet) as bar,
-        StepTimer(prepared, cells, fresh.runtime, fresh.user_code, fresh) as timer,
-    ):
+    timer = StepTimer(prepared, cells, fresh)
+    with progress_bar(results.name, "timing processes", options.quiet) as bar:
         bar.begin(options.processes, options.processes)
         for _ in range(options.processes):
             timer.measure_once()

@@ -9,8 +9,7 @@ from harness.reporting.plain import counted
 from harness.reporting.writing import (
     require_no_trials,
     require_writable,
-    save_results,
-    write_report,
+    write_run,
 )
 from harness.results import Results
 from harness.running.fresh import FreshProcesses
@@ -19,6 +18,7 @@ from harness.running.pool import start_pool
 from harness.running.preparation import prepare
 from harness.running.runner import results_of
 from harness.running.step_timer import with_timings
+from harness.running.store import open_store
 from harness.running.tuning import tune
 from harness.suite.loading import LoadedSuite
 
@@ -41,10 +41,12 @@ def time_suite(
     with (
         start_pool(options.backend, options.device, 1, 1, user_code) as pool,
         FreshProcesses(pool.runtime, user_code) as fresh,
+        open_store(None) as store,
     ):
         # With `fit` chosen, nothing is probed for the compiled engine.
-        prepared = prepare(loaded, pool, dataclasses.replace(options, engine="fit"))
-        results = results_of(prepared, [], pool.runtime, options)
+        prepared = prepare(loaded, pool, dataclasses.replace(options, engine="fit"), store)
+        pool.rest()
+        results = results_of(prepared, [], pool, options)
         # What was found in the data bears on scores, and there are none.
         findings = [each for each in results.data.findings if each.text == pool.runtime.unused_gpu]
         data = results.data.model_copy(update={"findings": findings, "sample": None})
@@ -67,5 +69,4 @@ def _save(results: Results, options: Options) -> None:
         folder = options.out / results.name
         # A run may have ended there meanwhile.
         require_no_trials(folder)
-        save_results(results, folder)
-        write_report(results, folder)
+        write_run(results, folder)

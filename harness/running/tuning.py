@@ -146,8 +146,8 @@ def tune(
             timers = {}
             for variables, source in sources.items():
                 own = [step for (_, each), step in steps.items() if each.variables == variables]
-                timer = StepTimer(prepared, own, source.runtime, source.user_code, source)
-                timers[variables] = stack.enter_context(timer)
+                source.wait_until_idle()
+                timers[variables] = StepTimer(prepared, own, source)
             for _, timer in itertools.product(range(count), timers.values()):
                 timer.measure_once()
             found: dict[str, dict[Settings, Timing]] = {step: {} for step in wanted}

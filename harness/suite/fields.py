@@ -18,6 +18,10 @@ from harness.errors import unknown
 
 T = TypeVar("T")
 
+CODE_REFERENCE = re.compile(r"(.+\.py|[\w.]{2,}):[^\W\d]\w*")
+PATH_ARGUMENTS = ("filepath", "filename", "log_dir", "backup_dir", "directory")
+"""Those with which Keras's callbacks are told where to write."""
+
 
 def as_list(value: object) -> list[Any]:
     if hasattr(value, "tolist"):

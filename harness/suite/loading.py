@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from harness.errors import InputError, located, unknown
 from harness.suite.cells import Cell, cells_of, require_match
 from harness.suite.judging import require_judgeable
+from harness.suite.limits import refuse_absurd, refuse_long_keys
 from harness.suite.schema import Suite
 
 DEFAULT_SUITES = ("price", "price-scaled", "binary", "wine", "wine-tail", "digits", "fashion-mnist")
@@ -69,10 +70,13 @@ def _read(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_SUITE_BYTES:
         raise InputError(f"is over {MAX_SUITE_BYTES:,} bytes, too large for a suite.")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        refuse_long_keys(text := path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text)
     except UnicodeDecodeError:
         raise InputError("is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
         hint = "" if path.suffix == ".toml" else " `harness init` writes a suite for a data file."
         raise InputError(f"is not valid TOML: {error}.{hint}") from None
     except OSError as error:
@@ -80,6 +84,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _validate(tables: dict[str, Any], seeds: int | None) -> tuple[Suite, list[Cell]]:
+    refuse_absurd(tables)
     if seeds is not None and isinstance(tables.get("matrix"), dict):
         tables = {**tables, "matrix": {**tables["matrix"], "seeds": seeds}}
     try:

@@ -2,20 +2,18 @@
 
 import math
 import os
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from harness.suite.fields import Count, Many, Spec, Table, as_list, code_name
+from harness.suite.fields import CODE_REFERENCE, Count, Many, Spec, Table, as_list, code_name
 
 Kind = Literal["binary", "multiclass", "regression"]
 
 IN_MEMORY = "<in memory>"
 """What stands for data given in Python, in saved results and in workers."""
 
-_SOURCE_KEYS = ("data", "validation_data", "test_data")
-_LOADER = re.compile(r"(.+\.py|[\w.]{2,}):[^\W\d]\w*")
+SOURCE_KEYS = ("data", "validation_data", "test_data")
 
 
 def _is_data(value: object) -> bool:
@@ -112,7 +110,7 @@ class Task(Table):
                 raise ValueError("data is missing. Add it.")
             if self.outputs or self.vocabulary:
                 raise ValueError("outputs and vocabulary go with input_shape. Remove them.")
-        elif any(getattr(self, key) is not None for key in _SOURCE_KEYS):
+        elif any(getattr(self, key) is not None for key in SOURCE_KEYS):
             raise ValueError("input_shape stands in for data, which has its own shape. Keep one.")
         elif self.outputs is None:
             raise ValueError("input_shape needs outputs, the units of the model's last layer.")
@@ -143,7 +141,7 @@ class Task(Table):
     def is_loader(self) -> bool:
         """Whether `data` is a function, or names one."""
         return callable(self.data) or (
-            isinstance(self.data, str) and _LOADER.fullmatch(self.data) is not None
+            isinstance(self.data, str) and CODE_REFERENCE.fullmatch(self.data) is not None
         )
 
     @property
@@ -151,12 +149,12 @@ class Task(Table):
         """Whether data was given in Python, so that saved results cannot find it again."""
         return any(
             source.startswith("<") if isinstance(source, str) else _is_data(source)
-            for source in (getattr(self, key) for key in _SOURCE_KEYS)
+            for source in (getattr(self, key) for key in SOURCE_KEYS)
         )
 
     def without_data(self) -> Self:
         """The task with a placeholder for data given in Python. A loader function stays."""
-        held = (key for key in _SOURCE_KEYS if _is_data(getattr(self, key)))
+        held = (key for key in SOURCE_KEYS if _is_data(getattr(self, key)))
         return self.model_copy(update=dict.fromkeys(held, IN_MEMORY))
 
     @property

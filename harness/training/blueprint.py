@@ -31,6 +31,7 @@ class Blueprint:
         self._example_rows = split.train[:_EXAMPLE_ROWS]
         self.example_inputs = self.inputs(split, self._example_rows)
         self.source = ModelSource(plan, variant, self.example_inputs)
+        self.source.refuse_absurd_size()
         scaled = split.target_scaling is not None
         model = self.source.build(seed=0)
         with blamed_on(self.source.place):

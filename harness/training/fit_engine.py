@@ -13,15 +13,13 @@ from harness.errors import InputError, blamed_on
 from harness.plan import Draw, Plan
 from harness.results import TrialResult
 from harness.suite.cells import Cell
-from harness.suite.fields import Spec
+from harness.suite.fields import PATH_ARGUMENTS, Spec
 from harness.training import names
 from harness.training.adapter import Batch
 from harness.training.blueprint import Blueprint, epoch_order
 from harness.training.loaders import stream_batches
 from harness.training.objective import EXACT_METRICS
 from harness.training.recording import Recording
-
-_PATH_ARGUMENTS = ("filepath", "filename", "log_dir", "backup_dir", "directory")
 
 
 class _Batches(keras.utils.PyDataset):
@@ -59,7 +57,7 @@ def make_callbacks(plan: Plan, trial_name: str) -> list[keras.callbacks.Callback
 
 def with_own_paths(spec: Spec, trial_name: str) -> Spec:
     """Trials run at once, so those that shared a file would overwrite, or restore, each other's."""
-    paths = {key: str(value) for key, value in spec.arguments.items() if key in _PATH_ARGUMENTS}
+    paths = {key: str(value) for key, value in spec.arguments.items() if key in PATH_ARGUMENTS}
     for key, path in paths.items():
         if "{trial}" not in path:
             raise InputError(f'{key}: all trials would write there. Put "{{trial}}" in the path.')

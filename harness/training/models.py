@@ -14,8 +14,10 @@ from harness.plan import Plan
 from harness.results import LayerSummary
 from harness.suite.cells import Variant
 from harness.suite.fields import code_name
+from harness.suite.limits import MAX_PARAMETERS
 from harness.training import names
 from harness.training.adapter import tensors
+from harness.user_code import locate
 
 
 def all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
@@ -68,6 +70,24 @@ class ModelSource:
                 self._builder = names.resolve(self.spec.builder, plan.folder)
             if isinstance(self._builder, keras.Model):
                 raise InputError("is a model. Give a function that builds one, for each seed.")
+
+    def refuse_absurd_size(self) -> None:
+        """From shapes alone, before memory is taken. Only Keras's own layers can be tried so."""
+        if self.spec.is_custom:
+            return
+        with keras.StatelessScope(initialize_variables=False):
+            model = self._from_layers()
+        shapes = (layer.output_shape or [] for layer in summarise_layers(model))
+        sizes = {
+            "parameters": model.count_params(),
+            "values a row in one layer": max(math.prod(n or 1 for n in shape) for shape in shapes),
+        }
+        for what, count in sizes.items():
+            if count > MAX_PARAMETERS:
+                raise InputError(
+                    f"{self.place}: has {count:,} {what}, over the limit of {MAX_PARAMETERS:,}. "
+                    "Make it smaller."
+                )
 
     def build(self, seed: int) -> keras.Model:
         """What a plain script gets from `keras.utils.set_random_seed(seed)` and then building."""
@@ -141,7 +161,7 @@ class ModelSource:
         return model
 
     def _load(self, custom_objects: list[Any]) -> keras.Model:
-        path = self._plan.folder / str(self.spec.file)
+        path = locate(self._plan.folder / str(self.spec.file))
         if path.suffix != ".keras" or not path.is_file():
             raise InputError(f"no .keras file {self.spec.file}. Paths are relative to the suite.")
         return load_saved(path, custom_objects, 'Name it: custom_objects = ["file.py:Class"].')

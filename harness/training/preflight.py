@@ -1,6 +1,7 @@
 """Building every model and optimizer before the first trial, so that bad input costs no time."""
 
 import dataclasses
+import hashlib
 from typing import Any
 
 import keras
@@ -40,6 +41,7 @@ def check_optimizers_and_callbacks(plan: Plan) -> None:
 
 def inspect_model(blueprint: Blueprint, cell: Cell, draw: Draw) -> Inspection:
     model = blueprint.compiled_model(cell, draw.split)
+    built = [np.asarray(v).tobytes() for v in model.variables] if blueprint.is_custom else []
     with blamed_on(blueprint.source.place):
         backend.step_once(model, blueprint.example(weighted=True), training=True)
         logs = backend.step_once(model, blueprint.example(weighted=False), training=False)
@@ -75,6 +77,7 @@ def inspect_model(blueprint: Blueprint, cell: Cell, draw: Draw) -> Inspection:
         blueprint.mode == "eager",
         blueprint.lanes,
         notes,
+        hashlib.sha256(b"".join(built)).hexdigest(),
     )
 
 

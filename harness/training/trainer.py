@@ -1,5 +1,7 @@
 """A worker's state for one suite: the models that it knows, and the program that it has traced."""
 
+from collections.abc import Iterator
+
 import keras
 
 from harness.data.dataset import Split
@@ -28,15 +30,13 @@ class Trainer:
             self._models[variant.label] = blueprint, InitialWeights(blueprint)
         return self._models[variant.label][0]
 
-    def train(self, job: Job) -> list[TrialResult]:
-        results = []
+    def train(self, job: Job) -> Iterator[TrialResult]:
         for start in range(0, len(job.trials), job.lanes):
             trials = job.trials[start : start + job.lanes]
             try:
-                results += self._train(job, trials)
-            except Exception as error:
-                results += [job.failure(trial, cause(error)) for trial in trials]
-        return results
+                yield from self._train(job, trials)
+            except (Exception, SystemExit) as error:
+                yield from (job.failure(trial, cause(error)) for trial in trials)
 
     def train_one(self, job: Job, trial: Trial) -> tuple[TrialResult, keras.Model]:
         """The trial's result, and the model that holds its weights until the next trial."""

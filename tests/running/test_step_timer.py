@@ -10,6 +10,7 @@ from harness.running import fresh as fresh_module
 from harness.running.fresh import FreshProcesses
 from harness.running.preparation import prepare
 from harness.running.step_timer import StepTimer
+from harness.running.store import open_store
 from harness.suite.loading import suite_from_tables
 
 
@@ -20,16 +21,17 @@ def fresh(pool):
 
 
 def prepared_for(pool, suite):
-    return prepare(suite_from_tables("suite", suite, None), pool, Options(engine="fit"))
+    with open_store(None) as store:
+        return prepare(suite_from_tables("suite", suite, None), pool, Options(engine="fit"), store)
 
 
 def test_each_process_times_each_distinct_step_and_records_the_settings_in_force(pool, fresh):
     suite = tables(matrix={"learning_rate": [0.1, 0.01], "batch_size": [16, 500]})
     suite["models"]["net"]["steps_per_execution"] = 2
     prepared = prepared_for(pool, suite)
-    with StepTimer(prepared, prepared.loaded.cells, pool.runtime, False, fresh) as timer:
-        timer.measure_once()
-        timer.measure_once()
+    timer = StepTimer(prepared, prepared.loaded.cells, fresh)
+    timer.measure_once()
+    timer.measure_once()
     small, large = timer.timings()
     assert (small.step_id, small.batch_rows) == ("net/adam/bs=16", 16)
     assert (large.step_id, large.batch_rows) == ("net/adam/bs=500", prepared.data.rows["train"])
@@ -56,11 +58,11 @@ def test_a_step_that_raises_or_crashes_loses_no_other(pool, fresh, capfd):
     model = {"builder": build, "arguments": {"fault": ["crash", "raise", "none"]}}
     prepared = prepared_for(pool, tables(models={"net": model}))
     crashes, raises, works = prepared.loaded.cells
-    with StepTimer(prepared, prepared.loaded.cells, pool.runtime, False, fresh) as timer:
-        timer.measure_once()
+    timer = StepTimer(prepared, prepared.loaded.cells, fresh)
+    timer.measure_once()
     assert [timing.step_id for timing in timer.timings()] == [works.step_id]
     assert timer.errors == {
-        crashes.step_id: "its process crashed, or ran out of memory",
+        crashes.step_id: "its process exited with status 9",
         raises.step_id: "MemoryError: too large",
     }
     assert "Traceback" not in capfd.readouterr().err

@@ -1,0 +1,167 @@
+"""All that a cell's trials depend on, the machine and the seed aside, as a key for the store."""
+
+import os
+import pickle
+import pickletools
+import re
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib import invalidate_caches
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import joblib
+from pydantic import BaseModel
+
+from harness.plan import Plan
+from harness.running.code_survey import Survey
+from harness.running.digests import digest, file_digest
+from harness.running.handover import Luggage, stamp
+from harness.suite.cells import Cell
+from harness.suite.fields import CODE_REFERENCE, PATH_ARGUMENTS, code_name
+from harness.suite.task import SOURCE_KEYS
+
+
+@dataclass(frozen=True)
+class Definition:
+    key: str
+    doubt: str | None = None
+    """Why its trials might change while the key stays the same."""
+
+
+@dataclass
+class _Part:
+    """Of a suite: the task, a model or an optimizer."""
+
+    described: list[object] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+
+class Definitions:
+    def __init__(self, plan: Plan) -> None:
+        # The import system remembers folders' listings, and a notebook's may have changed.
+        invalidate_caches()
+        suite = plan.suite
+        self._folder = plan.folder
+        self._surveys: dict[str, Survey] = {}
+        self._named: dict[Path, tuple[int, ...]] = {}
+        self.with_effects: dict[str, None] = {}
+        """References to code whose import may bear on every model."""
+        task = {key: value for key, value in suite.task if key not in SOURCE_KEYS}
+        # A criterion that stops nothing only judges, which is done again for stored trials.
+        criterion = suite.criterion
+        stopping = criterion if criterion and criterion.stop else None
+        recorded = bool(criterion and criterion.on_training_rows)
+        shared = self._part(task, suite.callback, stopping, recorded)
+        # A loader is run every time, and what counts is the data that it gave.
+        loader = self._part(suite.task.data if suite.task.is_loader else None)
+        if plan.stream:
+            shared.described += [loader.described, plan.stream.rows]
+            shared.doubts.append("the training rows are streamed")
+        if any(key in spec.arguments for spec in suite.callback for key in PATH_ARGUMENTS):
+            shared.doubts.append("a callback writes files")
+        self._models = {
+            name: self._part({key: value for key, value in spec if key != "arguments"})
+            for name, spec in suite.models.items()
+        }
+        self._suite = suite
+        self._shared = shared
+        self._programs: dict[tuple[str, str], Definition] = {}
+        blocks = [suite.matrix, *suite.matrix.include]
+        self.optimizers = digest(self._part([block.optimizer for block in blocks]).described)
+        """Of all that the suite names."""
+        self._part([spec.arguments for spec in suite.models.values()])
+        effects = self._part(list(self.with_effects))
+        shared.described += [joblib.hash(plan.dataset, "sha1"), effects.described]
+        self._shared_key = digest(shared.described)
+
+    def of_program(self, cell: Cell) -> Definition:
+        """What the cells with this one's model and optimizer share."""
+        if (pair := cell.program[:2]) not in self._programs:
+            parts = self._models[cell.model.name], self._part(cell.model.arguments, cell.optimizer)
+            doubts = [doubt for part in (*parts, self._shared) for doubt in part.doubts]
+            key = digest([self._shared_key, *(part.described for part in parts)])
+            self._programs[pair] = Definition(key, next(iter(doubts), None))
+        return self._programs[pair]
+
+    def of(self, cell: Cell, engine: str, witnessed: Iterable[str]) -> Definition:
+        """`witnessed` is what the preflight saw. It tells some of what doubtful code has read."""
+        program = self.of_program(cell)
+        seen = sorted(witnessed) if program.doubt else []
+        return Definition(digest([program.key, cell.id, cell.epochs, engine, seen]), program.doubt)
+
+    def luggage(self) -> Luggage:
+        surveys = self._surveys.values()
+        sources = {path: source for survey in surveys for path, source in survey.sources.items()}
+        return Luggage(sources, self._named, tuple(Path(entry).absolute() for entry in sys.path))
+
+    def _part(self, *values: object) -> _Part:
+        part = _Part()
+        part.described.append(self._describe(values, part))
+        return part
+
+    def _describe(self, value: Any, part: _Part) -> object:
+        if isinstance(value, BaseModel):
+            value = dict(value)
+        if isinstance(value, dict):
+            return [[str(key), self._describe(item, part)] for key, item in _sorted_items(value)]
+        if isinstance(value, list | tuple):
+            return [self._describe(item, part) for item in value]
+        if isinstance(value, str):
+            if CODE_REFERENCE.fullmatch(value):
+                return self._code(value, part)
+            return [value, *self._named_files(value, part)]
+        if value is None or isinstance(value, int | float):
+            return value
+        return self._object(value, part)
+
+    def _named_files(self, text: str, part: _Part) -> list[str]:
+        """A saved model, or a layer's vocabulary."""
+        paths = [Path(os.path.normpath(folder / text)) for folder in (self._folder, Path.cwd())]
+        if "/" in text and any(map(os.path.isdir, paths)):
+            part.doubts.append(f"{text} is a folder")
+        files = list(filter(os.path.isfile, paths))
+        self._named |= {path: stamp(path) for path in files}
+        return list(dict.fromkeys(map(file_digest, files)))
+
+    def _code(self, reference: str, part: _Part) -> object:
+        source, _, name = reference.rpartition(":")
+        if source not in self._surveys:
+            self._surveys[source] = Survey(self._folder)
+            self._surveys[source].add_reference(source)
+        survey = self._surveys[source]
+        if survey.has_effects:
+            self.with_effects[reference] = None
+        if doubt := survey.doubt(name):
+            part.doubts.append(doubt)
+        return [reference, self._surveyed(survey, survey.texts)]
+
+    def _surveyed(self, survey: Survey, texts: set[str]) -> object:
+        variables = {name: os.environ[name] for name in texts & os.environ.keys()}
+        return [[(path.name, digest(text)) for path, text in survey.sources.items()], variables]
+
+    def _object(self, value: object, part: _Part) -> object:
+        """From Python. A worker imports a module's function for itself, and is sent any other."""
+        module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", "")
+        found = sys.modules.get(module or "")
+        if module != "__main__" and hasattr(found, "__file__") and vars(found).get(name) is value:
+            return self._code(f"{module}:{name}", part)
+        part.doubts.append(f"{code_name(value)} was given in Python, and is in no file of its own")
+        pickled = b""
+        # What cannot be pickled is refused when the plan is written.
+        with suppress(TypeError, pickle.PicklingError):
+            pickled = cloudpickle.dumps(value)
+        operations = pickletools.genops(pickled) if pickled else ()
+        texts = {given for _, given, _ in operations if isinstance(given, str)}
+        survey = self._surveys[digest(pickled)] = Survey(self._folder)
+        for text in sorted(texts - {"__main__"}):
+            if re.fullmatch(r"\w+(\.\w+)*", text):
+                survey.add_module(text)
+        return [digest(pickled), self._surveyed(survey, texts | survey.texts)]
+
+
+def _sorted_items(table: dict[Any, Any]) -> list[tuple[Any, Any]]:
+    return sorted(table.items(), key=lambda item: str(item[0]))

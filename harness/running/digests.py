@@ -1,0 +1,19 @@
+"""Short names for contents."""
+
+import hashlib
+import json
+from pathlib import Path
+
+
+def digest(value: object) -> str:
+    """Of bytes, or of what JSON can hold."""
+    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return "unreadable"
