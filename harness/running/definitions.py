@@ -67,11 +67,10 @@ class Definitions:
             name: self._part({key: value for key, value in spec if key != "arguments"})
             for name, spec in suite.models.items()
         }
-        self._suite = suite
         self._shared = shared
         self._programs: dict[tuple[str, str], Definition] = {}
-        blocks = [suite.matrix, *suite.matrix.include]
-        self.optimizers = digest(self._part([block.optimizer for block in blocks]).described)
+        included = [axes.optimizer for axes in suite.matrix.include]
+        self.optimizers = digest(self._part(suite.matrix.optimizer, included).described)
         """Of all that the suite names."""
         self._part([spec.arguments for spec in suite.models.values()])
         effects = self._part(list(self.with_effects))

@@ -80,10 +80,9 @@ class Training:
         queue, crashed = Queue(jobs), list[tuple[Job, Crash]]()
 
         def take(slot: Hashable) -> Task[Job] | None:
-            job = queue.take(slot)
-            return job and Task(
-                job, partial(worker.train, self._prepared.plan, job), self._limit(job)
-            )
+            if (job := queue.take(slot)) is None:
+                return None
+            return Task(job, partial(worker.train, self._prepared.plan, job), self._limit(job))
 
         for reply in self._workers.drain(take, most):
             job, error = reply.item, reply.error
