@@ -8,11 +8,13 @@ Exits 1 if the engines differ, or if a step time is more than 15% from a stopwat
 import argparse
 import subprocess
 import sys
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from speed import race
+from speed import JAX, PLAIN, lay_out, race
 
 import harness
 
@@ -57,13 +59,20 @@ def step_time(backend, device):
     return done.stdout.strip(), done.returncode == 0
 
 
+def speed(name, every, backend, device):
+    with tempfile.TemporaryDirectory() as folder:
+        lay_out(Path(folder))
+        rows = race(name, {PLAIN: every, JAX: 1}, Path(folder), backend, device)
+    return pd.DataFrame(rows).to_markdown(index=False), True
+
+
 def main():
     parts = {
         "parity": parity,
         "step-time": step_time,
         # The plain loop trains a sample of the trials, which steps through every axis.
-        "small": lambda *where: (race(HERE / "small.toml", 31, True, *where), True),
-        "large": lambda *where: (race(HERE / "large.toml", 1, True, *where), True),
+        "small": partial(speed, "small", 31),
+        "large": partial(speed, "large", 1),
     }
     parser = argparse.ArgumentParser()
     parser.add_argument("--backend", default="tensorflow")

@@ -1,7 +1,9 @@
 """The `harness` command. Each command imports what it needs, so that `--help` is quick."""
 
+import atexit
 import dataclasses
 import errno
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -253,6 +255,9 @@ app.command()(compare)
 def main() -> None:
     # As an exception, so that workers and temporary files are cleared up.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Collecting the libraries' objects, as they are imported and at the exit, would take a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="harness")
     except InputError as error:

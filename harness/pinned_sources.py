@@ -15,6 +15,10 @@ from types import CodeType, ModuleType
 _sources: dict[str, bytes] = {}
 
 
+def is_pinned(path: str | os.PathLike[str]) -> bool:
+    return os.path.realpath(path) in _sources
+
+
 class Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType | None:
         source = _sources.get(os.path.realpath(self.path))
@@ -31,7 +35,7 @@ class _Finder:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path)
-        if not (spec and spec.origin and os.path.realpath(spec.origin) in _sources):
+        if not (spec and spec.origin and is_pinned(spec.origin)):
             return None
         spec.loader = Loader(name, spec.origin)
         return spec

@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Client, Listener
+from multiprocessing.connection import Client
 from typing import Any
+
+from harness.sockets import listening
 
 Reach = Callable[[Sequence[int]], None]
 """Say how far this process has come, and wait until no other is behind it."""
@@ -91,7 +93,7 @@ def take_turns(parties: Sequence[Callable[[str], object]]) -> None:
         finally:
             chair.leave()
 
-    with Listener(backlog=len(parties) + 1) as listener:
+    with listening(len(parties) + 1) as listener:
         doorman = threading.Thread(target=admit, daemon=True)
         doorman.start()
         try:

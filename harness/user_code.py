@@ -55,15 +55,19 @@ def package_root(path: Path) -> Path:
     return root
 
 
-def local_modules() -> dict[str, Path]:
-    """The imported modules that belong to the suite's project, rather than to a library."""
+def module_files() -> dict[str, Path]:
+    """Of all imported modules, by name."""
     files = {
         name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if module
     }
-    paths = {name: Path(file) for name, file in files.items() if isinstance(file, str)}
+    return {name: Path(file) for name, file in files.items() if isinstance(file, str)}
+
+
+def local_modules() -> dict[str, Path]:
+    """The imported modules that belong to the suite's project, rather than to a library."""
     return {
         name: path
-        for name, path in paths.items()
+        for name, path in module_files().items()
         if any(map(path.is_relative_to, _roots)) and not is_library(path) and name != "__main__"
     }
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, stats
 
 from harness.analysis.criteria import held
 from harness.analysis.intervals import ALPHA, MIN_SEEDS
@@ -134,4 +134,7 @@ def _residual_deviation(scores: Array) -> float:
 
 @cache
 def _studentized_range(cells: int, freedom: int) -> float:
-    return float(stats.studentized_range.ppf(1 - ALPHA, cells, freedom))
+    """From the limit for many seeds, since `ppf` alone takes a third of a second."""
+    distribution = stats.studentized_range(cells, freedom)
+    start = stats.studentized_range.ppf(1 - ALPHA, cells, np.inf)
+    return float(optimize.newton(lambda q: distribution.sf(q) - ALPHA, start, tol=1e-3))

@@ -4,8 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -16,14 +15,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullLocator
 from PIL import Image, PngImagePlugin
 
+from harness.reporting.pictures import SOFTWARE, Name, Picture
 from harness.reporting.plain import shorten
 
-Name = Literal[
-    "curves", "heat-maps", "convergence", "step-time", "confusion", "samples", "predicted",
-    "classes", "pairs", "profile",
-]  # fmt: skip
-FIGURE_FILES = [f"{name}.png" for name in get_args(Name)]
-SOFTWARE = "training-harness"
 WIDTH = 8.0
 
 # Okabe and Ito's colours. Dashes and markers say the same again, for those who see none of them.
@@ -44,14 +38,6 @@ _SETTINGS: dict[str, Any] = {
     # A `$` in a user's name starts no formula.
     "text.parse_math": False,
 }
-
-
-@dataclass(frozen=True)
-class Picture:
-    file: str
-    alt: str
-    """Holds none of the user's words."""
-    png: bytes
 
 
 @contextmanager

@@ -12,7 +12,8 @@ from PIL import Image
 
 from harness.analysis.overview import Overview
 from harness.reporting import canvas
-from harness.reporting.canvas import COLOURS, Picture, finish, new_figure, point_style
+from harness.reporting.canvas import COLOURS, finish, new_figure, point_style
+from harness.reporting.pictures import Picture
 from harness.reporting.plain import shorten
 from harness.results import DataSummary, Predictions, TableSample
 

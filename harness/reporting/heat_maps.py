@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 
 from harness.analysis.overview import Overview
 from harness.analysis.ranking import Standing
-from harness.reporting.canvas import WIDTH, Picture, finish, new_figure
+from harness.reporting.canvas import WIDTH, finish, new_figure
+from harness.reporting.pictures import Picture
 from harness.reporting.plain import percent, shorten
 
 _MOST_MAPS = 24

@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from harness.analysis.effects import rates_by_optimizer, variation
 from harness.analysis.overview import Overview
 from harness.reporting import sentences, tables
-from harness.reporting.canvas import Picture
-from harness.reporting.data_figures import data_figures, prediction_figures
 from harness.reporting.markdown import bullets, code, details, join, table, text
+from harness.reporting.pictures import Picture
 from harness.reporting.plain import counted, listed
 from harness.reporting.step_times import step_time_blocks, tuning_blocks
-from harness.reporting.training_figures import training_figures
 from harness.results import Results
 
 _TOP_ROWS = 10
@@ -63,6 +61,10 @@ def first_screen(overview: Overview) -> list[str]:
 def _render(results: Results, address: Callable[[Picture], str]) -> tuple[str, list[Picture]]:
     if not results.trials:
         return _render_timing(results), []
+    # Late, since a run that draws nothing is spared the import of matplotlib.
+    from harness.reporting.data_figures import data_figures, prediction_figures
+    from harness.reporting.training_figures import training_figures
+
     overview = Overview(results)
     training = training_figures(overview)
     predictions = prediction_figures(overview)

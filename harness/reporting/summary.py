@@ -6,13 +6,12 @@ from collections.abc import Mapping
 
 from harness.analysis.overview import Overview
 from harness.analysis.profiles import MAX_RATIO, Profile, profile, score
-from harness.reporting.canvas import Picture
 from harness.reporting.conformance import conformance_blocks, conforms
 from harness.reporting.markdown import bullets, code, details, join, link, table, text
+from harness.reporting.pictures import Picture
 from harness.reporting.plain import counted, number, shorten
 from harness.reporting.report import first_screen, verdict_word
 from harness.reporting.sentences import grounds
-from harness.reporting.training_figures import profile_figure
 from harness.results import Results
 
 SHORT_LIMIT = 60_000
@@ -43,6 +42,8 @@ def render_index(
     ]
     pictures = []
     if found := profile(suites):
+        from harness.reporting.training_figures import profile_figure
+
         pictures.append(picture := profile_figure(found))
         blocks += [*_optimizers(found), f"![{picture.alt}]({picture.file})"]
     return join(*blocks, *conformance_blocks(suites.values())) + "\n", pictures

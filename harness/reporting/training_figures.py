@@ -12,8 +12,9 @@ from harness.analysis.overview import Overview
 from harness.analysis.profiles import MAX_RATIO, Profile
 from harness.analysis.ranking import Standing
 from harness.reporting import canvas
-from harness.reporting.canvas import Picture, finish, line_style, new_figure, point_style
+from harness.reporting.canvas import finish, line_style, new_figure, point_style
 from harness.reporting.heat_maps import heat_maps
+from harness.reporting.pictures import Picture
 from harness.reporting.plain import shorten
 
 _MOST_LINES = 5

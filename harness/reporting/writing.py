@@ -13,7 +13,7 @@ from harness.analysis.frames import trials_frame
 from harness.errors import InputError
 from harness.locking import locked
 from harness.reporting.benchmark_json import BENCHMARK_FILE, BENCHMARK_MARK, render_benchmarks
-from harness.reporting.canvas import FIGURE_FILES, SOFTWARE, Picture
+from harness.reporting.pictures import FIGURE_FILES, SOFTWARE, Picture
 from harness.reporting.report import render_report
 from harness.reporting.summary import render_index, render_short
 from harness.results import RESULTS_FILE, Results, read_results

@@ -6,7 +6,6 @@ once. So it is this side that notices a lost worker, and gives its calls to othe
 
 import dataclasses
 import pickle
-import tempfile
 import threading
 import time
 import uuid
@@ -29,7 +28,7 @@ from harness.running.environment import Machine, harness_digest
 from harness.running.handover import Luggage, pack
 from harness.running.pool import start_pool
 from harness.running.process import Crash
-from harness.running.workers import Lost, Workers
+from harness.running.workers import Lost, Workers, scratch_folder
 
 T = TypeVar("T")
 
@@ -67,7 +66,7 @@ class Cluster(Workers):
         self._failure: Exception | None = None
         self._ended = threading.Event()
         with ExitStack() as stack:
-            self.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="harness-")))
+            self.scratch = Path(stack.enter_context(scratch_folder()))
             self._client = stack.enter_context(_connect(str(options.scheduler)))
             stack.callback(self._close_outposts)
             self._uses_gpus: bool | None = {"gpu": True, "cpu": False}.get(options.device)
@@ -84,8 +83,12 @@ class Cluster(Workers):
 
     def _keep_watch(self) -> None:
         """Take in the workers that come, and note those that go."""
+        touched = time.monotonic()
         try:
             while not self._ended.is_set():
+                if time.monotonic() - touched > outpost.IDLE_SECONDS / 10:
+                    touched = time.monotonic()
+                    self._client.run(outpost.touch, *self._outposts, on_error="ignore")
                 workers = self._dask_workers()
                 if workers and self._uses_gpus is None:
                     self._uses_gpus = any(map(_gpus_of, workers.values()))

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.machinery import PathFinder
@@ -63,6 +64,8 @@ class Survey:
         """Where modules were looked for, ahead of `sys.path`."""
         self.files: dict[Path, list[ast.stmt]] = {}
         self.sources: dict[Path, bytes] = {}
+        self.imported: dict[str, Path] = {}
+        """By the first part of each local import's name."""
         self._libraries: dict[str, set[str]] = {}
         """By the name that an import binds, the dotted names that it stands for."""
         self._aliased: set[str] = set()
@@ -84,15 +87,27 @@ class Survey:
     def add_module(self, dotted: str, within: Sequence[Path] | None = None) -> bool:
         """Whether it is local. Its packages are added with it, since they run first."""
         folders = list(within or [*self.roots, *map(Path, sys.path)])
-        local = False
-        for index, part in enumerate(dotted.split(".")):
-            file, folders = _find(part, folders, top=not (index or within))
+        parts = dotted.split(".")
+        if not (first := self._add_path(parts, folders, top=not within)):
+            return False
+        if not within:
+            self.imported.setdefault(parts[0], first.resolve())
+            # Which one a worker finds depends on how it came by the code.
+            for folder in folders:
+                self._add_path(parts, [folder], top=False)
+        return True
+
+    def _add_path(self, parts: list[str], folders: list[Path], top: bool) -> Path | None:
+        """Where the first part lies, if that is local."""
+        first = None
+        for part in parts:
+            file, folders = _find(part, folders, top and not first)
             if all(map(is_library, [file] if file else folders)):
                 break
-            local = True
+            first = first or file or folders[0]
             if file:
                 self._add_file(file)
-        return local
+        return first
 
     def _add_file(self, path: Path) -> None:
         if path in self.files:
@@ -136,6 +151,18 @@ class Survey:
     def has_effects(self) -> bool:
         """Whether importing it may change other models too, as setting a dtype policy does."""
         return any(_has_effects(each) for body in self.files.values() for each in body)
+
+    def constants(self) -> Iterator[tuple[Path, str, object]]:
+        """The names that a file binds once, at its top, to a number or a text."""
+        for path, body in self.files.items():
+            nodes = [node for statement in body for node in ast.walk(statement)]
+            bound = Counter(
+                n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+            )
+            for statement in body:
+                match statement:
+                    case ast.Assign([ast.Name(name)], ast.Constant(value)) if bound[name] == 1:
+                        yield path, name, value
 
     def doubt(self, name: str) -> str | None:
         """Why what `name` does might change while these files stay the same."""

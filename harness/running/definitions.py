@@ -16,13 +16,19 @@ import cloudpickle
 import joblib
 from pydantic import BaseModel
 
+from harness.errors import InputError
 from harness.plan import Plan
 from harness.running.code_survey import Survey
 from harness.running.digests import digest, file_digest
 from harness.running.handover import Luggage, stamp
 from harness.suite.cells import Cell
 from harness.suite.fields import CODE_REFERENCE, PATH_ARGUMENTS, code_name
+from harness.suite.schema import ModelSpec
 from harness.suite.task import SOURCE_KEYS
+from harness.user_code import module_files
+
+# cloudpickle's name for a class, and a notebook's for the folder of its cells.
+_OF_THIS_PROCESS = re.compile(r"'[0-9a-f]{32}'|ipykernel_\d+")
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,8 @@ class Definitions:
             name: self._part({key: value for key, value in spec if key != "arguments"})
             for name, spec in suite.models.items()
         }
+        for name, spec in suite.models.items():
+            self._add_saved_files(spec, self._models[name])
         self._shared = shared
         self._programs: dict[tuple[str, str], Definition] = {}
         included = [axes.optimizer for axes in suite.matrix.include]
@@ -75,6 +83,10 @@ class Definitions:
         self._part([spec.arguments for spec in suite.models.values()])
         effects = self._part(list(self.with_effects))
         shared.described += [joblib.hash(plan.dataset, "sha1"), effects.described]
+        sources = (reference.rpartition(":")[0] for reference in self.with_effects)
+        shared.doubts += filter(None, (self._surveys[source].doubt("") for source in sources))
+        _require_distinct_modules(self._surveys.values())
+        _require_values_as_saved(self._surveys.values())
         self._shared_key = digest(shared.described)
 
     def of_program(self, cell: Cell) -> Definition:
@@ -109,22 +121,24 @@ class Definitions:
             return [[str(key), self._describe(item, part)] for key, item in _sorted_items(value)]
         if isinstance(value, list | tuple):
             return [self._describe(item, part) for item in value]
-        if isinstance(value, str):
-            if CODE_REFERENCE.fullmatch(value):
-                return self._code(value, part)
-            return [value, *self._named_files(value, part)]
-        if value is None or isinstance(value, int | float):
+        if isinstance(value, str) and CODE_REFERENCE.fullmatch(value):
+            return self._code(value, part)
+        if value is None or isinstance(value, str | int | float):
             return value
         return self._object(value, part)
 
-    def _named_files(self, text: str, part: _Part) -> list[str]:
-        """A saved model, or a layer's vocabulary."""
-        paths = [Path(os.path.normpath(folder / text)) for folder in (self._folder, Path.cwd())]
-        if "/" in text and any(map(os.path.isdir, paths)):
-            part.doubts.append(f"{text} is a folder")
-        files = list(filter(os.path.isfile, paths))
-        self._named |= {path: stamp(path) for path in files}
-        return list(dict.fromkeys(map(file_digest, files)))
+    def _add_saved_files(self, model: ModelSpec, part: _Part) -> None:
+        """Those that Keras reads: a saved model, or a layer's vocabulary."""
+        paths = [self._folder / model.file] if model.file else []
+        for layer in model.layers or []:
+            given = map(layer.arguments.get, ("vocabulary", "filepath"))
+            paths += (Path(text).absolute() for text in given if isinstance(text, str))
+        for path in paths:
+            if path.is_dir():
+                part.doubts.append(f"{path.name} is a folder")
+            elif path.is_file():
+                self._named[path] = stamp(path)
+                part.described.append(file_digest(path))
 
     def _code(self, reference: str, part: _Part) -> object:
         source, _, name = reference.rpartition(":")
@@ -153,14 +167,42 @@ class Definitions:
         # What cannot be pickled is refused when the plan is written.
         with suppress(TypeError, pickle.PicklingError):
             pickled = cloudpickle.dumps(value)
-        operations = pickletools.genops(pickled) if pickled else ()
-        texts = {given for _, given, _ in operations if isinstance(given, str)}
+        given = [each for _, each, _ in pickletools.genops(pickled)] if pickled else []
+        texts = {each for each in given if isinstance(each, str)}
         survey = self._surveys[digest(pickled)] = Survey(self._folder)
         for text in sorted(texts - {"__main__"}):
             if re.fullmatch(r"\w+(\.\w+)*", text):
                 survey.add_module(text)
-        return [digest(pickled), self._surveyed(survey, texts | survey.texts)]
+        return [
+            _OF_THIS_PROCESS.sub("", repr(given[2:])),
+            self._surveyed(survey, texts | survey.texts),
+        ]
 
 
 def _sorted_items(table: dict[Any, Any]) -> list[tuple[Any, Any]]:
     return sorted(table.items(), key=lambda item: str(item[0]))
+
+
+def _require_distinct_modules(surveys: Iterable[Survey]) -> None:
+    """Python would give all the suite's code whichever it imported first."""
+    known: dict[str, Path] = {}
+    for name, path in (pair for survey in surveys for pair in survey.imported.items()):
+        if path.is_file() and known.setdefault(name, path) != path:
+            raise InputError(
+                f'{known[name]} and {path} are both imported as "{name}". Rename one, or make '
+                "their folders packages and use relative imports."
+            )
+
+
+def _require_values_as_saved(surveys: Iterable[Survey]) -> None:
+    """Workers import a module from its file, so they would not see what a script has set in it."""
+    if not (constants := [each for survey in surveys for each in survey.constants()]):
+        return
+    names = {path: name for name, path in module_files().items() if name != "__main__"}
+    for path, name, saved in constants:
+        live = getattr(sys.modules[names[path]], name, saved) if path in names else saved
+        if repr(live) != repr(saved):
+            raise InputError(
+                f"{names[path]}.{name} is {live!r:.40} here, but workers import {path.name}, where "
+                f"it is {saved!r:.40}. Give it in the model's arguments, or reload the module."
+            )

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from harness.errors import InputError, unknown
@@ -54,6 +56,9 @@ class Preflight:
             found = Findings.model_validate_json(answer)
             self._require_metrics(found.inspections)
             return found
+        if self.options.out:
+            # While the workers still import Keras.
+            Thread(target=import_module, args=("harness.reporting.training_figures",)).start()
         try:
             inspections = self._inspect()
             self._require_metrics(inspections)

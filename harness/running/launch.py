@@ -12,6 +12,7 @@ from rich.console import Console
 from harness.errors import InputError, located
 from harness.options import Options
 from harness.running.pool import start_pool
+from harness.running.start_up import no_collections
 from harness.running.workers import Workers
 from harness.suite.cells import require_match
 from harness.suite.fields import as_list
@@ -54,7 +55,8 @@ def launch(
     say = partial(console.print, soft_wrap=True)
     with _start_workers(options, trials, user_code, say) as pool:
         # Imported only now, so that the workers' own slow imports have begun.
-        from harness.running.runner import run_suites
+        with no_collections():
+            from harness.running.runner import run_suites
 
         return run_suites(suites, pool, options, say, skip_missing_data)
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from harness.errors import InputError, cause
 from harness.options import Backend, Device
 from harness.running.devices import Runtime
 from harness.running.environment import Machine, harness_digest
@@ -22,7 +23,7 @@ from harness.running.process import Crash
 from harness.running.workers import Lost
 
 IDLE_SECONDS = 600
-"""A run that was killed cannot say so. One that was only slow opens its outposts again."""
+"""A run that was killed cannot say so. One that lives touches its outposts more often."""
 
 _outposts: dict[str, "_Outpost"] = {}
 
@@ -62,10 +63,20 @@ def open_(
 ) -> tuple[Machine, Runtime, int, str]:
     """Its machine, its runtime, its number of slots, and which harness it has."""
     close(name)
-    _outposts[name] = _Outpost(backend, device, slots, user_code)
+    try:
+        _outposts[name] = _Outpost(backend, device, slots, user_code)
+    except OSError as error:
+        # To the run, an OSError means that the connection broke.
+        raise InputError(cause(error)) from None
     threading.Thread(target=_close_when_idle, args=(name,), daemon=True).start()
     pool = _outposts[name].pool
     return pool.machine(), pool.runtime, len(pool.slots()), harness_digest()
+
+
+def touch(*names: str) -> None:
+    for name in _outposts.keys() & names:
+        with _using(name):
+            pass
 
 
 def receive(name: str, files: Mapping[str, bytes]) -> None:

@@ -1,6 +1,5 @@
 """Workers on this machine. Each is a process of its own, so that a crash takes no other with it."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -14,7 +13,7 @@ from harness.running.capacity import free_memory, worker_count
 from harness.running.devices import Runtime, find_gpus, require_installed
 from harness.running.fresh import FreshProcesses, can_fork
 from harness.running.process import Crash, Process, Spawner
-from harness.running.workers import Workers
+from harness.running.workers import Workers, scratch_folder
 
 if TYPE_CHECKING:
     from harness.running.environment import Machine
@@ -73,7 +72,7 @@ class Pool(Workers):
     ) -> None:
         self.runtime = runtime or Runtime()
         self.user_code = user_code
-        self._scratch = tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
+        self._scratch = scratch_folder()
         self.scratch = Path(self._scratch.name)
         self._free = None if size else free_memory()
         forks = can_fork(self.runtime)

@@ -14,7 +14,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from multiprocessing.connection import Listener
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -22,12 +21,15 @@ import cloudpickle
 import psutil
 
 from harness.running import serving, start_up
+from harness.sockets import listening
 
 T = TypeVar("T")
 
 # It connects before it imports anything that could fail, so that no one waits for it in vain.
+# Ctrl-C reaches the whole process group; the parent decides what follows.
 _MAIN = """
-import sys
+import signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)
 from multiprocessing.connection import Client
 connection = Client(sys.argv[1])
 sys.path[:], parent, scratch = connection.recv()
@@ -149,7 +151,7 @@ class Spawner:
     def _launch(self) -> Process:
         if self._closed:
             raise Crash("was stopped")
-        with Listener() as listener:
+        with listening() as listener:
             started = subprocess.Popen(
                 [sys.executable, "-P", "-c", _MAIN, str(listener.address)],
                 env=os.environ | dict(self._variables),
@@ -186,7 +188,7 @@ class Spawner:
             if not self._forks:
                 self._first = None
                 return first
-            with Listener() as listener:
+            with listening() as listener:
                 try:
                     child = first.call(partial(serving.fork, str(listener.address)))
                 except Crash:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
 
 from harness.analysis.intervals import MIN_SEEDS
 from harness.analysis.ranking import best_cell, cells_to_time
@@ -18,6 +20,8 @@ from harness.reporting.writing import (
 )
 from harness.results import Results, TrialResult
 from harness.running import worker
+from harness.running.digests import digest, file_digest
+from harness.running.environment import harness_digest
 from harness.running.execution import Training, cost_of
 from harness.running.preparation import Prepared, make_draws, prepare
 from harness.running.progress import progress_bar
@@ -25,6 +29,7 @@ from harness.running.step_timer import with_timings
 from harness.running.store import Store, open_store
 from harness.running.workers import Workers
 from harness.suite.cells import Cell
+from harness.suite.fields import code_name
 from harness.suite.loading import LoadedSuite
 
 # Confirmation is cheap if its estimated cost is under either limit.
@@ -65,6 +70,9 @@ def run_suites(
                 if not skip_missing_data:
                     raise
                 not_run[loaded.name] = str(error).removeprefix(f"{loaded.place}: task.data: ")
+        if options.fresh:
+            # Or a run that went on from this one, once interrupted, would reuse them.
+            store.forget(d.key for each in ready for d in each.definitions.values())
         finished = list(map(runner.train, ready))
         if options.conformance:
             say("checking Keras against the formulas")
@@ -77,7 +85,7 @@ def run_suites(
         finished = list(map(runner.conclude, ready, finished))
         if out is not None:
             for results in finished:
-                write_run(results, out / results.name)
+                runner.publish(results, out / results.name)
             write_summary(out, finished, not_run)
             post_summary(finished, not_run)
         # These were kept only so that an interrupted run could go on.
@@ -167,6 +175,19 @@ class Runner:
             images=thumbnails(prepared.dataset, sampled),
             confirmation=self._confirm(prepared, best),
         )
+
+    def publish(self, results: Results, folder: Path) -> None:
+        """Unless the folder holds just what these results gave before: drawing takes a second."""
+
+        def contents() -> bytes:
+            files = sorted(filter(Path.is_file, folder.glob("*")))
+            return digest([(path.name, file_digest(path)) for path in files]).encode()
+
+        saved = digest(results.model_dump_json(fallback=code_name).encode())
+        question = digest(["report", harness_digest(), version("matplotlib"), saved])
+        if self.store.recall(question) != contents():
+            write_run(results, folder)
+            self.store.remember(question, contents())
 
     def _confirm(self, prepared: Prepared, best: Cell) -> list[TrialResult]:
         """Train the best cell on as many seeds again, if it was one of several and is cheap."""

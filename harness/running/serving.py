@@ -29,8 +29,6 @@ _connections: list[Any] = []
 
 
 def serve(connection: Any, parent: int, scratch: str | None) -> NoReturn:
-    # Ctrl-C reaches the whole process group; the parent decides what follows.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with, args=(parent, scratch), daemon=True).start()
     _answer(connection)
     _exit_with(parent, scratch)

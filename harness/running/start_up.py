@@ -44,11 +44,21 @@ def _hidden(packages: Iterable[str]) -> Iterator[None]:
             del sys.modules[name]
 
 
+@contextmanager
+def no_collections() -> Iterator[None]:
+    """For large imports, which make millions of objects and no garbage."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def load_keras(training: bool, user_code: bool) -> None:
     unused = () if user_code else (*_KERAS_EXTRAS, *_UNUSED_BY[os.environ["KERAS_BACKEND"]])
-    # The import makes millions of objects and no garbage: collecting is a waste, then and later.
-    gc.disable()
-    with _stderr_held_back(), _hidden(unused):
+    with no_collections(), _stderr_held_back(), _hidden(unused):
         import keras
 
         from harness.training.backend import backend
@@ -59,8 +69,8 @@ def load_keras(training: bool, user_code: bool) -> None:
         for module in ("preflight", "trainer") if training else ("timing",):
             importlib.import_module(f"harness.training.{module}")
         importlib.import_module("harness.running.worker")
-    gc.freeze()
-    gc.enable()
+        # Later collections would copy every page that a forked worker shares.
+        gc.freeze()
     warnings.filterwarnings("ignore", category=DeprecationWarning)
 
 

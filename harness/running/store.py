@@ -27,7 +27,7 @@ COMMIT;
 
 
 class Store:
-    """With `fresh` it gives nothing back, and still takes all in."""
+    """With `fresh` it recalls no answer, and still takes them in."""
 
     def __init__(self, database: sqlite3.Connection, fresh: bool) -> None:
         self._database = database
@@ -38,7 +38,7 @@ class Store:
     ) -> dict[int, tuple[str, TrialResult]]:
         """By seed, those that ran on a machine with one of these fingerprints, and on which."""
         query = "SELECT machine, seed, result FROM trials WHERE definition = ?"
-        rows = () if self._fresh else self._database.execute(query, (definition,))
+        rows = self._database.execute(query, (definition,))
         try:
             return {
                 seed: (machine, TrialResult.model_validate_json(result))

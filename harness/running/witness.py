@@ -7,8 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from harness.pinned_sources import is_pinned
 from harness.running.digests import file_digest
-from harness.user_code import is_library
+from harness.user_code import is_library, module_files
 
 T = TypeVar("T")
 
@@ -29,18 +30,24 @@ def _listen() -> None:
 
 
 def witnessed(plan: Path, call: Callable[[], T]) -> tuple[T, set[str]]:
-    """The call's result, and digests of the files that it read. Source files are known already."""
+    """The call's result, and digests of the files that it read."""
     _listen()
     _opened.append(set())
     try:
         value = call()
     finally:
         paths = [Path(name).absolute() for name in _opened.pop()]
+    # A module is opened as source or as bytecode, and by the first call only.
+    paths = [path for path in paths if path.suffix not in (".py", ".pyc")]
+    paths += (
+        path
+        for name, path in module_files().items()
+        if not name.startswith("__") and not (is_library(path) or is_pinned(path))
+    )
     return value, {
         file_digest(path)
         for path in paths
         if path.is_file()
-        and path.suffix not in (".py", ".pyc")
         and path.parent.name != plan.name
         and not (is_library(path) or any(map(path.is_relative_to, _SYSTEM)))
     }

@@ -11,6 +11,8 @@ from harness.data.dataset import Array
 Batch = tuple[Any, ...]
 """Inputs and labels; in training with class weights, also each row's weight."""
 
+Logs = dict[str, Any]
+
 Mode = Literal["lean", "graph", "xla", "vmap", "eager"]
 """How a model's steps are executed. Modes round differently: see docs/engines.md."""
 
@@ -33,6 +35,11 @@ class Program(Protocol):
     def train(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]: ...
 
     def evaluate(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]: ...
+
+    def run_epochs(
+        self, count: int, rows: list[Batch], size: int, validation: list[Batch], scoring_size: int
+    ) -> list[tuple[list[Logs], list[Logs]]]:
+        """Train and evaluate, epoch after epoch. `rows` holds each epoch's rows in turn."""
 
     def show(self, lane: int) -> None:
         """Put a lane's state in the Keras variables, which is what the next two methods ask."""

@@ -1,6 +1,6 @@
 """The fast engine: Keras's own steps in a loop that is traced once and serves many trials."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
 import keras
@@ -10,22 +10,19 @@ from harness.data.dataset import Array, Split
 from harness.plan import Draw
 from harness.results import TrialResult
 from harness.suite.cells import Cell
-from harness.training.adapter import Batch
+from harness.training.adapter import Batch, Logs
 from harness.training.backend import backend
 from harness.training.blueprint import Blueprint, epoch_order
+from harness.training.models import values_of
 from harness.training.optimizers import make_optimizer
-from harness.training.recording import Recording
+from harness.training.recording import Recording, looks_between_epochs
 
 T = TypeVar("T")
 
 # Rows are prepared a slab at a time: small enough for the processor's cache, so that data of any
 # size streams through, and large enough that calling the program costs next to nothing.
 _SLAB_VALUES = 1 << 20
-_KEPT_WEIGHT_BYTES = 1 << 28
-
-
-def _values(variables: list[keras.Variable]) -> list[Array]:
-    return [variable.numpy() for variable in variables]
+_KEPT_WEIGHT_BYTES = 1 << 25
 
 
 class InitialWeights:
@@ -41,8 +38,7 @@ class InitialWeights:
 
     def of(self, seed: int, keep: Collection[int] = ()) -> list[Array]:
         if seed not in self._by_seed:
-            # Unlike get_weights(), `variables` includes the state of Dropout's generator.
-            values = _values(self._source.build(seed).variables)
+            values = self._source.initial_values(seed)
             if sum(value.nbytes for value in values) * len(self._by_seed) > _KEPT_WEIGHT_BYTES:
                 self._by_seed = {s: kept for s, kept in self._by_seed.items() if s in keep}
             self._by_seed[seed] = values
@@ -123,7 +119,7 @@ class CompiledEngine:
         self._weights = weights
         self.model = model = blueprint.compiled_model(cell, split, rearranged=True)
         self._model_variables = list(model.variables)
-        self._fresh_optimizer = _values(model.optimizer.variables)
+        self._fresh_optimizer = values_of(model.optimizer.variables)
         self._rate_position = next(
             (i for i, v in enumerate(model.optimizer.variables) if v.name == "learning_rate"), None
         )
@@ -135,24 +131,47 @@ class CompiledEngine:
 
     def train(self, trials: Sequence[tuple[Cell, Draw]]) -> list[TrialResult]:
         """At most `Blueprint.lanes` trials, alike in `lockstep_key`."""
-        blueprint, program, cell = self._blueprint, self.program, trials[0][0]
+        cell = trials[0][0]
         states = [self._state(*trial) for trial in trials]
-        lanes = [_Lane(blueprint, self, number, *trial) for number, trial in enumerate(trials)]
-        splits = [draw.split for _, draw in trials]
-        validation = [split.validation for split in splits]
-        size = blueprint.evaluation_batch_size(cell)
-        with program.executing():
-            program.load(states)
-            for epoch in range(cell.epochs):
-                rows = [epoch_order(split, epoch) for split in splits]
-                trained = _pass(blueprint, program.train, splits, rows, cell.batch_size, True)
-                validated = _pass(blueprint, program.evaluate, splits, validation, size, False)
+        lanes = [
+            _Lane(self._blueprint, self, number, *trial) for number, trial in enumerate(trials)
+        ]
+        with self.program.executing():
+            self.program.load(states)
+            epochs = self._epochs(cell, [draw.split for _, draw in trials])
+            for epoch, (trained, validated) in enumerate(epochs, start=1):
                 for lane, train, valid in zip(lanes, trained, validated, strict=True):
-                    lane.add_epoch(train, valid, last=epoch + 1 == cell.epochs)
+                    lane.add_epoch(train, valid, last=epoch == cell.epochs)
                 if all(lane.result for lane in lanes):
                     break
         self.show_first_trial = lanes[0].show
         return [lane.result for lane in lanes if lane.result]
+
+    def _epochs(self, cell: Cell, splits: list[Split]) -> Iterator[tuple[list[Logs], list[Logs]]]:
+        """Each lane's training and validation logs. Several short epochs make one call."""
+        blueprint, program = self._blueprint, self.program
+        rows, held_out = len(splits[0].train), len(splits[0].validation)
+        size, scoring_size = cell.batch_size, blueprint.evaluation_batch_size(cell)
+        at_once = _SLAB_VALUES // (blueprint.row_values * (rows + held_out))
+        if not at_once:
+            validation = [split.validation for split in splits]
+            for epoch in range(cell.epochs):
+                order = [epoch_order(split, epoch) for split in splits]
+                yield (
+                    _pass(blueprint, program.train, splits, order, size, True),
+                    _pass(blueprint, program.evaluate, splits, validation, scoring_size, False),
+                )
+            return
+        if looks_between_epochs(blueprint):
+            at_once = 1
+        scored = [blueprint.batch(split, split.validation) for split in splits]
+        for first in range(0, cell.epochs, at_once):
+            epochs = range(first, min(first + at_once, cell.epochs))
+            orders = [np.concatenate([epoch_order(s, epoch) for epoch in epochs]) for s in splits]
+            batches = [blueprint.batch(s, o, True) for s, o in zip(splits, orders, strict=True)]
+            yield from program.run_epochs(
+                len(epochs), batches, min(size, rows), scored, min(scoring_size, held_out)
+            )
 
     def _state(self, cell: Cell, draw: Draw) -> list[Array]:
         weights = self._weights.of(draw.split.seed)
@@ -176,12 +195,12 @@ class CompiledEngine:
             # Under mixed_float16, `compile` wrapped it.
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         optimizer.build(self.model.trainable_variables)
-        return _values(optimizer.variables)
+        return values_of(optimizer.variables)
 
     def _starts_alike_for_all_trials(self, cell: Cell) -> bool:
         """False where a new optimizer copies the weights, or makes state out of its rate."""
         rate = cell.learning_rate / 2
-        other_weights = [value + value.dtype.type(1) for value in _values(self._model_variables)]
+        other_weights = [value + value.dtype.type(1) for value in values_of(self._model_variables)]
         other = self._new_optimizer_state(cell, rate, other_weights)
         expected = self._with_rate(self._fresh_optimizer, rate)
         return all(map(np.array_equal, other, expected))

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from harness.data.dataset import Array
-from harness.training.adapter import ALL_CORES, LANES, Batch, Mode, tensors
+from harness.training.adapter import ALL_CORES, LANES, Batch, Logs, Mode, tensors
 
 # Below this many multiplications an epoch, calls and launches cost more than the arithmetic of
 # all lanes, padding included.
@@ -146,6 +146,17 @@ class Program:
     def evaluate(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]:
         self._state, logs = self._evaluate(self._state, self._stacked(rows), restart, size)
         return self._by_lane(logs)
+
+    def run_epochs(
+        self, count: int, rows: list[Batch], size: int, validation: list[Batch], scoring_size: int
+    ) -> list[tuple[list[Logs], list[Logs]]]:
+        def of_epoch(epoch: int) -> Any:
+            return jax.tree.map(lambda a: a.reshape(count, -1, *a.shape[1:])[epoch], rows)
+
+        return [
+            (self.train(of_epoch(epoch), size, True), self.evaluate(validation, scoring_size, True))
+            for epoch in range(count)
+        ]
 
     def show(self, lane: int) -> None:
         for group, values in zip(self._groups, self._state, strict=True):

@@ -2,13 +2,17 @@
 
 import io
 import math
+import random
 from collections.abc import Iterator
-from contextlib import nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
+from harness.data.dataset import Array
 from harness.errors import InputError, blamed_on
 from harness.plan import Plan
 from harness.results import LayerSummary
@@ -18,6 +22,10 @@ from harness.suite.limits import MAX_PARAMETERS
 from harness.training import names
 from harness.training.adapter import tensors
 from harness.user_code import locate
+
+
+def values_of(variables: list[keras.Variable]) -> list[Array]:
+    return [variable.numpy() for variable in variables]
 
 
 def all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
@@ -91,20 +99,47 @@ class ModelSource:
 
     def build(self, seed: int) -> keras.Model:
         """What a plain script gets from `keras.utils.set_random_seed(seed)` and then building."""
-        # The user's modules may have set a policy when they were imported.
-        policy = keras.config.dtype_policy()
-        # Layers' numbered names order the graph's operations, and so could change rounding.
-        keras.backend.clear_session(free_memory=False)
-        try:
-            with blamed_on(f"{self.place}.dtype_policy"):
-                keras.config.set_dtype_policy(self.spec.dtype_policy or policy)
+        with self._own_policy(clear_session=True):
             model = self._construct(seed)
             if not model.built:
                 with blamed_on(self.place):
                     model(tensors(self._example))
+        return model
+
+    def initial_values(self, seed: int) -> list[Array]:
+        """Of `build(seed).variables`: unlike its weights, those include Dropout's generator."""
+        if self._draws_from_python:
+            return self._drawn_from_python(seed)
+        return values_of(self.build(seed).variables)
+
+    def _drawn_from_python(self, seed: int) -> list[Array]:
+        """Keras's layers take their seeds from `random`.
+
+        Seeding TensorFlow too would empty its cache of kernels and programs, and double the cost.
+        """
+        random.seed(seed)
+        with self._own_policy(clear_session=False):
+            return values_of(self._from_layers().variables)
+
+    @cached_property
+    def _draws_from_python(self) -> bool:
+        return not self.spec.is_custom and all(
+            map(np.array_equal, self._drawn_from_python(1), values_of(self.build(1).variables))
+        )
+
+    @contextmanager
+    def _own_policy(self, clear_session: bool) -> Iterator[None]:
+        # The user's modules may have set a policy when they were imported.
+        policy = keras.config.dtype_policy()
+        if clear_session:
+            # Layers' numbered names order the graph's operations, and so could change rounding.
+            keras.backend.clear_session(free_memory=False)
+        try:
+            with blamed_on(f"{self.place}.dtype_policy"):
+                keras.config.set_dtype_policy(self.spec.dtype_policy or policy)
+            yield
         finally:
             keras.config.set_dtype_policy(policy)
-        return model
 
     def _construct(self, seed: int) -> keras.Model:
         if self.spec.file is not None:

@@ -32,6 +32,13 @@ def _shortest(value: Any) -> float:
     return float(str(np.float32(value)))
 
 
+def looks_between_epochs(blueprint: Blueprint) -> bool:
+    """Whether a record needs the model as it is after each epoch, and not only its logs."""
+    criterion = blueprint.plan.suite.criterion
+    judges = criterion and (criterion.stop or criterion.on_training_rows)
+    return bool(judges or blueprint.objective.exact)
+
+
 class Recording:
     def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw, learner: Learner) -> None:
         self._objective = blueprint.objective

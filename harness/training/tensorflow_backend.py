@@ -1,17 +1,19 @@
 """All that is particular to TensorFlow."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, cast
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from harness.data.dataset import Array
-from harness.training.adapter import ALL_CORES, Batch, Mode, switch, tensors
+from harness.training.adapter import ALL_CORES, Batch, Logs, Mode, switch, tensors
+from harness.training.tensorflow_loop import Loop, signature_of, traced
 
 # For small operations Grappler and oneDNN's rewriting cost more than they gain, so `lean` does
 # without them. These operations, and large models, are much faster with them.
@@ -23,7 +25,8 @@ def configure(repeatable: bool) -> None:
     tf.get_logger().setLevel("ERROR")
     if repeatable:
         tf.config.threading.set_intra_op_parallelism_threads(1)
-        tf.config.threading.set_inter_op_parallelism_threads(1)
+        # A loop that calls its step waits for it in one of these. The number changes no rounding.
+        tf.config.threading.set_inter_op_parallelism_threads(2)
         if gpu_name():
             tf.config.experimental.enable_op_determinism()
 
@@ -84,19 +87,11 @@ def trace(model: keras.Model, units: list[keras.Variable], example: Batch, mode:
     return Program(model, [*model.variables, *model.optimizer.variables, *units], example, mode)
 
 
-def _signature(example: Any) -> Any:
-    return keras.tree.map_structure(lambda a: tf.TensorSpec((None, *a.shape[1:]), a.dtype), example)
-
-
-def _trace(function: Callable[..., Any], *signature: Any) -> Any:
-    return tf.function(function, autograph=False).get_concrete_function(*signature)
-
-
 def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any], work: int) -> Mode:
     if settings.get("run_eagerly"):
         return "eager"
     try:
-        forward = _trace(lambda inputs: model.predict_step((inputs,)), _signature(example))
+        forward = traced(lambda inputs: model.predict_step((inputs,)), signature_of(example))
     except Exception:
         # It has run eagerly on this example, so it is tracing that it cannot bear.
         return "eager"
@@ -109,70 +104,51 @@ def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any], w
     return "graph" if any(word in op for op in names for word in _ONEDNN_OPERATIONS) else "lean"
 
 
-def _nodes(traced: Any) -> list[Any]:
-    graph = traced.graph.as_graph_def()
+def _nodes(function: Any) -> list[Any]:
+    graph = function.graph.as_graph_def()
     return [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
 
 
-def _is_sequential(traced: Any) -> bool:
-    """A branch or a call waits for a second thread, which `lean` does not have: it would hang."""
+def _is_sequential(function: Any, loops: bool = True) -> bool:
+    """A branch or a call waits for another thread, and the single-threaded executor could hang."""
     return not any(
         "PyFunc" in node.op
         or (
-            "While" not in node.op
+            not (loops and "While" in node.op)
             and any(a.HasField("func") or a.list.func for a in node.attr.values())
         )
-        for node in _nodes(traced)
+        for node in _nodes(function)
+    )
+
+
+def _in_one_thread() -> AbstractContextManager[None]:
+    """This executor spends a fraction of the usual one's time between operations."""
+    return cast(
+        "AbstractContextManager[None]",
+        tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"),
     )
 
 
 @contextmanager
-def _executing(mode: Mode) -> Iterator[None]:
-    if mode != "lean":
-        yield
-        return
+def _lean() -> Iterator[None]:
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     try:
-        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        with _in_one_thread():
             yield
     finally:
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
-@cache
-def _scalar(value: int) -> Any:
-    return tf.constant(value, tf.int32)
+def _as_a_call(step: Callable[[Any], Any], example: Batch) -> Any:
+    """oneDNN's kernels reach a function that is called, but not the body of a one-thread loop."""
 
+    def without_logs(batch: Batch) -> None:
+        step(batch)
 
-class Loop:
-    """Takes a step on each batch of the rows that it is given, and returns the metrics so far."""
-
-    def __init__(self, model: keras.Model, step: Callable[[Any], Any], example: Batch) -> None:
-        def reset(count: Any) -> tuple[Any]:
-            model.reset_metrics()
-            return (count - 1,)
-
-        def run(batch_size: Any, restart: Any, *arrays: Any) -> Any:
-            def take_step(start: Any) -> tuple[Any]:
-                end = start + batch_size
-                step(keras.tree.pack_sequence_as(example, [array[start:end] for array in arrays]))
-                return (end,)
-
-            # A loop of one turn or none, because `lean` cannot run a branch.
-            tf.while_loop(lambda count: count > 0, reset, (restart,))
-            rows = tf.shape(arrays[0])[0]
-            tf.while_loop(lambda start: start < rows, take_step, (0,), parallel_iterations=1)
-            logs = model.get_metrics_result()
-            self._names = list(logs)
-            return tf.stack([tf.cast(value, tf.float32) for value in logs.values()])
-
-        scalar = tf.TensorSpec((), tf.int32)
-        self.traced = _trace(run, scalar, scalar, *keras.tree.flatten(_signature(example)))
-
-    def __call__(self, batch: Any, batch_size: int, restart: bool) -> dict[str, Any]:
-        arrays = map(tf.constant, keras.tree.flatten(batch))
-        values = self.traced(_scalar(batch_size), _scalar(int(restart)), *arrays)
-        return dict(zip(self._names, values.numpy(), strict=True))
+    function = tf.function(
+        without_logs, autograph=False, experimental_attributes={"_noinline": True}
+    )
+    return function.get_concrete_function(signature_of(example))
 
 
 class Program:
@@ -185,41 +161,64 @@ class Program:
         self._example = example
         self._state = state
         self.mode = mode
-        self._trace_all()
-        if mode == "lean" and not all(
-            _is_sequential(f.traced) for f in (self._train, self._evaluate)
-        ):
+        steps = [self._step(step) for step in (model.train_step, model.test_step)]
+        if mode == "lean":
+            self._trace_all(_lean, *steps)
+            if _is_sequential(self._loop.traced):
+                return
             self.mode = "graph"
-            self._trace_all()
+        elif mode == "graph" and not gpu_name():
+            with _in_one_thread():
+                calls = list(map(_as_a_call, steps, (example, example[:2])))
+            if all(_is_sequential(call, loops=False) for call in calls):
+                self._trace_all(_in_one_thread, *calls)
+                return
+        self._trace_all(nullcontext, *steps)
 
-    def _trace_all(self) -> None:
-        def load(*values: Any) -> None:
-            for variable, value in zip(self._state, values, strict=True):
-                variable.assign(value)
+    def _trace_all(
+        self, executing: Callable[[], AbstractContextManager[None]], *steps: Callable[[Any], Any]
+    ) -> None:
+        # One argument for each dtype, since TensorFlow spends 40 microseconds on each.
+        self._by_dtype: dict[str, list[int]] = {}
+        for place, variable in enumerate(self._state):
+            self._by_dtype.setdefault(variable.dtype, []).append(place)
 
-        model = self.model
-        with self.executing():
-            self._load = _trace(load, *(tf.TensorSpec(v.shape, v.dtype) for v in self._state))
-            self._train = Loop(model, self._step(model.train_step), self._example)
-            self._evaluate = Loop(model, self._step(model.test_step), self._example[:2])
+        def load(*joined: Any) -> None:
+            for places, values in zip(self._by_dtype.values(), joined, strict=True):
+                variables = [self._state[place] for place in places]
+                parts = tf.split(values, [math.prod(variable.shape) for variable in variables])
+                for variable, part in zip(variables, parts, strict=True):
+                    variable.assign(tf.reshape(part, variable.shape))
+
+        self._executing = executing
+        with executing():
+            self._load = traced(load, *(tf.TensorSpec((None,), dtype) for dtype in self._by_dtype))
+            self._loop = Loop(self.model, steps[0], steps[1], self._example)
 
     def executing(self) -> AbstractContextManager[None]:
-        return _executing(self.mode)
+        return self._executing()
 
     def load(self, states: list[list[Array]]) -> None:
-        self._load(*map(tf.constant, states[0]))
+        groups = ([states[0][place] for place in places] for places in self._by_dtype.values())
+        self._load(*(tf.constant(np.concatenate(group, axis=None)) for group in groups))
 
     def train(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]:
-        return [self._train(rows[0], size, restart)]
+        return [self._loop(1, (rows[0], size, restart), None)[0][0]]
 
     def evaluate(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]:
-        return [self._evaluate(rows[0], size, restart)]
+        return [self.evaluate_shown(rows[0], size, restart)]
+
+    def run_epochs(
+        self, count: int, rows: list[Batch], size: int, validation: list[Batch], scoring_size: int
+    ) -> list[tuple[list[Logs], list[Logs]]]:
+        epochs = self._loop(count, (rows[0], size, True), (validation[0], scoring_size, True))
+        return [([trained], [scored]) for trained, scored in epochs]
 
     def show(self, lane: int) -> None:
         """The only lane trains in the Keras variables themselves."""
 
     def evaluate_shown(self, rows: Batch, size: int, restart: bool) -> dict[str, Any]:
-        return self._evaluate(rows, size, restart)
+        return self._loop(1, None, (rows, size, restart))[0][1]
 
     def predict_shown(self, inputs: Any) -> Array:
         return np.asarray(self._predict(keras.tree.map_structure(tf.constant, inputs)))
@@ -227,7 +226,7 @@ class Program:
     @cached_property
     def _predict(self) -> Any:
         step = self._step(self.model.predict_step)
-        return _trace(lambda inputs: step((inputs,)), _signature(self._example[0]))
+        return traced(lambda inputs: step((inputs,)), signature_of(self._example[0]))
 
     def _step(self, step: Callable[[Any], Any]) -> Any:
         jit = self.mode == "xla" and self.model.jit_compile

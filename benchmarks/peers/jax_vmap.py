@@ -1,19 +1,22 @@
-"""The peer: a suite's models rewritten in JAX, with vmap over rates and seeds and resident data.
-
-python benchmarks/jax_vmap.py SUITE
-"""
+"""The models rewritten in JAX and optax, with vmap over rates and seeds and resident data."""
 
 import itertools
-import json
-import sys
-import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
+import common
 import jax
 import jax.numpy as jnp
 import numpy as np
-from peer_data import load, split
+import optax
+
+# With Keras's defaults.
+OPTIMIZERS = {
+    "sgd": optax.sgd,
+    "rmsprop": partial(optax.rmsprop, decay=0.9, eps=1e-7),
+    "adam": partial(optax.adam, eps=1e-7),
+    "adagrad": partial(optax.adagrad, initial_accumulator_value=0.1, eps=1e-7),
+}
 
 
 def forward(layers, weights, x):
@@ -47,55 +50,43 @@ def initial_weights(layers, example, seed):
     return made
 
 
-def update(name, rate, step, weight, gradient, mean, square):
-    """Keras's rules, with its defaults. Adagrad's sum starts at 0.1."""
-    if name == "sgd":
-        return weight - rate * gradient, mean, square
-    if name == "adam":
-        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
-        size = rate * jnp.sqrt(1 - 0.999**step) / (1 - 0.9**step)
-        return weight - size * mean / (jnp.sqrt(square) + 1e-7), mean, square
-    square = square + gradient**2 if name == "adagrad" else 0.9 * square + 0.1 * gradient**2
-    start = 0.1 if name == "adagrad" else 0
-    return weight - rate * gradient / jnp.sqrt(start + square + 1e-7), mean, square
-
-
 def trial(layers, name, size, test, rate, weights, orders, x, x_val, y, y_val):
     def scores(weights, x, y):
         given = iter(weights)
         logits = forward(layers, lambda _: next(given), x)
-        chosen = jnp.take_along_axis(jax.nn.log_softmax(logits), y[:, None], 1)
-        return -chosen.mean(), (logits.argmax(1) == y).mean()
+        loss = optax.softmax_cross_entropy_with_integer_labels(logits, y)
+        return loss.mean(), (logits.argmax(1) == y).mean()
+
+    optimizer = OPTIMIZERS[name](rate)
 
     def step(state, rows):
-        count, weights, *moments = state
+        weights, moments = state
         gradients, _ = jax.grad(scores, has_aux=True)(weights, x[rows], y[rows])
-        new = jax.tree.map(partial(update, name, rate, count), weights, gradients, *moments)
-        return (count + 1, *jax.tree.transpose(jax.tree.structure(weights), None, new)), None
+        updates, moments = optimizer.update(gradients, moments)
+        return (optax.apply_updates(weights, updates), moments), None
 
     def epoch(state, order):
         whole = len(order) // size * size
         state, _ = jax.lax.scan(step, state, order[:whole].reshape(-1, size))
         if whole < len(order):
             state, _ = step(state, order[whole:])
-        return state, scores(state[1], x_val, y_val)[1]
+        return state, scores(state[0], x_val, y_val)[1]
 
-    zeros = jax.tree.map(jnp.zeros_like, weights)
-    state, accuracies = jax.lax.scan(epoch, (1.0, weights, zeros, zeros), orders)
-    return accuracies[-1], scores(state[1], *test) if test else None
+    state, accuracies = jax.lax.scan(epoch, (weights, optimizer.init(weights)), orders)
+    return accuracies[-1], scores(state[0], *test) if test else None
 
 
 def main():
-    suite = tomllib.loads(Path(sys.argv[1]).read_text())
-    task, matrix = suite["task"], suite["matrix"]
-    x, y, test = load(task)
+    matrix, test = common.MATRIX, common.load()[2]
+    test = test and (test[0], test[1].astype("int32"))
     seeds = range(matrix["seeds"])
-    parts = zip(*(split(task, x, y.astype("int32"), seed) for seed in seeds), strict=True)
+    parts = zip(*map(common.split, seeds), strict=True)
     data = [jnp.asarray(np.stack(part)) for part in parts]
+    data[2:] = (labels.astype("int32") for labels in data[2:])
     rows = np.tile(np.arange(data[0].shape[1]), (len(seeds), matrix["epochs"], 1))
     orders = jnp.asarray(np.random.default_rng(0).permuted(rows, axis=2))
-    rates, accuracies = jnp.array(matrix["learning_rate"]), []
-    for model in suite["models"].values():
+    rates, runs = jnp.array(matrix["learning_rate"]), []
+    for model in common.SUITE["models"].values():
         drawn = [initial_weights(model["layers"], data[0][0, :1], seed) for seed in seeds]
         weights = jax.tree.map(lambda *each: np.stack(each), *drawn)
         for name, size in itertools.product(matrix["optimizer"], matrix["batch_size"]):
@@ -103,11 +94,14 @@ def main():
                 partial(trial, model["layers"], name, size), (None, None, *[0] * 6)
             )
             over_rates = jax.jit(jax.vmap(over_seeds, (None, 0, *[None] * 6)))
-            accuracies.append(over_rates(test, rates, weights, orders, *data))
+            runs.append(partial(over_rates, test, rates, weights, orders, *data))
+    # Most of the time goes to compiling, which two threads do at once.
+    with ThreadPoolExecutor(2) as threads:
+        accuracies = list(threads.map(lambda run: run(), runs))
     by_batch_size = np.array([accuracy for accuracy, _ in jax.block_until_ready(accuracies)])
     # In the matrix's order: rate before batch size.
     ordered = by_batch_size.reshape(-1, len(matrix["batch_size"]), len(rates), len(seeds))
-    print(json.dumps({"accuracies": dict(enumerate(ordered.swapaxes(1, 2).ravel().tolist()))}))
+    common.report(dict(enumerate(ordered.swapaxes(1, 2).ravel().tolist())))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,19 @@
+"""Figures as files. This imports no matplotlib, which only drawing them needs."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+Name = Literal[
+    "curves", "heat-maps", "convergence", "step-time", "confusion", "samples", "predicted",
+    "classes", "pairs", "profile",
+]  # fmt: skip
+FIGURE_FILES = [f"{name}.png" for name in get_args(Name)]
+SOFTWARE = "training-harness"
+
+
+@dataclass(frozen=True)
+class Picture:
+    file: str
+    alt: str
+    """Holds none of the user's words."""
+    png: bytes
