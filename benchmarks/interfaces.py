@@ -18,10 +18,7 @@ WAYS = {
         "-c",
         "import harness; harness.run('small.toml', out='reports', timing=False, fresh=True)",
     ],
-    "pytest --harness-fresh": [
-        *("-m", "pytest", "small.toml", "--harness-fresh", "--benchmark-disable"),
-        *("-p", "harness.pytest_plugin"),
-    ],
+    "pytest --harness-fresh": ["-m", "pytest", "small.toml", "--harness-fresh", "--benchmark-skip"],
     "harness run, nothing to train": RUN,
     "harness compare": ["-m", "harness", "compare", "reports", "reports"],
     "harness list": ["-m", "harness", "list"],

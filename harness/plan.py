@@ -106,8 +106,19 @@ class Inspection:
     multiplications: int
     """Roughly, in one example's forward pass."""
     eager: bool
+    plain: bool
+    """Whether it is known to run none of the user's code in a step."""
     lanes: int
     """How many of its trials the compiled engine trains at once."""
     notes: list[str]
     weights: str
     """For the user's own code, a digest of what it built for the first seed."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A short trial, as one engine trained it."""
+
+    history: dict[str, list[float]]
+    tolerance: float = 0
+    error: str | None = None

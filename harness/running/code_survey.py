@@ -49,7 +49,7 @@ _DOOR_ATTRIBUTES = re.compile(
     r"(load|read|open|restore)(_.*|txt|s)?|.*_from_directory|from(file|regex|_preset)|genfromtxt"
     r"|get_file|memmap|io|data|datasets|applications|saved_model|lookup|raw_ops|timestamp|environ"
     r"|.*(File|Lookup|Checkpoint|DataSource).*|TextVectorization|TFSMLayer|BackupAndRestore"
-    r"|CSVLogger|TensorBoard|save.*"
+    r"|CSVLogger|TensorBoard|save.*|plot_.*|model_to_dot|wrappers"
 )
 _FINDS_BY_NAME = {"getattr", "globals", "vars", "__dict__", "attrgetter", "__subclasses__"}
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef

@@ -6,12 +6,14 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import Any, get_args
+
+import numpy as np
 
 from harness.errors import InputError, unknown
 from harness.options import Options
-from harness.plan import Draw, Inspection, Stream
-from harness.results import Record
+from harness.plan import Draw, Inspection, Probe, Stream
+from harness.results import Engine, Record
 from harness.running import worker
 from harness.running.definitions import Definitions
 from harness.running.digests import digest
@@ -123,18 +125,39 @@ class Preflight:
                 reasons[pair] = "the suite has callbacks"
             elif inspections[cell.model.label].eager:
                 reasons[pair] = "it runs eagerly, or cannot be traced"
-            elif custom_task or suite.models[cell.model.name].is_custom or cell.optimizer.is_custom:
+            elif custom_task or cell.optimizer.is_custom or not inspections[cell.model.label].plain:
                 doubtful[pair] = cell
-        verdicts = self._run_all(
-            [partial(worker.why_not_compiled, self.plan, c, self.draw) for c in doubtful.values()]
+        probes = self._run_all(
+            [
+                partial(worker.probe, self.plan, engine, cell, self.draw)
+                for cell in doubtful.values()
+                for engine in get_args(Engine)
+            ]
         )
-        reasons |= {pair: why for pair, why in zip(doubtful, verdicts, strict=True) if why}
+        verdicts = zip(doubtful, map(why_not_compiled, probes[::2], probes[1::2]), strict=True)
+        reasons |= {pair: why for pair, why in verdicts if why}
         if reasons and self.options.engine == "compiled":
             (model, _), reason = next(iter(reasons.items()))
             raise InputError(
                 f"{model} cannot take the compiled engine: {reason}. Use --engine auto."
             )
         return reasons
+
+
+def why_not_compiled(compiled: Probe, fit: Probe) -> str | None:
+    """The user's code may draw unseeded numbers or keep constants, which a trace would freeze."""
+    if compiled.error:
+        return f"it cannot run in a traced loop ({compiled.error})"
+    if compiled.history.keys() == fit.history.keys() and all(
+        len(compiled.history[name]) == len(values)
+        and np.allclose(compiled.history[name], values, fit.tolerance, 1e-7, equal_nan=True)
+        for name, values in fit.history.items()
+    ):
+        return None
+    return (
+        "a reused program gave other numbers than `fit`, "
+        "as unseeded randomness or constants drawn while building would cause"
+    )
 
 
 def _require_metric(place: str, metric: str, known: list[str]) -> None:

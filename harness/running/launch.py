@@ -1,23 +1,24 @@
 """The one way into a run, for the command and for Python."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import BaseModel
 from rich.console import Console
 
 from harness.errors import InputError, located
-from harness.options import Options
+from harness.options import Backend, Options
+from harness.running.code_survey import Survey
 from harness.running.pool import start_pool
 from harness.running.start_up import no_collections
 from harness.running.workers import Workers
 from harness.suite.cells import require_match
-from harness.suite.fields import as_list
+from harness.suite.fields import CODE_REFERENCE, as_list
 from harness.suite.loading import LoadedSuite
-from harness.suite.schema import Suite
 
 if TYPE_CHECKING:
     from harness.running.runner import Run
@@ -30,14 +31,29 @@ def narrow(loaded: LoadedSuite, where: Mapping[str, Any] | None) -> LoadedSuite:
         return dataclasses.replace(loaded, cells=require_match(loaded.cells, selection))
 
 
-def names_user_code(suite: Suite) -> bool:
-    task, matrix = suite.task, suite.matrix
-    specs = [*matrix.optimizer, *suite.callback]
-    specs += [spec for axes in matrix.include for spec in axes.optimizer or []]
-    custom = any(part.is_custom for part in specs) or any(
-        m.is_custom for m in suite.models.values()
-    )
-    return custom or task.is_loader or task.has_custom_scoring
+def needs_extras(loaded: LoadedSuite, backend: Backend) -> bool:
+    """Whether the user's code might call for one of the libraries that Keras can do without."""
+    suite = loaded.suite
+    task = suite.task.without_data()
+    parts = task, suite.models, suite.matrix, suite.callback
+    for code in _code_in(parts):
+        if not isinstance(code, str) or backend != "tensorflow":
+            return True
+        source, _, name = code.rpartition(":")
+        (survey := Survey(loaded.folder)).add_reference(source)
+        if survey.doubt(name):
+            return True
+    return False
+
+
+def _code_in(value: object) -> Iterator[object]:
+    if isinstance(value, BaseModel | dict):
+        value = list(dict(value).values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _code_in(item)
+    elif callable(value) or (isinstance(value, str) and CODE_REFERENCE.fullmatch(value)):
+        yield value
 
 
 def launch(
@@ -51,7 +67,7 @@ def launch(
             raise InputError(f'two suites are called "{loaded.name}". Rename one file.')
     trials = sum(len(loaded.cells) * loaded.suite.matrix.seeds for loaded in suites)
     console = Console(stderr=True, quiet=options.quiet, markup=False, highlight=False, emoji=False)
-    user_code = any(names_user_code(loaded.suite) for loaded in suites)
+    user_code = any(needs_extras(loaded, options.backend) for loaded in suites)
     say = partial(console.print, soft_wrap=True)
     with _start_workers(options, trials, user_code, say) as pool:
         # Imported only now, so that the workers' own slow imports have begun.

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 # Keras imports these where it finds them, which takes over a third of its start. They serve
-# utilities that only the user's own code could call.
+# utilities that only code which reaches beyond Keras and NumPy could call.
 _KERAS_EXTRAS = ("IPython", "matplotlib", "pandas", "pydot", "sklearn")
 _UNUSED_BY = {"tensorflow": ("jax", "scipy"), "jax": ("tensorflow",)}
 

@@ -13,7 +13,7 @@ from harness.reporting.writing import (
 )
 from harness.results import Results
 from harness.running.fresh import FreshProcesses
-from harness.running.launch import names_user_code
+from harness.running.launch import needs_extras
 from harness.running.pool import start_pool
 from harness.running.preparation import prepare
 from harness.running.runner import results_of
@@ -37,7 +37,7 @@ def time_suite(
     if options.out is not None:
         require_writable(options.out, [loaded.name])
         require_no_trials(options.out / loaded.name)
-    user_code = names_user_code(loaded.suite)
+    user_code = needs_extras(loaded, options.backend)
     with (
         start_pool(options.backend, options.device, 1, 1, user_code) as pool,
         FreshProcesses(pool.runtime, user_code) as fresh,

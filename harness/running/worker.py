@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from harness.data.dataset import Array
 from harness.exporting.manifest import Manifest, Trained
-from harness.plan import Draw, Inspection, Job, Stream
-from harness.results import Conformance, TrialResult
+from harness.plan import Draw, Inspection, Job, Probe, Stream
+from harness.results import Conformance, Engine, TrialResult
 from harness.running.handover import read_plan
 from harness.suite.cells import Cell
 from harness.suite.fields import Code
@@ -48,10 +48,11 @@ def inspect_model(plan: Path, cell: Cell, draw: Draw) -> Inspection:
     return preflight.inspect_model(_trainer(plan).blueprint(cell.model, draw.split), cell, draw)
 
 
-def why_not_compiled(plan: Path, cell: Cell, draw: Draw) -> str | None:
+def probe(plan: Path, engine: Engine, cell: Cell, draw: Draw) -> Probe:
     from harness.training import preflight
 
-    return preflight.why_not_compiled(_trainer(plan).blueprint(cell.model, draw.split), cell, draw)
+    run = preflight.probe_fit if engine == "fit" else preflight.probe_compiled
+    return run(_trainer(plan), cell, draw)
 
 
 def train(plan: Path, job: Job) -> Iterator[TrialResult]:

@@ -16,6 +16,7 @@ from harness.training.models import ModelSource, multiplications, summarise_laye
 from harness.training.objective import Objective
 from harness.training.optimizers import make_optimizer
 from harness.training.outputs import probe_output
+from harness.training.plain_models import is_plain
 from harness.training.pooling_first import with_pooling_first
 
 _COMPILE_SETTINGS = {"jit_compile", "steps_per_execution", "run_eagerly"}
@@ -37,11 +38,22 @@ class Blueprint:
         with blamed_on(self.source.place):
             if not model.trainable_weights:
                 raise InputError("has no weights to train. Add a layer that has some.")
+            self.is_plain = not self.source.spec.is_custom
+            """Whether the model is known to run none of the user's code in a step."""
             if self.source.spec.builder is not None:
-                _require_own_weights(model, self.source.build(seed=1))
+                _require_own_weights(model, other := self.source.build(seed=1))
+                self.is_plain = is_plain(model, other)
                 _require_scorable(model, scaled)
             output = probe_output(model, self.example_inputs, plan.dataset, scaled)
         spec = self.source.spec
+        # Of Keras's own layers, one after another, and scored by Keras's own code.
+        self._is_chain = not self.is_custom or (
+            self.is_plain
+            and type(model) is keras.Sequential
+            and hasattr(model, "input_shape")
+            and not any(isinstance(layer, keras.Model) for layer in model.layers)
+            and not plan.suite.task.has_custom_scoring
+        )
         self.came_compiled: bool = model.compiled
         self.settings = {key: getattr(model, key) for key in _COMPILE_SETTINGS if model.compiled}
         self.settings |= spec.model_dump(include=_COMPILE_SETTINGS, exclude_none=True)
@@ -86,7 +98,7 @@ class Blueprint:
 
     def evaluation_batch_size(self, cell: Cell) -> int:
         """Large where the batch cannot change a score, which only Keras's own code promises."""
-        if self.is_custom or "reduction" in self.objective.loss_spec.arguments:
+        if not self._is_chain or "reduction" in self.objective.loss_spec.arguments:
             return cell.batch_size
         within_cache = min(_EVALUATION_ROWS, _EVALUATION_VALUES // self.row_values)
         return max(within_cache, min(cell.batch_size, 32))
@@ -94,8 +106,9 @@ class Blueprint:
     def compiled_model(self, cell: Cell, split: Split, rearranged: bool = False) -> keras.Model:
         """A new model, at the start of the trial of `cell` with this split's seed."""
         model = self.source.build(split.seed)
-        if rearranged and not self.is_custom:
-            model = with_pooling_first(model)
+        if rearranged and self._is_chain:
+            sequential = isinstance(model, keras.Sequential)
+            model = with_pooling_first(model, model.layers[0 if sequential else 1 :])
         objective = self.objective
         model.compile(
             optimizer=make_optimizer(cell.optimizer, cell.learning_rate, self.plan.folder),

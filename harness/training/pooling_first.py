@@ -42,17 +42,17 @@ def _commute(first: keras.Layer, second: keras.Layer) -> bool:
     )
 
 
-def with_pooling_first(chain: keras.Model) -> keras.Model:
-    """For a model that is one chain of layers: an equal model on the same variables."""
+def with_pooling_first(model: keras.Model, chain: list[keras.Layer]) -> keras.Model:
+    """For a model that is this chain of layers: an equal model on the same variables."""
     steps: list[keras.Layer] = []
-    for layer in chain.layers[1:]:
+    for layer in chain:
         if steps and _commute(steps[-1], layer):
             steps[-1] = PooledConvolution(steps[-1], layer)
         else:
             steps.append(layer)
-    if len(steps) == len(chain.layers) - 1:
-        return chain
-    flow = inputs = keras.Input(chain.input_shape[1:])
+    if len(steps) == len(chain):
+        return model
+    flow = inputs = keras.Input(model.input_shape[1:], dtype=model.inputs[0].dtype)
     for layer in steps:
         flow = layer(flow)
     return keras.Model(inputs, flow)

@@ -7,16 +7,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from harness.errors import InputError, blamed_on, cause, unknown
-from harness.plan import Draw, Inspection, Plan
+from harness.errors import InputError, blamed_on, unknown
+from harness.plan import Draw, Inspection, Job, Plan, Probe
 from harness.results import ModelSummary
-from harness.suite.cells import Cell
+from harness.suite.cells import Cell, Trial
 from harness.training.backend import backend
 from harness.training.blueprint import Blueprint
-from harness.training.compiled_engine import CompiledEngine, InitialWeights
 from harness.training.fit_engine import FitTrial, make_callbacks
 from harness.training.models import all_layers
 from harness.training.optimizers import make_optimizer
+from harness.training.trainer import Trainer
 
 
 def check_optimizers_and_callbacks(plan: Plan) -> None:
@@ -75,52 +75,45 @@ def inspect_model(blueprint: Blueprint, cell: Cell, draw: Draw) -> Inspection:
         metrics,
         blueprint.multiplications,
         blueprint.mode == "eager",
+        blueprint.is_plain,
         blueprint.lanes,
         notes,
         hashlib.sha256(b"".join(built)).hexdigest(),
     )
 
 
-def why_not_compiled(blueprint: Blueprint, cell: Cell, draw: Draw) -> str | None:
-    """Try a reused program against a fresh `fit`, on another seed and rate than it was traced with.
-
-    The user's code may draw unseeded numbers or keep constants, which a trace would freeze.
-    """
-    first = dataclasses.replace(cell, learning_rate=1e-3, batch_size=4, epochs=2)
-    rate = first.learning_rate * (1 if cell.is_scheduled else 3)
-    second = dataclasses.replace(first, learning_rate=rate)
+def _probe_trials(cell: Cell, draw: Draw) -> list[tuple[Cell, Draw]]:
+    """The second has another seed and rate than the first, with which a program is traced."""
     split = draw.split
     short = dataclasses.replace(
         split, train=_spread(split.train), validation=_spread(split.validation), test=None
     )
-    first_draw, second_draw = (
-        Draw(dataclasses.replace(short, seed=seed), draw.target) for seed in (1, 2)
-    )
-    with blamed_on(f"{blueprint.source.place} with {cell.optimizer.label}"):
-        expected = FitTrial(blueprint, second, second_draw).result().history
-    try:
-        engine = CompiledEngine(blueprint, InitialWeights(blueprint), first, first_draw.split)
-        engine.train([(first, first_draw)])
-        measured = engine.train([(second, second_draw)])[0].history
-    except Exception as error:
-        return f"it cannot run in a traced loop ({cause(error)})"
-    half_precision = any("16" in layer.compute_dtype for layer in all_layers(engine.model))
-    tolerance = 2e-2 if half_precision else 1e-4
-    if measured.keys() != expected.keys() or not all(
-        _close(measured[name], values, tolerance) for name, values in expected.items()
-    ):
-        return (
-            "a reused program gave other numbers than `fit`, "
-            "as unseeded randomness or constants drawn while building would cause"
+    return [
+        (
+            dataclasses.replace(cell, learning_rate=rate, batch_size=4, epochs=2),
+            Draw(dataclasses.replace(short, seed=seed), draw.target),
         )
-    return None
+        for seed, rate in [(1, 1e-3), (2, 1e-3 if cell.is_scheduled else 3e-3)]
+    ]
 
 
 def _spread(rows: Any) -> Any:
     return rows[:: -(-len(rows) // 11)]
 
 
-def _close(measured: list[float], expected: list[float], tolerance: float) -> bool:
-    return len(measured) == len(expected) and bool(
-        np.allclose(measured, expected, rtol=tolerance, atol=1e-7, equal_nan=True)
-    )
+def probe_fit(trainer: Trainer, cell: Cell, draw: Draw) -> Probe:
+    blueprint = trainer.blueprint(cell.model, draw.split)
+    with blamed_on(f"{blueprint.source.place} with {cell.optimizer.label}"):
+        trial = FitTrial(blueprint, *_probe_trials(cell, draw)[1])
+        half_precision = any("16" in layer.compute_dtype for layer in all_layers(trial.model))
+        return Probe(trial.result().history, 2e-2 if half_precision else 1e-4)
+
+
+def probe_compiled(trainer: Trainer, cell: Cell, draw: Draw) -> Probe:
+    """The trainer keeps the program, for the trials to come."""
+    for each, its_draw in _probe_trials(cell, draw):
+        seed = its_draw.split.seed
+        [result] = trainer.train(Job([Trial(each, seed)], {seed: its_draw}, "compiled", cost=0))
+        if result.error:
+            break
+    return Probe(result.history, error=result.error)

@@ -1,0 +1,47 @@
+"""Telling that a builder's model is all Keras's own, and differs by seed only in its variables."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from harness.training.models import all_layers
+
+_DATA = ("__keras_tensor__", "__tuple__", "__tensor__", "__numpy__", "__slice__", "__ellipsis__")
+_HOLD_CODE = ("Lambda", "TFSMLayer", "JaxLayer", "FlaxLayer", "TorchModuleWrapper", "function")
+_FOREIGN = object()
+_STEP_METHODS = {
+    *("call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"),
+    *("fit", "make_train_function", "make_test_function"),
+}
+
+
+def is_plain(model: keras.Model, other_seed: keras.Model) -> bool:
+    """A trace of such a model freezes nothing that another trial would need changed."""
+    parts = [model, *model.layers, *all_layers(model)]
+    # An adapted layer computes with constants that its configuration does not show.
+    if any(hasattr(part, "adapt") or _STEP_METHODS & vars(part).keys() for part in parts):
+        return False
+    try:
+        # Keras warns of any lambda that it finds.
+        with warnings.catch_warnings(action="ignore"):
+            configs = map(keras.saving.serialize_keras_object, (model, other_seed))
+            first, second = (list(_entries(config)) for config in configs)
+    except Exception:
+        return False
+    return first == second and not any(entry is _FOREIGN for entry in first)
+
+
+def _entries(config: Any) -> Iterator[object]:
+    if isinstance(config, dict):
+        if "class_name" in config and config["class_name"] not in _DATA:
+            library = str(config.get("module")).partition(".")[0]
+            if library != "keras" or config["class_name"] in _HOLD_CODE:
+                yield _FOREIGN
+        config = [item for item in config.items() if item[0] != "shared_object_id"]
+    if isinstance(config, list | tuple):
+        for item in config:
+            yield from _entries(item)
+    else:
+        yield repr(config)
