@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from harness.analysis.effects import rates_by_optimizer, variation
 from harness.analysis.overview import Overview
@@ -18,9 +19,28 @@ _MOST_ROWS = 200
 _MOST_MODELS = 20
 
 
-def render_report(results: Results) -> tuple[str, list[Picture]]:
+class Figures(NamedTuple):
+    training: list[Picture]
+    predictions: list[Picture]
+    data: list[Picture]
+
+
+def draw_figures(overview: Overview) -> Figures:
+    """None of them shows the best cell's fresh seeds, so they can be drawn while those train."""
+    # Late, since a run that draws nothing is spared the import of matplotlib.
+    from harness.reporting.data_figures import data_figures, prediction_figures
+    from harness.reporting.training_figures import training_figures
+
+    return Figures(
+        training_figures(overview),
+        prediction_figures(overview),
+        data_figures(overview.results.data),
+    )
+
+
+def render_report(results: Results, figures: Figures | None = None) -> tuple[str, list[Picture]]:
     """The Markdown, and the figures that it expects beside it."""
-    return _render(results, lambda picture: picture.file)
+    return _render(results, lambda picture: picture.file, figures)
 
 
 def render_for_notebook(results: Results) -> str:
@@ -58,17 +78,13 @@ def first_screen(overview: Overview) -> list[str]:
     ]
 
 
-def _render(results: Results, address: Callable[[Picture], str]) -> tuple[str, list[Picture]]:
+def _render(
+    results: Results, address: Callable[[Picture], str], figures: Figures | None = None
+) -> tuple[str, list[Picture]]:
     if not results.trials:
         return _render_timing(results), []
-    # Late, since a run that draws nothing is spared the import of matplotlib.
-    from harness.reporting.data_figures import data_figures, prediction_figures
-    from harness.reporting.training_figures import training_figures
-
     overview = Overview(results)
-    training = training_figures(overview)
-    predictions = prediction_figures(overview)
-    data = data_figures(results.data)
+    training, predictions, data = figures or draw_figures(overview)
 
     def shown(pictures: Sequence[Picture]) -> list[str]:
         return [f"![{picture.alt}]({address(picture)})" for picture in pictures]

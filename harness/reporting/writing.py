@@ -14,7 +14,7 @@ from harness.errors import InputError
 from harness.locking import locked
 from harness.reporting.benchmark_json import BENCHMARK_FILE, BENCHMARK_MARK, render_benchmarks
 from harness.reporting.pictures import FIGURE_FILES, SOFTWARE, Picture
-from harness.reporting.report import render_report
+from harness.reporting.report import Figures, render_report
 from harness.reporting.summary import render_index, render_short
 from harness.results import RESULTS_FILE, Results, read_results
 
@@ -131,18 +131,18 @@ def write_report(results: Results, folder: Path) -> None:
     _publish(folder, _report_files(results))
 
 
-def write_run(results: Results, folder: Path) -> None:
+def write_run(results: Results, folder: Path, figures: Figures | None = None) -> None:
     """The results and their report."""
     try:
-        report = _report_files(results)
+        report = _report_files(results, figures)
     except Exception:
         save_results(results, folder)
         raise
     _publish(folder, {RESULTS_FILE: results.to_json()} | report)
 
 
-def _report_files(results: Results) -> Files:
-    markdown, pictures = render_report(results)
+def _report_files(results: Results, figures: Figures | None = None) -> Files:
+    markdown, pictures = render_report(results, figures)
     files: Files = {TRIALS_FILE: _trials_csv(results)} if results.trials else {}
     files[BENCHMARK_FILE] = render_benchmarks(results) or None
     return files | _figure_files(pictures, _SUITE_FIGURES) | {REPORT_FILE: MARK + markdown}

@@ -1,17 +1,20 @@
 """A run from end to end: prepare every suite, train each, time each, and write the reports."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
 from harness.analysis.intervals import MIN_SEEDS
+from harness.analysis.overview import Overview
 from harness.analysis.ranking import best_cell, cells_to_time
 from harness.data.summary import thumbnails
 from harness.errors import DataUnavailableError, InputError
 from harness.options import Options
 from harness.plan import Draw
 from harness.reporting.plain import counted
+from harness.reporting.report import Figures, draw_figures
 from harness.reporting.writing import (
     post_summary,
     require_writable,
@@ -124,6 +127,7 @@ class Runner:
     options: Options
     store: Store
     say: Callable[[str], None]
+    _drawn: dict[str, Future[Figures]] = field(default_factory=dict)
 
     def _training(self, prepared: Prepared, cells: list[Cell], draws: dict[int, Draw]) -> Training:
         return Training(prepared, cells, draws, self.pool, self.store, self.options.time_limit)
@@ -165,7 +169,7 @@ class Runner:
             return results
         shown = results.by_cell[best.id][0]
         sampled = shown.predictions.rows if shown.predictions and results.data.classes else []
-        return results.replace(
+        results = results.replace(
             trials=[
                 trial.model_copy(update={"predictions": None})
                 if trial.predictions and trial is not shown
@@ -173,8 +177,16 @@ class Runner:
                 for trial in results.trials
             ],
             images=thumbnails(prepared.dataset, sampled),
-            confirmation=self._confirm(prepared, best),
         )
+        if not (training := self._confirmation(prepared, best)):
+            return results
+        with (
+            ThreadPoolExecutor(1) as beside,
+            progress_bar(results.name, "fresh seeds", self.options.quiet) as bar,
+        ):
+            if self.options.out and training.missing:
+                self._drawn[results.name] = beside.submit(draw_figures, Overview(results))
+            return results.replace(confirmation=training.run(bar))
 
     def publish(self, results: Results, folder: Path) -> None:
         """Unless the folder holds just what these results gave before: drawing takes a second."""
@@ -186,18 +198,18 @@ class Runner:
         saved = digest(results.model_dump_json(fallback=code_name).encode())
         question = digest(["report", harness_digest(), version("matplotlib"), saved])
         if self.store.recall(question) != contents():
-            write_run(results, folder)
+            drawn = self._drawn.pop(results.name, None)
+            write_run(results, folder, drawn.result() if drawn and not drawn.exception() else None)
             self.store.remember(question, contents())
 
-    def _confirm(self, prepared: Prepared, best: Cell) -> list[TrialResult]:
-        """Train the best cell on as many seeds again, if it was one of several and is cheap."""
+    def _confirmation(self, prepared: Prepared, best: Cell) -> Training | None:
+        """Of the best cell on as many seeds again, if it was one of several and is cheap."""
         cells, seeds = prepared.loaded.cells, len(prepared.draws)
         matrix = seeds * sum(cost_of(prepared, cell) for cell in cells)
         allowed = max(_CHEAP_SECONDS, _CHEAP_SHARE_OF_MATRIX * matrix)
         if len(cells) == 1 or seeds < MIN_SEEDS or seeds * cost_of(prepared, best) > allowed:
-            return []
+            return None
         draws = make_draws(
             prepared.loaded.suite, prepared.dataset, range(seeds, 2 * seeds), prepared.stream
         )
-        with progress_bar(prepared.loaded.name, "fresh seeds", self.options.quiet) as bar:
-            return self._training(prepared, [best], draws).run(bar)
+        return self._training(prepared, [best], draws)
