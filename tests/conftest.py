@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -19,6 +20,12 @@ RUNTIME = Runtime(os.environ.get("HARNESS_TEST_BACKEND", "tensorflow"))
 os.environ.update(RUNTIME.environment(0, training=True))
 os.environ["HARNESS_FASHION_MNIST_URL"] = "refused://tests"
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
+
+
+def pytest_collection_finish():
+    """Or the collector would walk TensorFlow's million objects again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

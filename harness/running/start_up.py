@@ -71,6 +71,9 @@ def load_keras(training: bool, user_code: bool) -> None:
         importlib.import_module("harness.running.worker")
         # Later collections would copy every page that a forked worker shares.
         gc.freeze()
+    # Tracing too makes many objects and little garbage. A timed step keeps Python's own setting.
+    if training:
+        gc.set_threshold(50_000)
     warnings.filterwarnings("ignore", category=DeprecationWarning)
 
 

@@ -79,7 +79,7 @@ class Loop:
     def __call__(
         self, epochs: int, training: _Rows | None, scoring: _Rows | None
     ) -> list[tuple[Logs, Logs]]:
-        numbers, arrays = [epochs], []
+        numbers, arrays = [epochs], list[Any]()
         for part, empty in zip((training, scoring), self._no_rows, strict=True):
             numbers += part[1:] if part else (1, 0)
             arrays += map(tf.constant, keras.tree.flatten(part[0])) if part else empty

@@ -12,7 +12,6 @@ from support import dense, tables
 from harness import InputError
 from harness.options import Options
 from harness.results import Status
-from harness.running.pool import Pool
 from harness.running.runner import run_suites
 from harness.running.store import STORE_FILE, open_store
 from harness.suite.loading import load_suite, suite_from_tables
@@ -31,13 +30,13 @@ def build(input_shape, outputs):
 def again(pool, store):
     """Run with the test's store. Gives the trials, and the first line that the run said."""
 
-    def again(suite, workers=pool, **options):
+    def again(suite, **options):
         loaded = (
             load_suite(suite) if isinstance(suite, Path) else suite_from_tables("s", suite, None)
         )
         options = Options(**{"timing": False, "quiet": True, "store": store} | options)
         said = []
-        [results] = run_suites([loaded], workers, options, said.append).results
+        [results] = run_suites([loaded], pool, options, said.append).results
         return results.trials, said[0].partition(": ")[2]
 
     return again
@@ -101,7 +100,7 @@ def test_another_machine_library_or_variable_trains_anew(monkeypatch, pool):
     assert len(seen) == 5
 
 
-def test_an_edit_to_the_data_the_builder_or_its_import_changes_the_results(again, tmp_path):
+def test_an_edit_to_the_data_the_builder_or_its_import_changes_the_results(again, pool, tmp_path):
     x = np.random.default_rng(0).normal(size=(40, 3))
     np.savez(tmp_path / "rows.npz", x=x, y=np.arange(40) % 3)
     (tmp_path / "sizes.py").write_text("UNITS = 4")
@@ -116,15 +115,14 @@ def test_an_edit_to_the_data_the_builder_or_its_import_changes_the_results(again
         lambda: (tmp_path / "sizes.py").write_text("UNITS = 5"),
     ]
     histories = set()
-    with Pool(1) as own:
-        for edit in edits:
-            edit()
-            [trial], said = again(tmp_path / "s.toml", own)
-            assert said == "training 1 trial"
-            histories.add(str(trial.history))
-            # As in a new run, which has new workers.
-            own._slots[0].end()
-        assert again(tmp_path / "s.toml", own)[1] == "training 0 trials, reused 1"
+    for edit in edits:
+        edit()
+        [trial], said = again(tmp_path / "s.toml")
+        assert said == "training 1 trial"
+        histories.add(str(trial.history))
+        # As in a new run, which has new workers.
+        pool._slots[0].end()
+    assert again(tmp_path / "s.toml")[1] == "training 0 trials, reused 1"
     assert len(histories) == 4
 
 

@@ -110,7 +110,7 @@ def has_ended(process):
 
 
 def test_a_run_that_is_stopped_in_any_way_goes_on_and_leaves_no_process(run, store, tmp_path):
-    suite = tables(matrix={"seeds": 4, "epochs": 400, "learning_rate": [0.001, 0.002, 0.003]})
+    suite = tables(matrix={"seeds": 4, "epochs": 250, "learning_rate": [0.001, 0.002, 0.003]})
     (tmp_path / "s.toml").write_text(tomli_w.dumps(suite))
     (scratch := tmp_path / "scratch").mkdir()
     command = [sys.executable, "-m", "harness", "run", "s.toml", "--no-timing", "--jobs", "1"]
