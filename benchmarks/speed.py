@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -31,7 +32,7 @@ class Workload(NamedTuple):
 
 
 REFERENCE = {
-    "small": Workload({PLAIN: 47, TUNER: 47, TUNED: 19, JAX: 1}, (16 * 5 + 29 * 32 + 16 * 3) / 2),
+    "small": Workload({PLAIN: 61, TUNER: 61, TUNED: 19, JAX: 1}, (16 * 5 + 29 * 32 + 16 * 3) / 2),
     "large": Workload({PLAIN: 1, TUNED: 1}, (794 * 64 + 26 * 26 * 9 * 16 + 1024 * 10) / 2),
 }
 OTHERS = {
@@ -120,12 +121,13 @@ def main() -> None:
             peers = WORKLOADS[name].peers
             chosen = {peer: peers.get(peer, 1) for peer in given.peer or peers}
             rows += race(name, chosen, folder, given.backend, given.device)
+            print(f"{name}: {rows[-1]['ratio']}x", file=sys.stderr, flush=True)
             results = json.loads((folder / "out" / name / "results.json").read_text())
             floor = floor_seconds(results, WORKLOADS[name], imports, rate)
             ratio = rows[-1]["harness, s"] / floor
             floors.append({"workload": name, "floor, s": floor, "harness over floor": ratio})
     print(pd.DataFrame(rows).to_markdown(index=False))
-    if others := [row["ratio"] for row in rows if row["workload"] in OTHERS]:
+    if others := [r["ratio"] for r in rows if r["workload"] in OTHERS and r["peer"] == TUNED]:
         print(f"\nGeometric mean beside small and large: {statistics.geometric_mean(others):.2f}")
     if given.device == "cpu":
         print(f"\nImport: {imports:.1f} s. One core: {2 * rate / 1e9:.0f} GFLOP/s in float32.\n")

@@ -73,12 +73,11 @@ def split(seed):
     return x_train, x_val, y_train, y_val
 
 
-def build(name, seed):
+def build(name):
     import keras
 
     x, y, _ = load()
     spec = SUITE["models"][name]
-    keras.utils.set_random_seed(seed)
     if "builder" in spec:
         file, function = spec["builder"].split(":")
         return runpy.run_path(FILE.parent / file)[function](x.shape[1:], int(y.max()) + 1)
@@ -90,7 +89,8 @@ def build(name, seed):
 def compiled(trial, **settings):
     import keras
 
-    model = build(trial.model, trial.seed)
+    keras.utils.set_random_seed(trial.seed)
+    model = build(trial.model)
     optimizer = {"class_name": trial.optimizer, "config": {"learning_rate": trial.rate}}
     loss = "sparse_categorical_crossentropy"
     model.compile(keras.optimizers.get(optimizer), loss, metrics=["accuracy"], **settings)

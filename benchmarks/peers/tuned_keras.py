@@ -1,24 +1,25 @@
 """Keras as an expert would run it.
 
-A process a core, oneDNN, `steps_per_execution=64`, compiled models reused, weights and splits made
+A forked process a core, oneDNN, `steps_per_execution=64`, compiled models reused, weights and splits made
 once a seed, scoring in large batches, and the longest trials first.
 """
 
 import multiprocessing
 import os
+import random
 import statistics
 import time
 from functools import cache, lru_cache
 
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
+
 import common
+import tensorflow as tf
 
 _shapes_traced = set()
 
 
 def start(threads):
-    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
-    import tensorflow as tf
-
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf.config.threading.set_inter_op_parallelism_threads(threads)
 
@@ -32,7 +33,9 @@ def program(model, optimizer):
 
 @cache
 def weights(model, seed):
-    return [variable.numpy() for variable in common.build(model, seed).variables]
+    # Keras's own seeding would also empty TensorFlow's cache of programs.
+    random.seed(seed)
+    return [variable.numpy() for variable in common.build(model).variables]
 
 
 split = lru_cache(maxsize=1)(common.split)
@@ -61,6 +64,8 @@ def main():
         return light, trial.model, trial.optimizer, trial.seed, trial.batch_size
 
     trials = sorted(common.trials().items(), key=order)
+    # Loaded before the fork, the libraries and the data are shared.
+    split(0)
     cores = len(os.sched_getaffinity(0))
     processes = min(cores, len(trials))
     programs = len({trial[:2] for _, trial in trials})

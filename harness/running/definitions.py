@@ -5,7 +5,7 @@ import pickle
 import pickletools
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import invalidate_caches
@@ -130,9 +130,11 @@ class Definitions:
     def _add_saved_files(self, model: ModelSpec, part: _Part) -> None:
         """Those that Keras reads: a saved model, or a layer's vocabulary."""
         paths = [self._folder / model.file] if model.file else []
-        for layer in model.layers or []:
-            given = map(layer.arguments.get, ("vocabulary", "filepath"))
-            paths += (Path(text).absolute() for text in given if isinstance(text, str))
+        paths += (
+            Path(text).absolute()
+            for layer in model.layers or []
+            for text in _paths_in(layer.arguments)
+        )
         for path in paths:
             if path.is_dir():
                 part.doubts.append(f"{path.name} is a folder")
@@ -167,16 +169,29 @@ class Definitions:
         # What cannot be pickled is refused when the plan is written.
         with suppress(TypeError, pickle.PicklingError):
             pickled = cloudpickle.dumps(value)
-        given = [each for _, each, _ in pickletools.genops(pickled)] if pickled else []
-        texts = {each for each in given if isinstance(each, str)}
+        operations = pickletools.genops(pickled) if pickled else ()
+        given = [(each.name, value) for each, value, _ in operations if each.name != "FRAME"]
+        texts = {each for _, each in given if isinstance(each, str)}
         survey = self._surveys[digest(pickled)] = Survey(self._folder)
         for text in sorted(texts - {"__main__"}):
             if re.fullmatch(r"\w+(\.\w+)*", text):
                 survey.add_module(text)
         return [
-            _OF_THIS_PROCESS.sub("", repr(given[2:])),
+            _OF_THIS_PROCESS.sub("", repr(given)),
             self._surveyed(survey, texts | survey.texts),
         ]
+
+
+def _paths_in(value: object, key: str = "") -> Iterator[str]:
+    """Also in a layer that another wraps."""
+    if isinstance(value, dict):
+        for inner, item in value.items():
+            yield from _paths_in(item, inner)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _paths_in(item)
+    elif isinstance(value, str) and key in ("vocabulary", "filepath"):
+        yield value
 
 
 def _sorted_items(table: dict[Any, Any]) -> list[tuple[Any, Any]]:

@@ -20,8 +20,8 @@ _STEP_METHODS = {
 def is_plain(model: keras.Model, other_seed: keras.Model) -> bool:
     """A trace of such a model freezes nothing that another trial would need changed."""
     parts = [model, *model.layers, *all_layers(model)]
-    # An adapted layer computes with constants that its configuration does not show.
-    if any(hasattr(part, "adapt") or _STEP_METHODS & vars(part).keys() for part in parts):
+    shared = set(map(id, model.variables)) & set(map(id, other_seed.variables))
+    if shared or any(_STEP_METHODS & vars(part).keys() for part in parts):
         return False
     try:
         # Keras warns of any lambda that it finds.
@@ -37,7 +37,10 @@ def _entries(config: Any) -> Iterator[object]:
     if isinstance(config, dict):
         if "class_name" in config and config["class_name"] not in _DATA:
             library = str(config.get("module")).partition(".")[0]
-            if library != "keras" or config["class_name"] in _HOLD_CODE:
+            name = config["class_name"]
+            # An adapted layer computes with constants that its configuration does not show.
+            adapts = hasattr(getattr(keras.layers, name, None), "adapt")
+            if library != "keras" or name in _HOLD_CODE or adapts:
                 yield _FOREIGN
         config = [item for item in config.items() if item[0] != "shared_object_id"]
     if isinstance(config, list | tuple):

@@ -92,3 +92,10 @@ print(Definitions(Plan(loaded.suite, Path.cwd(), None)).of_program(loaded.cells[
 """
     first, second = (subprocess.check_output([sys.executable, "-c", script]) for _ in range(2))
     assert first == second
+
+
+def test_a_closure_s_values_count(define):
+    def key(flag):
+        return define(models={"net": {"builder": lambda input_shape, outputs: flag}})[0].key
+
+    assert len({key(True), key(True), key(False), key(None), key(1)}) == 4

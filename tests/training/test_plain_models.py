@@ -19,7 +19,7 @@ class Own(layers.Layer):
 def adapted(flow):
     layer = layers.Normalization()
     layer.adapt(np.random.normal(size=(9, 4, 2)))  # noqa: NPY002
-    return layer(flow)
+    return layers.Pipeline([layer])(flow)
 
 
 def patched(flow):
@@ -57,8 +57,9 @@ def test_keras_s_own_layers_and_operations_are_plain():
         lambda flow: flow + np.random.normal(size=2).astype("f"),  # noqa: NPY002
         adapted,
         patched,
+        layers.Dropout(0.1),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_the_user_s_code_and_drawn_constants_are_not(middle):
     assert not judged(middle)
