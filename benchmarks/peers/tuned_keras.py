@@ -1,7 +1,7 @@
 """Keras as an expert would run it.
 
-A forked process a core, oneDNN, `steps_per_execution=64`, compiled models reused, weights and splits made
-once a seed, scoring in large batches, and the longest trials first.
+A forked process a core, oneDNN, `steps_per_execution=64`, compiled models reused, weights made once
+a seed, scoring in large batches, and the longest trials first.
 """
 
 import multiprocessing
