@@ -2,7 +2,8 @@
 
     python benchmarks/speed.py [WORKLOAD...] [--backend jax] [--device gpu] [--peer NAME]
 
-A slow peer trains a sample of the trials, and the time of the rest is added at the sample's rate.
+A workload that is named twice is run twice. A slow peer trains a sample of the trials, and
+the time of the rest is added at the sample's rate.
 """
 
 import argparse
@@ -26,14 +27,14 @@ SCRIPTS = {PLAIN: "plain_loop", TUNER: "grid_search", TUNED: "tuned_keras", JAX:
 
 class Workload(NamedTuple):
     peers: dict[str, int]
-    """Each trains every so-manyth trial."""
+    """Each trains every so-manyth trial. The closest runs next to the harness, as speed drifts."""
     multiplications: float
     """In the matrix products of one example's forward pass, as a mean over the models."""
 
 
 REFERENCE = {
-    "small": Workload({PLAIN: 61, TUNER: 61, TUNED: 19, JAX: 1}, (16 * 5 + 29 * 32 + 16 * 3) / 2),
-    "large": Workload({PLAIN: 1, TUNED: 1}, (794 * 64 + 26 * 26 * 9 * 16 + 1024 * 10) / 2),
+    "small": Workload({JAX: 1, TUNED: 19, PLAIN: 61, TUNER: 61}, (16 * 5 + 29 * 32 + 16 * 3) / 2),
+    "large": Workload({TUNED: 1, PLAIN: 1}, (794 * 64 + 26 * 26 * 9 * 16 + 1024 * 10) / 2),
 }
 OTHERS = {
     "deep-mlp": Workload({TUNED: 1}, 128 * (50 + 3 * 128 + 5)),
@@ -112,9 +113,8 @@ def main() -> None:
     parser.add_argument("--backend", default="tensorflow")
     parser.add_argument("--device", default="cpu")
     given = parser.parse_args()
-    rate = float(measure("-c", _MATRIX_RATE, OPENBLAS_NUM_THREADS=1).printed)
     imports = min(measure("-c", _IMPORT, KERAS_BACKEND=given.backend).seconds for _ in range(2))
-    rows, floors = [], []
+    rows, runs, rate = [], [], 0.0
     with tempfile.TemporaryDirectory() as scratch:
         lay_out(folder := Path(scratch))
         for name in given.workloads or WORKLOADS:
@@ -123,9 +123,12 @@ def main() -> None:
             rows += race(name, chosen, folder, given.backend, given.device)
             print(f"{name}: {rows[-1]['ratio']}x", file=sys.stderr, flush=True)
             results = json.loads((folder / "out" / name / "results.json").read_text())
-            floor = floor_seconds(results, WORKLOADS[name], imports, rate)
-            ratio = rows[-1]["harness, s"] / floor
-            floors.append({"workload": name, "floor, s": floor, "harness over floor": ratio})
+            runs.append((name, results, rows[-1]["harness, s"]))
+            rate = max(rate, float(measure("-c", _MATRIX_RATE, OPENBLAS_NUM_THREADS=1).printed))
+    floors = []
+    for name, results, seconds in runs:
+        floor = floor_seconds(results, WORKLOADS[name], imports, rate)
+        floors.append({"workload": name, "floor, s": floor, "harness over floor": seconds / floor})
     print(pd.DataFrame(rows).to_markdown(index=False))
     if others := [r["ratio"] for r in rows if r["workload"] in OTHERS and r["peer"] == TUNED]:
         print(f"\nGeometric mean beside small and large: {statistics.geometric_mean(others):.2f}")

@@ -24,8 +24,22 @@ class PooledConvolution(keras.Layer):
 
     def call(self, inputs: Any) -> Any:
         convolution = self.convolution
-        pooled = self.pool(convolution.convolution_op(inputs, convolution.kernel))
+        pooled = self.pool(convolution.convolution_op(self._cropped(inputs), convolution.kernel))
         return convolution.activation(pooled + convolution.bias if convolution.use_bias else pooled)
+
+    def _cropped(self, inputs: Any) -> Any:
+        """Without the last rows and columns, where no pooling window reads what they give."""
+        convolution, pool, sizes = self.convolution, self.pool, inputs.shape[1:-1]
+        if (convolution.padding, pool.padding) != ("valid", "valid") or None in sizes:
+            return inputs
+        given = convolution.compute_output_shape(inputs.shape)[1:-1]
+        ends = [
+            size - (outputs - window) % pool_stride * stride
+            for size, outputs, window, pool_stride, stride in zip(
+                sizes, given, pool.pool_size, pool.strides, convolution.strides, strict=True
+            )
+        ]
+        return inputs if ends == list(sizes) else inputs[:, *(slice(end) for end in ends)]
 
 
 def _commute(first: keras.Layer, second: keras.Layer) -> bool:

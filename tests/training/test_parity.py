@@ -95,6 +95,15 @@ MODELS = {
             HEAD,
         ],
     },
+    "pooling-that-leaves-a-margin": {
+        "shape": (13, 9, 1),
+        "layers": [
+            {"type": "Conv2D", "filters": 4, "kernel_size": 3, "strides": [2, 1]},
+            {"type": "MaxPooling2D", "pool_size": [4, 3]},
+            {"type": "Flatten"},
+            HEAD,
+        ],
+    },
     "embedding": {
         "tokens": True,
         "layers": [
