@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # Rows are prepared a slab at a time: small enough for the processor's cache, so that data of any
 # size streams through, and large enough that calling the program costs next to nothing.
-_SLAB_VALUES = 1 << 20
+_SLAB_VALUES = 1 << 21
 _KEPT_WEIGHT_BYTES = 1 << 25
 
 
@@ -162,7 +162,8 @@ class CompiledEngine:
                     _pass(blueprint, program.evaluate, splits, validation, scoring_size, False),
                 )
             return
-        if looks_between_epochs(blueprint):
+        # Lanes would multiply the rows' memory, and they share each call already.
+        if looks_between_epochs(blueprint) or blueprint.lanes > 1:
             at_once = 1
         scored = [blueprint.batch(split, split.validation) for split in splits]
         for first in range(0, cell.epochs, at_once):
