@@ -73,6 +73,7 @@ class Process:
         self._connection = connection
         self._process = psutil.Process(pid)
         self._wait = wait
+        self._ending = threading.Lock()
 
     def send(self, call: bytes) -> None:
         # If it has died, reading the reply will say how.
@@ -117,10 +118,11 @@ class Process:
                     process.kill()
 
     def end(self) -> int | None:
-        """Its exit status."""
+        """Its exit status. When a run is stopped, two threads call this at once."""
         self.kill()
-        self._connection.close()
-        wait, self._wait = self._wait, lambda: None
+        with self._ending:
+            self._connection.close()
+            wait, self._wait = self._wait, lambda: None
         return wait()
 
 

@@ -110,7 +110,7 @@ def has_ended(process):
 
 
 def test_a_run_that_is_stopped_in_any_way_goes_on_and_leaves_no_process(run, store, tmp_path):
-    suite = tables(matrix={"seeds": 4, "epochs": 250, "learning_rate": [0.001, 0.002, 0.003]})
+    suite = tables(matrix={"seeds": 6, "epochs": 300, "learning_rate": [0.001, 0.002, 0.003]})
     (tmp_path / "s.toml").write_text(tomli_w.dumps(suite))
     (scratch := tmp_path / "scratch").mkdir()
     command = [sys.executable, "-m", "harness", "run", "s.toml", "--no-timing", "--jobs", "1"]
@@ -131,7 +131,7 @@ def test_a_run_that_is_stopped_in_any_way_goes_on_and_leaves_no_process(run, sto
         assert workers and not list(scratch.glob("harness-*"))
         kept |= stored(store)
     assert f"reused {len(kept)}".encode() in start().communicate(timeout=120)[1]
-    assert kept < stored(store) and len(stored(store)) == 12
+    assert kept < stored(store) and len(stored(store)) == 18
     run(tmp_path / "s.toml", out=tmp_path / "calm")
     resumed, calm = (tmp_path / out / "s" / "trials.csv" for out in ("reports", "calm"))
     assert resumed.read_bytes() == calm.read_bytes()
