@@ -131,7 +131,8 @@ def test_a_run_that_is_stopped_in_any_way_goes_on_and_leaves_no_process(run, sto
         assert workers and not list(scratch.glob("harness-*"))
         kept |= stored(store)
     assert f"reused {len(kept)}".encode() in start().communicate(timeout=120)[1]
-    assert kept < stored(store) and len(stored(store)) == 18
+    # The matrix, and the best cell on fresh seeds.
+    assert kept < stored(store) and len(stored(store)) == 18 + 6
     run(tmp_path / "s.toml", out=tmp_path / "calm")
     resumed, calm = (tmp_path / out / "s" / "trials.csv" for out in ("reports", "calm"))
     assert resumed.read_bytes() == calm.read_bytes()
