@@ -143,11 +143,7 @@ def with_times(trained: Results, timings: list[Timing], scale: float | None) -> 
     by_step = {timing.step_id: timing for timing in timings}
     copy = by_step.pop(SLOWED_STEP, None)
     if scale and copy:
-        processes = [
-            each.model_copy(update={"samples_ms": [ms * scale for ms in each.samples_ms]})
-            for each in copy.processes
-        ]
-        by_step[STEP] = copy.model_copy(update={"step_id": STEP, "processes": processes})
+        by_step[STEP] = copy.scaled(scale).model_copy(update={"step_id": STEP})
     return {"gate": trained.replace(timings=list(by_step.values()))}
 
 

@@ -129,6 +129,11 @@ class LayerSummary(Record):
     output_shape: list[int | None] | None
     parameters: int
 
+    @property
+    def values(self) -> int:
+        """How many it gives for one row, as far as its shape is known."""
+        return math.prod(size or 1 for size in self.output_shape or [])
+
 
 class ModelSummary(Record):
     parameters: int
@@ -172,6 +177,13 @@ class Timing(Record):
     @property
     def median_ms(self) -> float:
         return statistics.median(self.process_medians_ms)
+
+    def scaled(self, factor: float) -> "Timing":
+        processes = [
+            each.model_copy(update={"samples_ms": [ms * factor for ms in each.samples_ms]})
+            for each in self.processes
+        ]
+        return self.model_copy(update={"processes": processes})
 
 
 class Tuning(Record):

@@ -263,15 +263,7 @@ def _time_of_best(
         return step_time(base.suite, subject, before, after)
     # A step of another batch size does another amount of work. An epoch does the same.
     epochs = (
-        _times(timing, side.by_cell[cell.id][0].steps_per_epoch)
+        timing.scaled(side.by_cell[cell.id][0].steps_per_epoch)
         for side, cell, timing in [(base, old, before), (head, new, after)]
     )
     return step_time(base.suite, subject, next(epochs), next(epochs), of="epoch")
-
-
-def _times(timing: Timing, steps: int) -> Timing:
-    processes = [
-        each.model_copy(update={"samples_ms": [ms * steps for ms in each.samples_ms]})
-        for each in timing.processes
-    ]
-    return timing.model_copy(update={"processes": processes})

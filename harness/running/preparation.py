@@ -1,7 +1,6 @@
 """Everything between a valid suite and its first trial: data, splits and the preflight."""
 
 import dataclasses
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -52,8 +51,7 @@ class Prepared:
     def trial_bytes(self, cell: Cell) -> int:
         """A guess: ten float32 copies of the weights, and four of a batch's activations."""
         model = self.inspections[cell.model.label].summary
-        shapes = (layer.output_shape or [] for layer in model.layers)
-        values = sum(math.prod(size or 1 for size in shape) for shape in shapes)
+        values = sum(layer.values for layer in model.layers)
         return 40 * model.parameters + 16 * values * min(cell.batch_size, len(self.dataset))
 
 

@@ -191,13 +191,13 @@ class Spawner:
                 self._first = None
                 return first
             with listening() as listener:
+                fork = partial(serving.fork, str(listener.address))
                 try:
-                    child = first.call(partial(serving.fork, str(listener.address)))
+                    child = first.call(fork)
                 except Crash:
                     self._first = None
-                    child = (first := self._ready()).call(
-                        partial(serving.fork, str(listener.address))
-                    )
+                    first = self._ready()
+                    child = first.call(fork)
                 return Process(listener.accept(), child, partial(self._wait_for, first, child))
 
     def _wait_for(self, parent: Process, child: int) -> int | None:

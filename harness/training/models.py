@@ -85,10 +85,9 @@ class ModelSource:
             return
         with keras.StatelessScope(initialize_variables=False):
             model = self._from_layers()
-        shapes = (layer.output_shape or [] for layer in summarise_layers(model))
         sizes = {
             "parameters": model.count_params(),
-            "values a row in one layer": max(math.prod(n or 1 for n in shape) for shape in shapes),
+            "values a row in one layer": max(layer.values for layer in summarise_layers(model)),
         }
         for what, count in sizes.items():
             if count > MAX_PARAMETERS:
