@@ -115,10 +115,11 @@ class ModelSource:
         """Keras's layers take their seeds from `random`.
 
         Seeding TensorFlow too would empty its cache of kernels and programs, and double the cost.
+        That cache would also keep a kernel for each name, so the layers get the same ones each time.
         """
         random.seed(seed)
         with self._own_policy(clear_session=False):
-            return values_of(self._from_layers().variables)
+            return values_of(self._from_layers(same_names=True).variables)
 
     @cached_property
     def _draws_from_python(self) -> bool:
@@ -158,7 +159,7 @@ class ModelSource:
                 raise InputError(f"returned {type(model).__name__}. Return a keras.Model.")
         return model
 
-    def _from_layers(self) -> keras.Model:
+    def _from_layers(self, same_names: bool = False) -> keras.Model:
         dataset = self._plan.dataset
         if len(dataset.inputs) > 1 or dataset.input_names:
             raise InputError(f"{self.place}: the data has several inputs. Use a builder.")
@@ -167,6 +168,8 @@ class ModelSource:
         for index, spec in enumerate(self.spec.layers or []):
             with blamed_on(f"{self.place}.layers[{index}]"):
                 layers.append(names.create("layer", spec, self._plan.folder))
+            if same_names:
+                layers[-1].name = f"layer_{index}"
         flow = inputs = keras.Input(shape)
         for index, layer in enumerate(layers):
             with blamed_on(f"{self.place}.layers[{index}]"):
