@@ -72,6 +72,11 @@ def check_optimizer(
     formula: dict[str, Property] = {}
     if reference is not None:
         rule = with_settings(reference, settings)
+        if isinstance(rule.keywords.get("learning_rate"), dict):
+            raise InputError(
+                "reference: takes one learning_rate, and the optimizer has a schedule. "
+                "Give a reference that works the rate out itself, or the optimizer a fixed rate."
+            )
         formula["reference"] = partial(of.matches_reference, rule, inherited)
     checked = search.hold(strategies.descents(size=_WEIGHTS), {"finite": of.finite, **formula})
     # These take several runs an example, and hardly depend on its numbers.

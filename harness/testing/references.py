@@ -1,14 +1,14 @@
 """Fitting a reference formula to the loss or optimizer that it is compared with."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from harness.errors import InputError
 
 
-def with_settings(reference: Any, settings: Mapping[str, Any]) -> Callable[..., Any]:
+def with_settings(reference: Any, settings: Mapping[str, Any]) -> partial[Any]:
     """Give it each setting that it has a parameter for, unless `partial` has already."""
     if not callable(reference):
         raise InputError(

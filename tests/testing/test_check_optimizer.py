@@ -98,3 +98,9 @@ def test_an_instance_whose_copy_would_be_another_optimizer_is_refused():
 
     with pytest.raises(InputError, match="loses sign = -1"):
         check_optimizer(Signed(sign=-1))
+
+
+def test_a_schedule_is_not_given_to_a_reference_as_its_rate():
+    scheduled = optimizers.SGD(optimizers.schedules.ExponentialDecay(0.1, 1, 0.5))
+    with pytest.raises(InputError, match="the optimizer has a schedule"):
+        check_optimizer(scheduled, reference=formulas.sgd)
