@@ -73,7 +73,8 @@ class Reader:
         raise self.fault(
             name,
             int(doubtful.argmax()),
-            'may have decimals or thousands. Set decimal = "." or decimal = ",".',
+            "may have decimals or thousands. Write it with no thousands mark or with one more "
+            'decimal or, for training, set decimal = "." or decimal = ",".',
         )
 
     @cached_property
