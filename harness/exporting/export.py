@@ -35,7 +35,7 @@ def export(
     backend = cast(Backend, results.environment["backend"])
     device: Device = "cpu" if results.environment["device"] == "cpu" else "auto"
     with (
-        start_pool(backend, device, 1, 1, user_code=True) as pool,
+        start_pool(backend, device, 1, 1, extras=True) as pool,
         tempfile.TemporaryDirectory(prefix=".export-", dir=out.absolute().parent) as scratch,
         located(results.name),
     ):

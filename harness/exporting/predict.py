@@ -22,8 +22,8 @@ from harness.running.pool import start_pool
 def predict(folder: Path, data: Any, custom_objects: Sequence[Any] = ()) -> pd.DataFrame:
     manifest = read_manifest(folder)
     trained = manifest.trained
-    user_code = bool(trained.builder or trained.custom_objects or custom_objects)
-    with start_pool(manifest.backend, "cpu", 1, 1, user_code) as pool:
+    extras = bool(trained.builder or trained.custom_objects or custom_objects)
+    with start_pool(manifest.backend, "cpu", 1, 1, extras) as pool:
         inputs, names = read_new_rows(data, manifest.encoding)
         outputs = pool.ask(
             partial(worker.predict, folder.resolve(), manifest, inputs, custom_objects)

@@ -42,7 +42,7 @@ class Session:
         loaded = [narrow(load_suite(source, seeds), where) for source in suites]
         trials = sum(len(each.cells) * each.suite.matrix.seeds for each in loaded)
         self._pool: Pool = self._stack.enter_context(
-            start_pool(given.backend, given.device, given.jobs, trials, user_code=True)
+            start_pool(given.backend, given.device, given.jobs, trials, extras=True)
         )
         from harness.running.preparation import prepare
         from harness.running.runner import require_data

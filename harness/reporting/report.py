@@ -2,6 +2,8 @@
 
 import base64
 from collections.abc import Callable, Sequence
+from importlib import import_module
+from threading import Thread
 from typing import NamedTuple
 
 from harness.analysis.effects import rates_by_optimizer, variation
@@ -23,6 +25,11 @@ class Figures(NamedTuple):
     training: list[Picture]
     predictions: list[Picture]
     data: list[Picture]
+
+
+def prepare_to_draw() -> None:
+    """Import matplotlib in the background."""
+    Thread(target=import_module, args=("harness.reporting.training_figures",)).start()
 
 
 def draw_figures(overview: Overview) -> Figures:

@@ -54,8 +54,8 @@ class _Member:
 
 
 class Cluster(Workers):
-    def __init__(self, options: Options, user_code: bool, say: Callable[[str], None]) -> None:
-        self.user_code = user_code
+    def __init__(self, options: Options, extras: bool, say: Callable[[str], None]) -> None:
+        self.extras = extras
         self._options = options
         self._say = say
         self._members: dict[str, _Member] = {}
@@ -124,7 +124,7 @@ class Cluster(Workers):
                 self._options.backend,
                 device,
                 slots,
-                self.user_code,
+                self.extras,
                 workers=[address],
             )[address]
         except InputError as error:
@@ -203,7 +203,7 @@ class Cluster(Workers):
 
     def nearby(self) -> Workers:
         if self._nearby is None:
-            pool = start_pool(self._options.backend, "cpu", 1, 1, user_code=True)
+            pool = start_pool(self._options.backend, "cpu", 1, 1, extras=True)
             self._nearby = self._stack.enter_context(pool)
         return self._nearby
 

@@ -22,12 +22,12 @@ class Fresh(Protocol):
 
 class FreshProcesses:
     def __init__(
-        self, runtime: Runtime, user_code: bool, variables: Mapping[str, str] | None = None
+        self, runtime: Runtime, extras: bool, variables: Mapping[str, str] | None = None
     ) -> None:
         self.runtime = runtime
-        self.user_code = user_code
+        self.extras = extras
         environment = runtime.environment(0, training=False) | dict(variables or {})
-        self._spawner = Spawner(environment, False, user_code, can_fork(runtime))
+        self._spawner = Spawner(environment, False, extras, can_fork(runtime))
 
     def __enter__(self) -> Self:
         return self

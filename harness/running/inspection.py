@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from threading import Thread
 from typing import Any, get_args
 
 import numpy as np
@@ -13,6 +11,7 @@ import numpy as np
 from harness.errors import InputError, unknown
 from harness.options import Options
 from harness.plan import Draw, Inspection, Probe, Stream
+from harness.reporting.report import prepare_to_draw
 from harness.results import Engine, Record
 from harness.running import worker
 from harness.running.definitions import Definitions
@@ -60,7 +59,7 @@ class Preflight:
             return found
         if self.options.out:
             # While the workers still import Keras.
-            Thread(target=import_module, args=("harness.reporting.training_figures",)).start()
+            prepare_to_draw()
         try:
             inspections = self._inspect()
             self._require_metrics(inspections)

@@ -67,9 +67,9 @@ def launch(
             raise InputError(f'two suites are called "{loaded.name}". Rename one file.')
     trials = sum(len(loaded.cells) * loaded.suite.matrix.seeds for loaded in suites)
     console = Console(stderr=True, quiet=options.quiet, markup=False, highlight=False, emoji=False)
-    user_code = any(needs_extras(loaded, options.backend) for loaded in suites)
+    extras = any(needs_extras(loaded, options.backend) for loaded in suites)
     say = partial(console.print, soft_wrap=True)
-    with _start_workers(options, trials, user_code, say) as pool:
+    with _start_workers(options, trials, extras, say) as pool:
         # Imported only now, so that the workers' own slow imports have begun.
         with no_collections():
             from harness.running.runner import run_suites
@@ -78,12 +78,12 @@ def launch(
 
 
 def _start_workers(
-    options: Options, trials: int, user_code: bool, say: Callable[[str], None]
+    options: Options, trials: int, extras: bool, say: Callable[[str], None]
 ) -> Workers:
     if options.scheduler is None:
-        return start_pool(options.backend, options.device, options.jobs, trials, user_code)
+        return start_pool(options.backend, options.device, options.jobs, trials, extras)
     if find_spec("distributed") is None:
         raise InputError("--scheduler: Dask is not installed. Install the dask extra.")
     from harness.running.cluster import Cluster
 
-    return Cluster(options, user_code, say)
+    return Cluster(options, extras, say)

@@ -29,8 +29,8 @@ _outposts: dict[str, "_Outpost"] = {}
 
 
 class _Outpost:
-    def __init__(self, backend: Backend, device: Device, slots: int, user_code: bool) -> None:
-        self.pool = start_pool(backend, device, slots, slots, user_code)
+    def __init__(self, backend: Backend, device: Device, slots: int, extras: bool) -> None:
+        self.pool = start_pool(backend, device, slots, slots, extras)
         self.fresh: FreshProcesses | None = None
         self.calls: set[object] = set()
         self.last_used = time.monotonic()
@@ -59,12 +59,12 @@ def _close_when_idle(name: str) -> None:
 
 
 def open_(
-    name: str, backend: Backend, device: Device, slots: int, user_code: bool
+    name: str, backend: Backend, device: Device, slots: int, extras: bool
 ) -> tuple[Machine, Runtime, int, str]:
     """Its machine, its runtime, its number of slots, and which harness it has."""
     close(name)
     try:
-        _outposts[name] = _Outpost(backend, device, slots, user_code)
+        _outposts[name] = _Outpost(backend, device, slots, extras)
     except OSError as error:
         # To the run, an OSError means that the connection broke.
         raise InputError(cause(error)) from None

@@ -66,12 +66,12 @@ class Pool(Workers):
     def __init__(
         self,
         size: int | None,
-        user_code: bool = True,
+        extras: bool = True,
         runtime: Runtime | None = None,
         most: int | None = None,
     ) -> None:
         self.runtime = runtime or Runtime()
-        self.user_code = user_code
+        self.extras = extras
         self._scratch = scratch_folder()
         self.scratch = Path(self._scratch.name)
         self._free = None if size else free_memory()
@@ -79,7 +79,7 @@ class Pool(Workers):
 
         def spawner(number: int) -> Spawner:
             variables = self.runtime.environment(number, training=True)
-            return Spawner(variables, True, user_code, forks, self.scratch)
+            return Spawner(variables, True, extras, forks, self.scratch)
 
         first = spawner(0)
         size = size or worker_count(self._free or 0)
@@ -114,7 +114,7 @@ class Pool(Workers):
 
     def for_timing(self) -> FreshProcesses:
         self.rest()
-        return FreshProcesses(self.runtime, self.user_code)
+        return FreshProcesses(self.runtime, self.extras)
 
     def nearby(self) -> Self:
         return self
@@ -134,16 +134,14 @@ class Pool(Workers):
         self._scratch.cleanup()
 
 
-def start_pool(
-    backend: Backend, device: Device, jobs: int | None, most: int, user_code: bool
-) -> Pool:
+def start_pool(backend: Backend, device: Device, jobs: int | None, most: int, extras: bool) -> Pool:
     """One worker a GPU where the backend can use them, else one a core; never more than `most`."""
     require_installed(backend)
     cards = find_gpus()
     reason = "--device cpu was given"
     if cards and device != "cpu":
         size = min(jobs or len(cards), len(cards))
-        pool = Pool(size, user_code, Runtime(backend, tuple(cards)), most)
+        pool = Pool(size, extras, Runtime(backend, tuple(cards)), most)
         name = None
         try:
             # A backend whose CUDA libraries are broken raises, or takes its process down.
@@ -163,4 +161,4 @@ def start_pool(
     unused = (
         f"This ran on the CPU, though the machine has a GPU ({card}): {reason}." if card else None
     )
-    return Pool(jobs, user_code, Runtime(backend, unused_gpu=unused), most)
+    return Pool(jobs, extras, Runtime(backend, unused_gpu=unused), most)

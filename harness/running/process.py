@@ -137,12 +137,12 @@ class Spawner:
         self,
         variables: Mapping[str, str],
         training: bool,
-        user_code: bool,
+        extras: bool,
         forks: bool,
         scratch: Path | None = None,
     ) -> None:
         self._variables = variables
-        self._load = partial(start_up.load_keras, training, user_code)
+        self._load = partial(start_up.load_keras, training, extras)
         self._forks = forks
         self._scratch = scratch and str(scratch)
         self._lock = threading.RLock()

@@ -56,8 +56,8 @@ def no_collections() -> Iterator[None]:
             gc.enable()
 
 
-def load_keras(training: bool, user_code: bool) -> None:
-    unused = () if user_code else (*_KERAS_EXTRAS, *_UNUSED_BY[os.environ["KERAS_BACKEND"]])
+def load_keras(training: bool, extras: bool) -> None:
+    unused = () if extras else (*_KERAS_EXTRAS, *_UNUSED_BY[os.environ["KERAS_BACKEND"]])
     with no_collections(), _stderr_held_back(), _hidden(unused):
         import keras
 

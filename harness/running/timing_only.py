@@ -37,10 +37,10 @@ def time_suite(
     if options.out is not None:
         require_writable(options.out, [loaded.name])
         require_no_trials(options.out / loaded.name)
-    user_code = needs_extras(loaded, options.backend)
+    extras = needs_extras(loaded, options.backend)
     with (
-        start_pool(options.backend, options.device, 1, 1, user_code) as pool,
-        FreshProcesses(pool.runtime, user_code) as fresh,
+        start_pool(options.backend, options.device, 1, 1, extras) as pool,
+        FreshProcesses(pool.runtime, extras) as fresh,
         open_store(None) as store,
     ):
         # With `fit` chosen, nothing is probed for the compiled engine.

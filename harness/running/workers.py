@@ -63,7 +63,8 @@ class Workers(ABC):
     """A *slot* takes one call at a time, and outlasts the processes that serve it."""
 
     runtime: Runtime
-    user_code: bool
+    extras: bool
+    """Whether Keras imports the libraries that it can do without."""
     scratch: Path
 
     @abstractmethod
