@@ -115,7 +115,7 @@ class ModelSource:
         """Keras's layers take their seeds from `random`.
 
         Seeding TensorFlow too would empty its cache of kernels and programs, and double the cost.
-        That cache would also keep a kernel for each name, so the layers get the same ones each time.
+        That cache keeps a kernel for each name, so the layers get the same names each time.
         """
         random.seed(seed)
         with self._own_policy(clear_session=False):
