@@ -25,7 +25,9 @@ def configure(repeatable: bool) -> None:
     tf.get_logger().setLevel("ERROR")
     if repeatable:
         tf.config.threading.set_intra_op_parallelism_threads(1)
-        tf.config.threading.set_inter_op_parallelism_threads(1)
+        # A loop that calls its step waits for it in one of these, and so does a `py_function`
+        # that calls a `tf.function`. The number changes no rounding.
+        tf.config.threading.set_inter_op_parallelism_threads(2)
         if gpu_name():
             tf.config.experimental.enable_op_determinism()
 
@@ -138,8 +140,8 @@ def _lean() -> Iterator[None]:
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
-def _in_one_thread_if_safe(step: Callable[[Any], Any], example: Batch) -> Callable[[Any], Any]:
-    """For the usual executor's loop: oneDNN's kernels do not reach a one-thread loop's body."""
+def _as_a_call(step: Callable[[Any], Any], example: Batch) -> Any:
+    """oneDNN's kernels reach a function that is called, but not the body of a one-thread loop."""
 
     def without_logs(batch: Batch) -> None:
         step(batch)
@@ -147,16 +149,7 @@ def _in_one_thread_if_safe(step: Callable[[Any], Any], example: Batch) -> Callab
     function = tf.function(
         without_logs, autograph=False, experimental_attributes={"_noinline": True}
     )
-    with _in_one_thread():
-        concrete = function.get_concrete_function(signature_of(example))
-    if not _is_sequential(concrete, loops=False):
-        return step
-
-    def call(batch: Batch) -> None:
-        with _in_one_thread():
-            concrete(batch)
-
-    return call
+    return function.get_concrete_function(signature_of(example))
 
 
 class Program:
@@ -176,7 +169,11 @@ class Program:
                 return
             self.mode = "graph"
         elif mode == "graph" and not gpu_name():
-            steps = list(map(_in_one_thread_if_safe, steps, (example, example[:2])))
+            with _in_one_thread():
+                calls = list(map(_as_a_call, steps, (example, example[:2])))
+            if all(_is_sequential(call, loops=False) for call in calls):
+                self._trace_all(_in_one_thread, *calls)
+                return
         self._trace_all(nullcontext, *steps)
 
     def _trace_all(

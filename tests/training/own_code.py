@@ -125,3 +125,9 @@ def with_own_layer(input_shape, outputs):
 
 def freeze_after_first(epoch, rate):
     return rate if epoch == 0 else 0.0
+
+
+class CallsBack(layers.Layer):
+    def call(self, inputs):
+        traced = tf.function(lambda: tf.reduce_mean(tf.ones((64, 64)) @ tf.ones((64, 64))) / 64)
+        return inputs * tf.reshape(tf.py_function(traced, [], tf.float32), ())

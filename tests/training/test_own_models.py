@@ -243,3 +243,8 @@ def test_callbacks_take_a_function_know_a_metrics_direction_and_keep_to_their_ow
         run(tables(callback=[{"type": "CSVLogger", "filename": "log.csv"}]))
     with pytest.raises(InputError, match='Did you mean "val_loss"'):
         run(tables(callback=[{"type": "EarlyStopping", "monitor": "val_los"}]))
+
+
+def test_a_py_function_may_call_a_traced_function(run):
+    [trial] = run(tables(layers=[{"type": OWN + "CallsBack"}, HEAD]), time_limit=30).trials
+    assert trial.status is Status.FINISHED
