@@ -37,6 +37,26 @@ def all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
         yield layer
 
 
+def _of_learning_layers(model: keras.Model) -> set[int]:
+    """The ids of the weights of each layer, at any depth, that has a trainable one of its own.
+
+    Paths cannot tell: a nested model's may be the same as others'.
+    """
+    found, trainable = set[int](), set(map(id, model.trainable_weights))
+    waiting, seen = [model], {id(model)}
+    while waiting:
+        layer = waiting.pop()
+        held = keras.tree.flatten(list(vars(layer).values()))
+        inner = {id(each): each for each in held if isinstance(each, keras.Layer)}
+        theirs = {id(weight) for each in inner.values() for weight in each.weights}
+        own = [weight for weight in layer.weights if id(weight) not in theirs]
+        if any(id(weight) in trainable for weight in own):
+            found.update(map(id, own))
+        waiting += (each for key, each in inner.items() if key not in seen)
+        seen.update(inner)
+    return found
+
+
 def summarise_layers(model: keras.Model) -> list[LayerSummary]:
     return [
         LayerSummary(
@@ -185,13 +205,10 @@ class ModelSource:
         drawn = keras.saving.deserialize_keras_object(
             config, {code_name(each): each for each in own}
         )
-        learning = {weight.path.rpartition("/")[0] for weight in model.trainable_weights}
         # A frozen layer would never learn its weights again.
-        kept = {
-            id(weight)
-            for weight in model.weights
-            if self.spec.keep_weights or weight.path.rpartition("/")[0] not in learning
-        }
+        kept = set(map(id, model.weights))
+        if not self.spec.keep_weights:
+            kept -= _of_learning_layers(model)
         for variable, new in zip(model.variables, drawn.variables, strict=True):
             if id(variable) not in kept:
                 variable.assign(new)
