@@ -84,17 +84,20 @@ def _of_cell(results: Results, check: Check, cell: Cell, rivals: Sequence[Cell])
         if check.metric in TIMED_MEASURES and standings[-1].step_time_ms is None:
             return _Outcome(None, f"the steps of {each.id} were not timed")
     own, *others = standings
-    criterion = results.suite.criterion
-    if criterion and criterion.stop and (check.trend or (check.epoch or 1) > 1):
-        needed = check.epoch or 2
-        trials = (trial for standing in standings for trial in standing.trials)
-        if any((trial.epochs_to_target or needed) < needed for trial in trials):
-            return _Outcome(None, f"trials stopped at the target before epoch {needed}")
+    needed = check.epoch or (2 if check.trend else 0)
+    if any(_stopped_before(standing, needed) for standing in standings):
+        return _Outcome(None, f"trials stopped before epoch {needed}")
     if others:
         return _weakest([_compared(results, check, own, other) for other in others])
     if check.shares:
         return _weakest([_counted(own, outcome, *pair) for outcome, pair in check.shares.items()])
     return _trending(check, own) if check.trend else _bounded(results, check, own)
+
+
+def _stopped_before(standing: Standing, epoch: int) -> bool:
+    """At the target, or by a callback."""
+    lengths = (len(t.history["val_loss"]) for t in standing.trials if not t.is_broken)
+    return any(length < min(epoch, standing.cell.epochs) for length in lengths)
 
 
 def _counted(standing: Standing, outcome: str, low: float | None, high: float | None) -> _Outcome:

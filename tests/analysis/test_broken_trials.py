@@ -50,3 +50,9 @@ def test_an_epoch_that_stop_cut_off_is_not_judged():
     stopped = {0.01: [[0.95]] * 3}
     check = {"metric": "val_accuracy", "epoch": 3, "at_least": 0.9}
     assert verdict(stopped, TARGET | {"stop": True}, **check) is None
+
+
+def test_an_epoch_that_a_callback_cut_off_is_not_judged():
+    stopped = {0.01: [[0.95], [0.95] * 2, [0.95] * 3]}
+    assert verdict(stopped, metric="val_accuracy", epoch=3, at_least=0.9) is None
+    assert verdict(stopped, metric="val_accuracy", epoch=1, at_least=0.9) is True
