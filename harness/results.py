@@ -64,7 +64,7 @@ class TrialResult(Record):
     history: dict[str, list[float]] = Field(default_factory=dict)
     """Each metric's value after each epoch."""
     restored: dict[str, float] | None = None
-    """Where a callback put earlier weights back, their figures. They replace the last epoch's."""
+    """Of weights that a callback put back or `use_ema` averaged. They replace the last epoch's."""
     test: dict[str, float] = Field(default_factory=dict)
     """The trained model's metrics on the test rows, as `test_loss` and so on."""
     error: str | None = None

@@ -87,7 +87,7 @@ def _choose_cell(results: Results, cell_id: str | None) -> Cell:
         raise InputError(unknown("cell", cell_id, cells))
     cell = best_cell(results) if cell_id is None else cells[cell_id]
     if cell is None:
-        raise InputError(f"{results.name}: every trial diverged or failed. Try lower rates.")
+        raise InputError(f"{results.name}: every trial diverged or failed. See its report.")
     return cell
 
 

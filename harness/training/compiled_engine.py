@@ -85,7 +85,8 @@ class _Lane:
             self._recording.add_epoch(train, validation)
             self._ended = last or self._recording.finished
             if self._ended:
-                self.result = self._recording.result("compiled", self._engine.program.mode)
+                mode, optimizer = self._engine.program.mode, self._engine.model.optimizer
+                self.result = self._recording.result("compiled", mode, optimizer)
 
     def show(self) -> None:
         """Put this trial's weights in the engine's model."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -65,6 +66,13 @@ def with_own_paths(spec: Spec, trial_name: str) -> Spec:
     return Spec(**dict(spec) | own)
 
 
+def log_folders(plan: Plan, trial_name: str) -> list[Path]:
+    """CSVLogger, unlike Keras's other callbacks, does not make its folder."""
+    specs = (with_own_paths(spec, trial_name) for spec in plan.suite.callback)
+    files = (spec.arguments["filename"] for spec in specs if "filename" in spec.arguments)
+    return [Path(file).parent for file in files if "://" not in file]
+
+
 class FitLearner:
     """Asks a compiled model through `evaluate` and `predict`."""
 
@@ -94,6 +102,9 @@ class FitTrial:
         recorder = keras.callbacks.LambdaCallback(
             on_epoch_begin=self._begin_epoch, on_epoch_end=self._end_epoch
         )
+        name = re.sub(r"[^\w.=]+", "-", f"{cell.id}/seed={split.seed}")
+        for folder in log_folders(blueprint.plan, name):
+            folder.mkdir(parents=True, exist_ok=True)
         streamed = blueprint.plan.stream is not None
         if streamed:
             # More would draw the next epoch's batches from the one generator. It changes no number.
@@ -104,18 +115,13 @@ class FitTrial:
             validation_data=learner.batches(split.validation),
             epochs=cell.epochs,
             shuffle=False,
-            callbacks=[
-                recorder,
-                *make_callbacks(
-                    blueprint.plan, re.sub(r"[^\w.=]+", "-", f"{cell.id}/seed={split.seed}")
-                ),
-            ],
+            callbacks=[recorder, *make_callbacks(blueprint.plan, name)],
             verbose=0,
         )
 
     def result(self) -> TrialResult:
-        mode = self._blueprint.mode
-        return self.recording.result("fit", {"lean": "graph", "vmap": "xla"}.get(mode, mode))
+        mode = {"lean": "graph", "vmap": "xla"}.get(self._blueprint.mode, self._blueprint.mode)
+        return self.recording.result("fit", mode, self.model.optimizer)
 
     def _begin_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
         self._train.rows = epoch_order(self._split, epoch)

@@ -75,7 +75,8 @@ class Recording:
     def score(self, prefix: str, rows: Array) -> dict[str, float]:
         return self._figures(prefix, self._learner.evaluate(rows), self._exact(rows))
 
-    def result(self, engine: Engine, mode: str) -> TrialResult:
+    def result(self, engine: Engine, mode: str, optimizer: Any) -> TrialResult:
+        averaged = getattr(optimizer, "inner_optimizer", optimizer).use_ema
         status, epochs = judge(self._criterion, self._draw.target, self._history)
         split, usable = self._split, status is not Status.DIVERGED
         return TrialResult(
@@ -88,7 +89,7 @@ class Recording:
             target=self._draw.target,
             epochs_to_target=epochs,
             history=self._history,
-            restored=self._restored() if usable and self._has_callbacks else None,
+            restored=self._restored() if usable and (self._has_callbacks or averaged) else None,
             test=self.score("test_", split.test) if usable and split.test is not None else {},
             predictions=self._predictions() if usable and split.seed == 0 else None,
         )

@@ -15,7 +15,7 @@ from harness.suite.cells import Cell
 from harness.suite.fields import Code, Spec, is_reference, is_spec
 from harness.training import names
 from harness.training.blueprint import Blueprint
-from harness.training.fit_engine import with_own_paths
+from harness.training.fit_engine import log_folders, with_own_paths
 from harness.training.objective import EXACT_METRICS
 from harness.training.optimizers import with_rate
 
@@ -55,7 +55,7 @@ model.compile(
     metrics=[{metrics}],{settings}
 )
 model.optimizer.build(model.trainable_variables)
-model.fit(
+{folders}model.fit(
     batches(),
     steps_per_epoch=-(-len(train) // BATCH_SIZE),
     epochs=EPOCHS,
@@ -159,6 +159,10 @@ class _Writer:
             "metrics": ", ".join(filter(None, map(self._metric, objective.metric_specs))),
             "settings": "".join(f"\n    {k}={v!r}," for k, v in self._blueprint.settings.items()),
             "callbacks": f"\n    callbacks=[{callbacks}]," if callbacks else "",
+            "folders": "".join(
+                f"Path({folder.as_posix()!r}).mkdir(parents=True, exist_ok=True)\n"
+                for folder in log_folders(self._plan, "retrained")
+            ),
             "units": "# The target is standardised, and Keras's figures with it.\n" * scaled,
             "factor": f" * {objective.loss_factor(split)!r}" * scaled,
         }

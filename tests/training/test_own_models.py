@@ -152,6 +152,22 @@ def test_a_files_weights_are_drawn_for_each_seed_unless_frozen_or_kept(bench, sa
     assert np.all(kept.build(1).get_weights()[2] == 0.25)
 
 
+def test_a_frozen_base_is_kept_though_its_layers_are_named_like_the_head_s(bench, tmp_path):
+    def block(flow):
+        return keras.layers.BatchNormalization(name="norm")(keras.layers.Dense(6, name="d")(flow))
+
+    base = keras.Model(inputs := keras.Input((6,)), block(inputs))
+    base.trainable = False
+    flow = keras.layers.Reshape((2, 3))(block(base(inputs := keras.Input((6,)))))
+    flow = keras.layers.Bidirectional(keras.layers.SimpleRNN(2))(flow)
+    model = keras.Model(inputs, keras.layers.Dense(3)(flow))
+    model.set_weights([np.full(weight.shape, 0.25) for weight in model.weights])
+    model.save(tmp_path / "model.keras")
+    source = bench(models={"m": {"file": str(tmp_path / "model.keras")}}).blueprint().source
+    kept = [bool(np.all(weight == 0.25)) for weight in source.build(0).get_weights()]
+    assert kept == [True] * 6 + [False] * 14
+
+
 def test_kept_weights_need_fixed_validation_rows(run, saved):
     with pytest.raises(InputError, match="keep_weights: a random split"):
         run(tables(models={"m": {"file": saved, "keep_weights": True}}))
@@ -233,12 +249,12 @@ def test_callbacks_take_a_function_know_a_metrics_direction_and_keep_to_their_ow
         {"type": "LearningRateScheduler", "schedule": OWN + "freeze_after_first"},
         {"type": "EarlyStopping", "monitor": "val_accuracy", "patience": 2},
         {"type": "EarlyStopping", "monitor": "val_auc", "patience": 2},
-        {"type": "CSVLogger", "filename": f"{tmp_path}/{{trial}}.csv"},
+        {"type": "CSVLogger", "filename": f"{tmp_path}/logs/{{trial}}.csv"},
     ]
     suite = tables({"metrics": ["accuracy", "auc"]}, {"epochs": 9}, [dense(3)], callback=callbacks)
     [trial] = run(suite).trials
     assert trial.history["val_loss"] == trial.history["val_loss"][:1] * 3
-    assert [path.name for path in tmp_path.iterdir()] == ["net-adam-lr=0.01-bs=16-seed=0.csv"]
+    assert [path.name for path in tmp_path.glob("logs/*")] == ["net-adam-lr=0.01-bs=16-seed=0.csv"]
     with pytest.raises(InputError, match="all trials would write there"):
         run(tables(callback=[{"type": "CSVLogger", "filename": "log.csv"}]))
     with pytest.raises(InputError, match='Did you mean "val_loss"'):

@@ -49,3 +49,12 @@ def test_a_score_is_not_rounded_below_its_bound():
     from harness.training.recording import _shortest
 
     assert _shortest(9 / 10) >= 0.9
+
+
+@ENGINES
+def test_with_use_ema_the_final_figures_are_the_averaged_weights(bench, engine):
+    optimizer = {"type": "Adam", "use_ema": True, "ema_momentum": 0.9}
+    # Here the test rows are the validation rows.
+    trial = bench(test=True, matrix={"optimizer": optimizer, "batch_size": 8}).train(engine)
+    assert trial.final["val_loss"] == trial.test["test_loss"]
+    assert trial.final["val_loss"] != pytest.approx(trial.history["val_loss"][-1], rel=1e-3)
