@@ -25,7 +25,9 @@ class PooledConvolution(keras.Layer):
     def call(self, inputs: Any) -> Any:
         convolution = self.convolution
         pooled = self.pool(convolution.convolution_op(self._cropped(inputs), convolution.kernel))
-        return convolution.activation(pooled + convolution.bias if convolution.use_bias else pooled)
+        if convolution.use_bias:
+            pooled = keras.ops.add(pooled, convolution.bias)
+        return convolution.activation(pooled)
 
     def _cropped(self, inputs: Any) -> Any:
         """Without the last rows and columns, where no pooling window reads what they give."""
