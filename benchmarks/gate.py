@@ -39,6 +39,7 @@ from harness.running.fresh import FreshProcesses
 from harness.running.launch import launch
 from harness.running.pool import Pool
 from harness.running.preparation import Prepared, prepare
+from harness.running.start_up import OwnCode
 from harness.running.step_timer import StepTimer, rotated
 from harness.running.store import open_store
 from harness.suite.loading import LoadedSuite, suite_from_tables
@@ -185,7 +186,7 @@ def first(timing: Timing, count: int) -> Timing:
 def record(folder: Path, condition: str, rounds: int) -> None:
     trained = read_results(folder / "base")
     with Pool(1) as pool, open_store(None) as store, ExitStack() as stack:
-        parents = [stack.enter_context(FreshProcesses(pool.runtime, True)) for _ in TRIES]
+        parents = [stack.enter_context(FreshProcesses(pool.runtime, OwnCode.ANY)) for _ in TRIES]
         loaded = suite({"net": "build", "slowed": "build_slowed"}, seeds=1)
         prepared = prepare(loaded, pool, Options(offline=True, engine="fit"), store)
         for parent in parents:

@@ -83,6 +83,7 @@ def dask(folder: Path) -> None:
     from harness.options import Options
     from harness.running.cluster import Cluster
     from harness.running.pool import Pool
+    from harness.running.start_up import OwnCode
 
     calls, suite = 500, Path(__file__).with_name("small.toml").resolve()
     with LocalCluster(
@@ -92,7 +93,10 @@ def dask(folder: Path) -> None:
         for name, options in {"local": [], "Dask": ["--scheduler", address]}.items():
             run = measure(*RUN, "--fresh", suite, *options, cwd=folder)
             print(f"small.toml, {name}: {run.seconds:.1f} s")
-        for workers in (Pool(2, False), Cluster(Options(scheduler=address), False, print)):
+        for workers in (
+            Pool(2, OwnCode.NONE),
+            Cluster(Options(scheduler=address), OwnCode.NONE, print),
+        ):
             with workers:
                 workers.run_all([int] * 10)
                 began, before = time.perf_counter(), sum(psutil.Process().cpu_times()[:2])

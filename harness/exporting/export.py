@@ -18,6 +18,7 @@ from harness.running import worker
 from harness.running.handover import write_plan
 from harness.running.pool import start_pool
 from harness.running.preparation import make_draws, make_plan
+from harness.running.start_up import OwnCode
 from harness.suite.cells import Cell, Trial
 
 
@@ -35,7 +36,7 @@ def export(
     backend = cast(Backend, results.environment["backend"])
     device: Device = "cpu" if results.environment["device"] == "cpu" else "auto"
     with (
-        start_pool(backend, device, 1, 1, extras=True) as pool,
+        start_pool(backend, device, 1, 1, OwnCode.ANY) as pool,
         tempfile.TemporaryDirectory(prefix=".export-", dir=out.absolute().parent) as scratch,
         located(results.name),
     ):

@@ -17,13 +17,14 @@ from harness.errors import InputError
 from harness.exporting.manifest import read_manifest
 from harness.running import worker
 from harness.running.pool import start_pool
+from harness.running.start_up import OwnCode
 
 
 def predict(folder: Path, data: Any, custom_objects: Sequence[Any] = ()) -> pd.DataFrame:
     manifest = read_manifest(folder)
     trained = manifest.trained
-    extras = bool(trained.builder or trained.custom_objects or custom_objects)
-    with start_pool(manifest.backend, "cpu", 1, 1, extras) as pool:
+    own = trained.builder or trained.custom_objects or custom_objects
+    with start_pool(manifest.backend, "cpu", 1, 1, OwnCode.ANY if own else OwnCode.NONE) as pool:
         inputs, names = read_new_rows(data, manifest.encoding)
         outputs = pool.ask(
             partial(worker.predict, folder.resolve(), manifest, inputs, custom_objects)

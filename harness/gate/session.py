@@ -12,6 +12,7 @@ from harness.gate.project import imported_from
 from harness.options import Options
 from harness.running.launch import narrow
 from harness.running.pool import Pool, start_pool
+from harness.running.start_up import OwnCode
 from harness.suite.loading import load_suite
 from harness.turns import Meeting
 
@@ -42,7 +43,7 @@ class Session:
         loaded = [narrow(load_suite(source, seeds), where) for source in suites]
         trials = sum(len(each.cells) * each.suite.matrix.seeds for each in loaded)
         self._pool: Pool = self._stack.enter_context(
-            start_pool(given.backend, given.device, given.jobs, trials, extras=True)
+            start_pool(given.backend, given.device, given.jobs, trials, OwnCode.ANY)
         )
         from harness.running.preparation import prepare
         from harness.running.runner import require_data

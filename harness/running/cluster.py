@@ -28,6 +28,7 @@ from harness.running.environment import Machine, harness_digest
 from harness.running.handover import Luggage, pack
 from harness.running.pool import start_pool
 from harness.running.process import Crash
+from harness.running.start_up import OwnCode
 from harness.running.workers import Lost, Workers, scratch_folder
 
 T = TypeVar("T")
@@ -54,8 +55,8 @@ class _Member:
 
 
 class Cluster(Workers):
-    def __init__(self, options: Options, extras: bool, say: Callable[[str], None]) -> None:
-        self.extras = extras
+    def __init__(self, options: Options, code: OwnCode, say: Callable[[str], None]) -> None:
+        self.code = code
         self._options = options
         self._say = say
         self._members: dict[str, _Member] = {}
@@ -124,7 +125,7 @@ class Cluster(Workers):
                 self._options.backend,
                 device,
                 slots,
-                self.extras,
+                self.code,
                 workers=[address],
             )[address]
         except InputError as error:
@@ -203,7 +204,7 @@ class Cluster(Workers):
 
     def nearby(self) -> Workers:
         if self._nearby is None:
-            pool = start_pool(self._options.backend, "cpu", 1, 1, extras=True)
+            pool = start_pool(self._options.backend, "cpu", 1, 1, OwnCode.ANY)
             self._nearby = self._stack.enter_context(pool)
         return self._nearby
 

@@ -6,6 +6,7 @@ from typing import Protocol, Self, TypeVar
 
 from harness.running.devices import Runtime
 from harness.running.process import Spawner
+from harness.running.start_up import OwnCode
 
 T = TypeVar("T")
 
@@ -22,12 +23,12 @@ class Fresh(Protocol):
 
 class FreshProcesses:
     def __init__(
-        self, runtime: Runtime, extras: bool, variables: Mapping[str, str] | None = None
+        self, runtime: Runtime, code: OwnCode, variables: Mapping[str, str] | None = None
     ) -> None:
         self.runtime = runtime
-        self.extras = extras
+        self.code = code
         environment = runtime.environment(0, training=False) | dict(variables or {})
-        self._spawner = Spawner(environment, False, extras, can_fork(runtime))
+        self._spawner = Spawner(environment, False, code, can_fork(runtime))
 
     def __enter__(self) -> Self:
         return self

@@ -14,7 +14,7 @@ from harness.errors import InputError, located
 from harness.options import Backend, Options
 from harness.running.code_survey import Survey
 from harness.running.pool import start_pool
-from harness.running.start_up import no_collections
+from harness.running.start_up import OwnCode, no_collections
 from harness.running.workers import Workers
 from harness.suite.cells import require_match
 from harness.suite.fields import CODE_REFERENCE, as_list
@@ -31,19 +31,17 @@ def narrow(loaded: LoadedSuite, where: Mapping[str, Any] | None) -> LoadedSuite:
         return dataclasses.replace(loaded, cells=require_match(loaded.cells, selection))
 
 
-def needs_extras(loaded: LoadedSuite, backend: Backend) -> bool:
-    """Whether the user's code might call for one of the libraries that Keras can do without."""
+def own_code_of(loaded: LoadedSuite, backend: Backend) -> OwnCode:
     suite = loaded.suite
-    task = suite.task.without_data()
-    parts = task, suite.models, suite.matrix, suite.callback
-    for code in _code_in(parts):
+    named = list(_code_in((suite.task.without_data(), suite.models, suite.matrix, suite.callback)))
+    for code in named:
         if not isinstance(code, str) or backend != "tensorflow":
-            return True
+            return OwnCode.ANY
         source, _, name = code.rpartition(":")
         (survey := Survey(loaded.folder)).add_reference(source)
         if survey.doubt(name):
-            return True
-    return False
+            return OwnCode.ANY
+    return OwnCode.SURVEYED if named else OwnCode.NONE
 
 
 def _code_in(value: object) -> Iterator[object]:
@@ -67,9 +65,9 @@ def launch(
             raise InputError(f'two suites are called "{loaded.name}". Rename one file.')
     trials = sum(len(loaded.cells) * loaded.suite.matrix.seeds for loaded in suites)
     console = Console(stderr=True, quiet=options.quiet, markup=False, highlight=False, emoji=False)
-    extras = any(needs_extras(loaded, options.backend) for loaded in suites)
+    code = max(own_code_of(loaded, options.backend) for loaded in suites)
     say = partial(console.print, soft_wrap=True)
-    with _start_workers(options, trials, extras, say) as pool:
+    with _start_workers(options, trials, code, say) as pool:
         # Imported only now, so that the workers' own slow imports have begun.
         with no_collections():
             from harness.running.runner import run_suites
@@ -78,12 +76,12 @@ def launch(
 
 
 def _start_workers(
-    options: Options, trials: int, extras: bool, say: Callable[[str], None]
+    options: Options, trials: int, code: OwnCode, say: Callable[[str], None]
 ) -> Workers:
     if options.scheduler is None:
-        return start_pool(options.backend, options.device, options.jobs, trials, extras)
+        return start_pool(options.backend, options.device, options.jobs, trials, code)
     if find_spec("distributed") is None:
         raise InputError("--scheduler: Dask is not installed. Install the dask extra.")
     from harness.running.cluster import Cluster
 
-    return Cluster(options, extras, say)
+    return Cluster(options, code, say)

@@ -20,6 +20,7 @@ from harness.running.fresh import FreshProcesses
 from harness.running.handover import call_with_copies, unpack
 from harness.running.pool import start_pool
 from harness.running.process import Crash
+from harness.running.start_up import OwnCode
 from harness.running.workers import Lost
 
 IDLE_SECONDS = 600
@@ -29,8 +30,8 @@ _outposts: dict[str, "_Outpost"] = {}
 
 
 class _Outpost:
-    def __init__(self, backend: Backend, device: Device, slots: int, extras: bool) -> None:
-        self.pool = start_pool(backend, device, slots, slots, extras)
+    def __init__(self, backend: Backend, device: Device, slots: int, code: OwnCode) -> None:
+        self.pool = start_pool(backend, device, slots, slots, code)
         self.fresh: FreshProcesses | None = None
         self.calls: set[object] = set()
         self.last_used = time.monotonic()
@@ -59,12 +60,12 @@ def _close_when_idle(name: str) -> None:
 
 
 def open_(
-    name: str, backend: Backend, device: Device, slots: int, extras: bool
+    name: str, backend: Backend, device: Device, slots: int, code: OwnCode
 ) -> tuple[Machine, Runtime, int, str]:
     """Its machine, its runtime, its number of slots, and which harness it has."""
     close(name)
     try:
-        _outposts[name] = _Outpost(backend, device, slots, extras)
+        _outposts[name] = _Outpost(backend, device, slots, code)
     except OSError as error:
         # To the run, an OSError means that the connection broke.
         raise InputError(cause(error)) from None

@@ -13,6 +13,7 @@ from harness.running.capacity import free_memory, worker_count
 from harness.running.devices import Runtime, find_gpus, require_installed
 from harness.running.fresh import FreshProcesses, can_fork
 from harness.running.process import Crash, Process, Spawner
+from harness.running.start_up import OwnCode
 from harness.running.workers import Workers, scratch_folder
 
 if TYPE_CHECKING:
@@ -66,12 +67,12 @@ class Pool(Workers):
     def __init__(
         self,
         size: int | None,
-        extras: bool = True,
+        code: OwnCode = OwnCode.ANY,
         runtime: Runtime | None = None,
         most: int | None = None,
     ) -> None:
         self.runtime = runtime or Runtime()
-        self.extras = extras
+        self.code = code
         self._scratch = scratch_folder()
         self.scratch = Path(self._scratch.name)
         self._free = None if size else free_memory()
@@ -79,7 +80,7 @@ class Pool(Workers):
 
         def spawner(number: int) -> Spawner:
             variables = self.runtime.environment(number, training=True)
-            return Spawner(variables, True, extras, forks, self.scratch)
+            return Spawner(variables, True, code, forks, self.scratch)
 
         first = spawner(0)
         size = size or worker_count(self._free or 0)
@@ -114,7 +115,7 @@ class Pool(Workers):
 
     def for_timing(self) -> FreshProcesses:
         self.rest()
-        return FreshProcesses(self.runtime, self.extras)
+        return FreshProcesses(self.runtime, self.code)
 
     def nearby(self) -> Self:
         return self
@@ -134,14 +135,16 @@ class Pool(Workers):
         self._scratch.cleanup()
 
 
-def start_pool(backend: Backend, device: Device, jobs: int | None, most: int, extras: bool) -> Pool:
+def start_pool(
+    backend: Backend, device: Device, jobs: int | None, most: int, code: OwnCode
+) -> Pool:
     """One worker a GPU where the backend can use them, else one a core; never more than `most`."""
     require_installed(backend)
     cards = find_gpus()
     reason = "--device cpu was given"
     if cards and device != "cpu":
         size = min(jobs or len(cards), len(cards))
-        pool = Pool(size, extras, Runtime(backend, tuple(cards)), most)
+        pool = Pool(size, code, Runtime(backend, tuple(cards)), most)
         name = None
         try:
             # A backend whose CUDA libraries are broken raises, or takes its process down.
@@ -161,4 +164,4 @@ def start_pool(backend: Backend, device: Device, jobs: int | None, most: int, ex
     unused = (
         f"This ran on the CPU, though the machine has a GPU ({card}): {reason}." if card else None
     )
-    return Pool(jobs, extras, Runtime(backend, unused_gpu=unused), most)
+    return Pool(jobs, code, Runtime(backend, unused_gpu=unused), most)

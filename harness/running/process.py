@@ -21,6 +21,7 @@ import cloudpickle
 import psutil
 
 from harness.running import serving, start_up
+from harness.running.start_up import OwnCode
 from harness.sockets import listening
 
 T = TypeVar("T")
@@ -137,12 +138,12 @@ class Spawner:
         self,
         variables: Mapping[str, str],
         training: bool,
-        extras: bool,
+        code: OwnCode,
         forks: bool,
         scratch: Path | None = None,
     ) -> None:
         self._variables = variables
-        self._load = partial(start_up.load_keras, training, extras)
+        self._load = partial(start_up.load_keras, training, code)
         self._forks = forks
         self._scratch = scratch and str(scratch)
         self._lock = threading.RLock()

@@ -8,11 +8,21 @@ import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 
 # Keras imports these where it finds them, which takes over a third of its start. They serve
 # utilities that only code which reaches beyond Keras and NumPy could call.
 _KERAS_EXTRAS = ("IPython", "matplotlib", "pandas", "pydot", "sklearn")
 _UNUSED_BY = {"tensorflow": ("jax", "scipy"), "jax": ("tensorflow",)}
+
+
+class OwnCode(IntEnum):
+    """How much of the user's code a process may have to run."""
+
+    NONE = 0
+    SURVEYED = 1
+    """It calls for none of the libraries that Keras can do without."""
+    ANY = 2
 
 
 @contextmanager
@@ -56,14 +66,15 @@ def no_collections() -> Iterator[None]:
             gc.enable()
 
 
-def load_keras(training: bool, extras: bool) -> None:
-    unused = () if extras else (*_KERAS_EXTRAS, *_UNUSED_BY[os.environ["KERAS_BACKEND"]])
+def load_keras(training: bool, code: OwnCode) -> None:
+    backend_name = os.environ["KERAS_BACKEND"]
+    unused = () if code is OwnCode.ANY else (*_KERAS_EXTRAS, *_UNUSED_BY[backend_name])
     with no_collections(), _stderr_held_back(), _hidden(unused):
         import keras
 
         from harness.training.backend import backend
 
-        backend.configure(training)
+        backend.configure(training, own_code=code is not OwnCode.NONE)
         # The first seeding looks for TensorFlow, under any backend, and remembers the answer.
         keras.utils.set_random_seed(0)
         for module in ("preflight", "trainer") if training else ("timing",):

@@ -13,7 +13,7 @@ from harness.reporting.writing import (
 )
 from harness.results import Results
 from harness.running.fresh import FreshProcesses
-from harness.running.launch import needs_extras
+from harness.running.launch import own_code_of
 from harness.running.pool import start_pool
 from harness.running.preparation import prepare
 from harness.running.runner import results_of
@@ -37,10 +37,10 @@ def time_suite(
     if options.out is not None:
         require_writable(options.out, [loaded.name])
         require_no_trials(options.out / loaded.name)
-    extras = needs_extras(loaded, options.backend)
+    code = own_code_of(loaded, options.backend)
     with (
-        start_pool(options.backend, options.device, 1, 1, extras) as pool,
-        FreshProcesses(pool.runtime, extras) as fresh,
+        start_pool(options.backend, options.device, 1, 1, code) as pool,
+        FreshProcesses(pool.runtime, code) as fresh,
         open_store(None) as store,
     ):
         # With `fit` chosen, nothing is probed for the compiled engine.

@@ -132,7 +132,7 @@ def tune(
         sources: dict[Pairs, FreshProcesses] = {(): fresh}
         for variables in {each.variables for group in choices.values() for each in group} - {()}:
             environment = {key: str(value) for key, value in variables}
-            source = FreshProcesses(fresh.runtime, fresh.extras, environment)
+            source = FreshProcesses(fresh.runtime, fresh.code, environment)
             sources[variables] = stack.enter_context(source)
 
         def measure(

@@ -17,6 +17,7 @@ from harness.errors import InputError
 from harness.running import serving
 from harness.running.devices import Runtime
 from harness.running.process import Crash, value_of
+from harness.running.start_up import OwnCode
 
 if TYPE_CHECKING:
     from harness.running.environment import Machine
@@ -63,8 +64,7 @@ class Workers(ABC):
     """A *slot* takes one call at a time, and outlasts the processes that serve it."""
 
     runtime: Runtime
-    extras: bool
-    """Whether Keras imports the libraries that it can do without."""
+    code: OwnCode
     scratch: Path
 
     @abstractmethod

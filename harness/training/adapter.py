@@ -50,7 +50,7 @@ class Program(Protocol):
 
 
 class Adapter(Protocol):
-    def configure(self, repeatable: bool) -> None:
+    def configure(self, repeatable: bool, own_code: bool = True) -> None:
         """Call this before anything runs. Repeatable is one thread, and a GPU's exact kernels."""
 
     def gpu_name(self) -> str | None:

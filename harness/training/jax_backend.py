@@ -18,7 +18,7 @@ from harness.training.adapter import ALL_CORES, LANES, Batch, Logs, Mode, tensor
 _WORK_FOR_VMAP = {"cpu": 1e6, "gpu": 1e8}
 
 
-def configure(repeatable: bool) -> None:
+def configure(repeatable: bool, own_code: bool = True) -> None:
     """Threads and exact kernels are set in the environment, which XLA reads when it starts."""
     if repeatable:
         jax.config.update("jax_cpu_enable_async_dispatch", False)

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, cast
 
 import keras
@@ -21,13 +21,13 @@ _ONEDNN_OPERATIONS = ("Conv", "Pool", "BatchMatMul", "Einsum")
 _MOST_LEAN_PARAMETERS = 250_000
 
 
-def configure(repeatable: bool) -> None:
+def configure(repeatable: bool, own_code: bool = True) -> None:
     tf.get_logger().setLevel("ERROR")
     if repeatable:
         tf.config.threading.set_intra_op_parallelism_threads(1)
-        # A loop that calls its step waits for it in one of these, and so does a `py_function`
-        # that calls a `tf.function`. The number changes no rounding.
-        tf.config.threading.set_inter_op_parallelism_threads(2)
+        # One is quicker, but a `py_function` that calls a `tf.function` waits for a second.
+        # The number changes no rounding.
+        tf.config.threading.set_inter_op_parallelism_threads(2 if own_code else 1)
         if gpu_name():
             tf.config.experimental.enable_op_determinism()
 
@@ -152,6 +152,11 @@ def _as_a_call(step: Callable[[Any], Any], example: Batch) -> Any:
     return function.get_concrete_function(signature_of(example))
 
 
+def _call_in_one_thread(step: Any, batch: Batch) -> None:
+    with _in_one_thread():
+        step(batch)
+
+
 class Program:
     """A compiled model's steps, traced once. Its weights and the batch size can change."""
 
@@ -172,7 +177,11 @@ class Program:
             with _in_one_thread():
                 calls = list(map(_as_a_call, steps, (example, example[:2])))
             if all(_is_sequential(call, loops=False) for call in calls):
-                self._trace_all(_in_one_thread, *calls)
+                # A one-thread loop hands each step to a thread of the pool, and waits. The usual
+                # executor runs it in the loop's own, which is quicker where the pool has no other.
+                alone = tf.config.threading.get_inter_op_parallelism_threads() == 1
+                steps = [partial(_call_in_one_thread, call) for call in calls]
+                self._trace_all(nullcontext if alone else _in_one_thread, *steps)
                 return
         self._trace_all(nullcontext, *steps)
 

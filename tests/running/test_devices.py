@@ -5,6 +5,7 @@ import pytest
 from harness import InputError
 from harness.running.devices import Runtime, find_gpus
 from harness.running.pool import start_pool
+from harness.running.start_up import OwnCode
 
 
 @pytest.fixture
@@ -41,10 +42,10 @@ def test_each_worker_gets_one_card_and_takes_memory_as_needed():
 
 def test_asking_for_a_gpu_never_runs_on_the_cpu(driver):
     with pytest.raises(InputError, match=r"has a GPU \(Card A\), but tensorflow cannot use it"):
-        start_pool("tensorflow", "gpu", 1, 1, extras=False)
+        start_pool("tensorflow", "gpu", 1, 1, OwnCode.NONE)
     driver.write_text("#!/bin/sh\nexit 9\n")
     with pytest.raises(InputError, match="no GPU was found"):
-        start_pool("tensorflow", "gpu", 1, 1, extras=False)
+        start_pool("tensorflow", "gpu", 1, 1, OwnCode.NONE)
 
 
 def test_an_unused_gpu_is_said_at_the_top_of_the_report(driver, command, tmp_path):

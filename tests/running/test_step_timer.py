@@ -9,6 +9,7 @@ from harness.options import Options
 from harness.running import fresh as fresh_module
 from harness.running.fresh import FreshProcesses
 from harness.running.preparation import prepare
+from harness.running.start_up import OwnCode
 from harness.running.step_timer import StepTimer
 from harness.running.store import open_store
 from harness.suite.loading import suite_from_tables
@@ -16,7 +17,7 @@ from harness.suite.loading import suite_from_tables
 
 @pytest.fixture(scope="module")
 def fresh(pool):
-    with FreshProcesses(pool.runtime, False, {"TF_ENABLE_ONEDNN_OPTS": "0"}) as fresh:
+    with FreshProcesses(pool.runtime, OwnCode.NONE, {"TF_ENABLE_ONEDNN_OPTS": "0"}) as fresh:
         yield fresh
 
 
@@ -86,5 +87,5 @@ def test_a_process_does_not_pay_for_the_libraries_that_read_data(fresh):
 
 def test_where_forking_is_unsafe_a_process_starts_from_nothing(pool, monkeypatch):
     monkeypatch.setattr(fresh_module, "can_fork", lambda runtime: False)
-    with FreshProcesses(pool.runtime, False) as fresh:
+    with FreshProcesses(pool.runtime, OwnCode.NONE) as fresh:
         assert fresh.call(os.getppid) == os.getpid()
