@@ -132,6 +132,7 @@ def run(
     options = replace(
         options, store=store_folder(), fresh=fresh, time_limit=time_limit, scheduler=scheduler
     )
+    options = replace(options, from_python=True)
     return Result(launch([narrow(loaded, where)], options).results[0], loaded.folder)
 
 

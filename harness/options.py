@@ -40,6 +40,8 @@ class Options:
     """A trial's seconds."""
     scheduler: str | None = None
     """A Dask scheduler's address."""
+    from_python: bool = False
+    """Whether workers take over what this process has changed in the user's modules."""
 
     def __post_init__(self) -> None:
         if self.time_limit is not None and not self.time_limit > 0:

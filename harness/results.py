@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
+from harness.answers import Meaning
 from harness.errors import InputError
 from harness.suite.cells import Cell, cells_of, select
 from harness.suite.fields import code_name
@@ -18,6 +19,7 @@ from harness.suite.task import Kind
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
+TASK_LOSS = "val_task_loss"
 
 Engine = Literal["compiled", "fit"]
 
@@ -65,6 +67,13 @@ class TrialResult(Record):
     """Each metric's value after each epoch."""
     restored: dict[str, float] | None = None
     """Of weights that a callback put back or `use_ema` averaged. They replace the last epoch's."""
+    restored_epoch: int | None = None
+    """The epoch, from 1, that the restored weights are from. None for averaged weights."""
+    task_loss: float | None = None
+    """The suite's loss on the validation rows, without penalties and whatever the batch size.
+
+    Either every trial of a run that trained to the end has it, or `val_loss` is that already.
+    """
     test: dict[str, float] = Field(default_factory=dict)
     """The trained model's metrics on the test rows, as `test_loss` and so on."""
     error: str | None = None
@@ -80,10 +89,13 @@ class TrialResult(Record):
     def final(self) -> dict[str, float]:
         """The last epoch's metrics, and the test metrics."""
         last = {name: values[-1] for name, values in self.history.items()}
-        return last | (self.restored or {}) | self.test
+        comparable = {} if self.task_loss is None else {TASK_LOSS: self.task_loss}
+        return last | (self.restored or {}) | comparable | self.test
 
     def final_value(self, metric: str) -> float:
         """NaN where the trial has no such figure."""
+        if metric == TASK_LOSS and self.task_loss is not None:
+            return self.task_loss
         if self.restored and metric in self.restored:
             return self.restored[metric]
         values = self.history.get(metric)
@@ -138,7 +150,9 @@ class LayerSummary(Record):
 class ModelSummary(Record):
     parameters: int
     layers: list[LayerSummary]
-    outputs: Literal["probabilities", "logits", "values"]
+    outputs: Meaning
+    compiled_with: dict[str, str] | None = None
+    """The optimizer, loss and metrics that the builder compiled with, and the suite replaced."""
 
 
 class ProcessTiming(Record):

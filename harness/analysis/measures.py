@@ -1,7 +1,6 @@
 """What the gate measures in a pair of cells: shares of seeds, cost, final metrics and step time."""
 
 import math
-import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from harness.analysis.differences import (
 from harness.analysis.intervals import MIN_SEEDS
 from harness.analysis.ranking import Standing
 from harness.results import Status, Timing, TrialResult
+from harness.suite.directions import better_of
 from harness.suite.schema import Suite
 from harness.suite.thresholds import Thresholds
 
@@ -33,19 +33,6 @@ LARGE: dict[Kind, float] = {
     "step_time": 0.25,
 }
 """The regressions that the data must rule out for a pass."""
-
-# Keras's own metrics, under the names that they have in its logs. Any other needs `better`.
-_HIGHER = re.compile(
-    r"acc|((sparse_)?(top_k_)?categorical_|binary_)?accuracy|(pr_)?auc|precision|recall"
-    r"|f(1|beta)_score|r2_score|cosine_similarity|(binary_|mean_|one_hot_(mean_)?)?io_u"
-    r"|(pearson|concordance)_correlation|true_(posi|nega)tives"
-    r"|(precision|recall|sensitivity|specificity)_at_(precision|recall|sensitivity|specificity)"
-)
-_LOWER = re.compile(
-    r"loss|m(ae|se|ape|sle)|rmse|(root_)?mean_(squared|absolute)(_percentage|_logarithmic)?_error"
-    r"|((sparse_)?categorical_|binary_)?crossentropy|(squared_|categorical_)?hinge"
-    r"|kl_divergence|poisson|log_?cosh|huber|false_(posi|nega)tives"
-)
 
 
 @dataclass(frozen=True)
@@ -84,23 +71,6 @@ class Measure:
 
 def thresholds_of(suite: Suite) -> Thresholds:
     return suite.compare or Thresholds()
-
-
-def _bare(metric: str) -> str:
-    return metric.removeprefix("val_").removeprefix("train_").removeprefix("test_")
-
-
-def better_of(suite: Suite, metric: str) -> str | None:
-    """Which way the metric is better: as the suite says, or as Keras defines it."""
-    stated: dict[str, str | None] = {}
-    if criterion := suite.criterion:
-        stated[criterion.metric] = "lower" if criterion.at_least is None else "higher"
-    if suite.rank and not suite.rank.is_cost:
-        stated[suite.rank.by] = suite.rank.better
-    stated |= thresholds_of(suite).better
-    name = _bare(metric)
-    known = "higher" if _HIGHER.fullmatch(name) else "lower" if _LOWER.fullmatch(name) else None
-    return {_bare(each): way for each, way in stated.items()}.get(name, known)
 
 
 def compared_metrics(suite: Suite, trials: Sequence[TrialResult]) -> list[str]:

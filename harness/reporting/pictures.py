@@ -17,3 +17,5 @@ class Picture:
     alt: str
     """Holds none of the user's words."""
     png: bytes
+    key: str = ""
+    """Plain text to stand below it, such as the names that its numbers stand for."""

@@ -94,7 +94,7 @@ def _render(
     training, predictions, data = figures or draw_figures(overview)
 
     def shown(pictures: Sequence[Picture]) -> list[str]:
-        return [f"![{picture.alt}]({address(picture)})" for picture in pictures]
+        return [join(f"![{each.alt}]({address(each)})", text(each.key)) for each in pictures]
 
     markdown = join(
         f"# {text(results.suite.title or results.name)}: {verdict_word(overview)}",

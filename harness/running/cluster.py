@@ -29,7 +29,8 @@ from harness.running.handover import Luggage, pack
 from harness.running.pool import start_pool
 from harness.running.process import Crash
 from harness.running.start_up import OwnCode
-from harness.running.workers import Lost, Workers, scratch_folder
+from harness.running.workers import Lost, Workers
+from harness.scratch import scratch_folder
 
 T = TypeVar("T")
 

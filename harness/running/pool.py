@@ -14,7 +14,8 @@ from harness.running.devices import Runtime, find_gpus, require_installed
 from harness.running.fresh import FreshProcesses, can_fork
 from harness.running.process import Crash, Process, Spawner
 from harness.running.start_up import OwnCode
-from harness.running.workers import Workers, scratch_folder
+from harness.running.workers import Workers
+from harness.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from harness.running.environment import Machine

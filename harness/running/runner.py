@@ -3,13 +3,11 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 
 from harness.analysis.intervals import MIN_SEEDS
 from harness.analysis.overview import Overview
 from harness.analysis.ranking import best_cell, cells_to_time
-from harness.data.summary import thumbnails
 from harness.errors import DataUnavailableError, InputError
 from harness.options import Options
 from harness.plan import Draw
@@ -17,22 +15,18 @@ from harness.reporting.plain import counted
 from harness.reporting.report import Figures, draw_figures
 from harness.reporting.writing import (
     post_summary,
-    require_writable,
-    write_run,
     write_summary,
 )
-from harness.results import Results, TrialResult
+from harness.results import Results
 from harness.running import worker
-from harness.running.digests import digest, file_digest
-from harness.running.environment import harness_digest
 from harness.running.execution import Training, cost_of
 from harness.running.preparation import Prepared, make_draws, prepare
 from harness.running.progress import progress_bar
+from harness.running.publishing import publish, require_room, results_of, with_predictions_of
 from harness.running.step_timer import with_timings
 from harness.running.store import Store, open_store
 from harness.running.workers import Workers
 from harness.suite.cells import Cell
-from harness.suite.fields import code_name
 from harness.suite.loading import LoadedSuite
 
 # Confirmation is cheap if its estimated cost is under either limit.
@@ -62,7 +56,7 @@ def run_suites(
         require_data(loaded)
     out = options.out
     if out is not None:
-        require_writable(out, [loaded.name for loaded in suites])
+        require_room(out, suites)
     with open_store(options.store, options.fresh) as store:
         runner = Runner(pool, options, store, say)
         ready, not_run = [], {}
@@ -102,23 +96,6 @@ def require_data(loaded: LoadedSuite) -> None:
             f"{loaded.place}: task.input_shape: gives nothing to train on. "
             "Give data, or use `harness time`."
         )
-
-
-def results_of(
-    prepared: Prepared, trials: list[TrialResult], pool: Workers, options: Options
-) -> Results:
-    loaded = prepared.loaded
-    return Results(
-        name=loaded.name,
-        label=options.label,
-        source=loaded.source_from(options.out / loaded.name) if options.out else None,
-        suite=loaded.suite,
-        environment=pool.machine().environment,
-        data=prepared.data,
-        models={label: found.summary for label, found in prepared.inspections.items()},
-        notes=prepared.notes,
-        trials=trials,
-    )
 
 
 @dataclass(frozen=True)
@@ -163,21 +140,11 @@ class Runner:
             ]
 
     def conclude(self, prepared: Prepared, results: Results) -> Results:
-        """Confirm the best cell, and keep only its predictions: no others are shown."""
+        """Confirms the best cell on new seeds."""
         best = best_cell(results)
         if best is None:
             return results
-        shown = results.by_cell[best.id][0]
-        sampled = shown.predictions.rows if shown.predictions and results.data.classes else []
-        results = results.replace(
-            trials=[
-                trial.model_copy(update={"predictions": None})
-                if trial.predictions and trial is not shown
-                else trial
-                for trial in results.trials
-            ],
-            images=thumbnails(prepared.dataset, sampled),
-        )
+        results = with_predictions_of(best, results, prepared)
         if not (training := self._confirmation(prepared, best)):
             return results
         with (
@@ -189,18 +156,7 @@ class Runner:
             return results.replace(confirmation=training.run(bar))
 
     def publish(self, results: Results, folder: Path) -> None:
-        """Unless the folder holds just what these results gave before: drawing takes a second."""
-
-        def contents() -> bytes:
-            files = sorted(filter(Path.is_file, folder.glob("*")))
-            return digest([(path.name, file_digest(path)) for path in files]).encode()
-
-        saved = digest(results.model_dump_json(fallback=code_name).encode())
-        question = digest(["report", harness_digest(), version("matplotlib"), saved])
-        if self.store.recall(question) != contents():
-            drawn = self._drawn.pop(results.name, None)
-            write_run(results, folder, drawn.result() if drawn and not drawn.exception() else None)
-            self.store.remember(question, contents())
+        publish(results, folder, self.store, self._drawn.pop(results.name, None))
 
     def _confirmation(self, prepared: Prepared, best: Cell) -> Training | None:
         """Of the best cell on as many seeds again, if it was one of several and is cheap."""

@@ -16,7 +16,7 @@ from harness.running.fresh import FreshProcesses
 from harness.running.launch import own_code_of
 from harness.running.pool import start_pool
 from harness.running.preparation import prepare
-from harness.running.runner import results_of
+from harness.running.publishing import results_of
 from harness.running.step_timer import with_timings
 from harness.running.store import open_store
 from harness.running.tuning import tune

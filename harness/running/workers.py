@@ -1,7 +1,6 @@
 """Giving calls to workers, wherever those are."""
 
 import queue
-import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter, deque
@@ -30,13 +29,6 @@ Item = TypeVar("Item")
 LEAST_TIME_LIMIT = 3600.0
 """In seconds, for any call, unless the user sets a limit."""
 _MOST_LOSSES = 3
-
-
-def scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    try:
-        return tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
-    except OSError as error:
-        raise InputError(f"{error.strerror}. Make room, or set TMPDIR.") from None
 
 
 class Lost(Exception):

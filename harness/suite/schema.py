@@ -106,6 +106,13 @@ class Suite(Table):
     check: list[Check] = Field(default_factory=list)
     compare: Thresholds | None = None
 
+    @property
+    def judges_training_rows(self) -> bool:
+        """Whether trials score their training rows in inference mode, as `train_loss` and so on."""
+        named = [metric for _, metric in self.metrics_read()]
+        named += [self.criterion.metric] if self.criterion else []
+        return not all(name.startswith(("val_", "test_")) for name in named)
+
     def metrics_read(self) -> list[tuple[str, str]]:
         """Each metric that judges cells after training, with the place that names it."""
         ranked = [("rank.by", self.rank.by)] if self.rank and not self.rank.is_cost else []

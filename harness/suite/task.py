@@ -72,6 +72,10 @@ class Task(Table):
     loss: Spec | None = None
     metrics: Many[Spec] | None = None
     one_hot: bool | None = None
+    from_logits: bool | None = None
+    """Whether the user's own loss reads the model's outputs as logits."""
+    samples: bool | None = None
+    """Whether results may hold rows and images of the data. By default only built-in data's do."""
 
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.2
     split: Literal["random", "tail"] = "random"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,10 +13,7 @@ from harness.plan import Draw
 from harness.results import Engine, Predictions, Status, TrialResult
 from harness.suite.cells import Cell
 from harness.training.blueprint import Blueprint
-
-_SAMPLED_PREDICTIONS = 200
-_SAMPLED_IMAGES = 12
-_MOST_CLASSES_IN_CONFUSION = 50
+from harness.training.predictions import predictions_of, shortest
 
 
 class Learner(Protocol):
@@ -25,11 +22,6 @@ class Learner(Protocol):
     def evaluate(self, rows: Array) -> Mapping[str, Any]: ...
 
     def predict(self, rows: Array) -> Array: ...
-
-
-def _shortest(value: Any) -> float:
-    """A float32 at its shortest spelling, so that 9 right of 10 is 0.9 and meets a bound of 0.9."""
-    return float(str(np.float32(value)))
 
 
 def looks_between_epochs(blueprint: Blueprint) -> bool:
@@ -42,6 +34,7 @@ def looks_between_epochs(blueprint: Blueprint) -> bool:
 class Recording:
     def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw, learner: Learner) -> None:
         self._objective = blueprint.objective
+        self._plan = blueprint.plan
         self._dataset = blueprint.plan.dataset
         self._criterion = blueprint.plan.suite.criterion
         self._has_callbacks = bool(blueprint.plan.suite.callback)
@@ -109,7 +102,7 @@ class Recording:
         figures = {"loss": float(logs["loss"]) * self._loss_factor}
         figures |= {name: logs[name] for name in sorted(logs) if name != "loss"} | exact
         with np.errstate(over="ignore"):
-            return {prefix + name: _shortest(value) for name, value in figures.items()}
+            return {prefix + name: shortest(value) for name, value in figures.items()}
 
     def _answers(self, rows: Array) -> Array:
         outputs = self._learner.predict(rows)
@@ -123,22 +116,4 @@ class Recording:
         return exact_areas(self._objective.exact, self._dataset.target[rows], self._answers(rows))
 
     def _predictions(self) -> Predictions:
-        split, classes = self._split, len(self._dataset.classes)
-        part: Literal["validation", "test"] = "validation" if split.test is None else "test"
-        rows = split.validation if split.test is None else split.test
-        answers = self._answers(rows)
-        true = self._dataset.target[rows].reshape(len(rows), -1)[:, 0]
-        predicted = answers.argmax(axis=1) if classes else answers[:, 0]
-        confusion = None
-        if 0 < classes <= _MOST_CLASSES_IN_CONFUSION:
-            pairs = true.astype(np.int64) * classes + predicted
-            confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, -1).tolist()
-        count = min(len(rows), _SAMPLED_IMAGES if classes else _SAMPLED_PREDICTIONS)
-        sample = np.linspace(0, len(rows) - 1, count).astype(int)
-        return Predictions(
-            part=part,
-            rows=rows[sample].tolist(),
-            true=[_shortest(value) for value in true[sample]],
-            predicted=[_shortest(value) for value in predicted[sample]],
-            confusion=confusion,
-        )
+        return predictions_of(self._plan, self._split, self._answers)
