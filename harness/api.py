@@ -69,11 +69,15 @@ class Result:
         cell: str | None = None,
         seed: int | None = None,
         offline: bool = False,
+        with_data: bool = False,
     ) -> "Manifest":
-        """Train the best (or the named) cell again, and save it in the new folder `out`."""
+        """Train the best (or the named) cell again, and save it in the new folder `out`.
+
+        `with_data` also copies your training and validation rows, for the script that retrains.
+        """
         from harness.exporting.export import export
 
-        return export(self.raw, self.folder, Path(out), cell, seed, offline)
+        return export(self.raw, self.folder, Path(out), cell, seed, offline, with_data)
 
     def _repr_markdown_(self) -> str:
         from harness.reporting.report import render_for_notebook

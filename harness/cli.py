@@ -229,12 +229,15 @@ def export(
     out: Annotated[Path, typer.Option(help="A new folder for the model.")],
     cell: Annotated[str | None, typer.Option(help="A cell's id. Default: the best.")] = None,
     seed: Annotated[int | None, typer.Option(help="Default: a typical one.")] = None,
+    with_data: Annotated[
+        bool, typer.Option("--with-data", help="Copy your rows too, for the script.")
+    ] = False,
     offline: Offline = False,
 ) -> None:
     """Save a cell as a trained model, with a plain Keras script that trains it again."""
     from harness.api import load
 
-    print(load(folder).export(out, cell, seed, offline), f"Saved in {out}", sep="\n")
+    print(load(folder).export(out, cell, seed, offline, with_data), f"Saved in {out}", sep="\n")
 
 
 @app.command()

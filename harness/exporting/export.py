@@ -2,7 +2,7 @@
 
 import math
 import os
-import tempfile
+import shutil
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -10,20 +10,36 @@ from typing import cast
 from harness.analysis.criteria import held
 from harness.analysis.ranking import best_cell
 from harness.errors import InputError, located, unknown
-from harness.exporting.manifest import MANIFEST_FILE, Manifest, SavedScaling
+from harness.exporting.manifest import (
+    CODE_FOLDER,
+    MANIFEST_FILE,
+    ROWS_FILE,
+    SCRIPT_FOLDER,
+    Manifest,
+    SavedScaling,
+)
+from harness.exporting.needed_code import EXPORT_FOLDER, REHEARSAL_FILE, copy_needed
 from harness.options import Backend, Device
 from harness.plan import Job
+from harness.public_paths import PublicPaths, is_hidden
 from harness.results import Results, Status, TrialResult
 from harness.running import worker
 from harness.running.handover import write_plan
 from harness.running.pool import start_pool
 from harness.running.preparation import make_draws, make_plan
 from harness.running.start_up import OwnCode
+from harness.scratch import scratch_folder
 from harness.suite.cells import Cell, Trial
 
 
 def export(
-    results: Results, folder: Path, out: Path, cell_id: str | None, seed: int | None, offline: bool
+    results: Results,
+    folder: Path,
+    out: Path,
+    cell_id: str | None,
+    seed: int | None,
+    offline: bool,
+    with_data: bool,
 ) -> Manifest:
     """`folder` is the suite's. A trial is repeatable, so no run has to keep its weights."""
     cell = _choose_cell(results, cell_id)
@@ -35,40 +51,68 @@ def export(
         raise InputError(f"{builder} was defined in Python. Call export() on that run's result.")
     backend = cast(Backend, results.environment["backend"])
     device: Device = "cpu" if results.environment["device"] == "cpu" else "auto"
-    with (
-        start_pool(backend, device, 1, 1, OwnCode.ANY) as pool,
-        tempfile.TemporaryDirectory(prefix=".export-", dir=out.absolute().parent) as scratch,
-        located(results.name),
-    ):
-        plan = make_plan(suite, folder, pool, offline)
-        draws = make_draws(suite, plan.dataset, [trial.seed], plan.stream)
-        job = Job([Trial(cell, trial.seed)], draws, trial.engine, cost=0)
-        made = Path(scratch, "export")
-        made.mkdir()
-        trained = pool.ask(partial(worker.export, write_plan(plan, pool.scratch), job, made))
+    with scratch_folder() as scratch, located(results.name):
+        work, made = Path(scratch), Path(scratch, EXPORT_FOLDER)
+        with start_pool(backend, device, 1, 1, OwnCode.ANY) as pool:
+            plan = make_plan(suite, folder, pool, offline)
+            draws = make_draws(suite, plan.dataset, [trial.seed], plan.stream)
+            job = Job([Trial(cell, trial.seed)], draws, trial.engine, cost=0)
+            trained = pool.ask(partial(worker.export, write_plan(plan, pool.scratch), job, work))
+        notes = trained.notes
+        if (work / REHEARSAL_FILE).is_file():
+            # The first worker has imported the loader too, and whatever that imports.
+            with start_pool(backend, device, 1, 1, OwnCode.ANY) as pool:
+                notes += pool.ask(partial(copy_needed, work, made / CODE_FOLDER))
+        notes += _keep_rows(made, with_data or bool(plan.dataset.credit))
         recorded = trial.final_value("val_loss")
         if not math.isclose(trained.last_val_loss, recorded, rel_tol=1e-4):
-            trained.notes.append(
+            notes.append(
                 f"This is not the run's trial, whose val_loss was {recorded:.6g}: the data, the "
                 "code, the machine or a library differs. The scores above are this model's own."
             )
+        paths = PublicPaths(suite, folder)
+        if any(is_hidden(public) and path in cell.id for path, public in paths.named.items()):
+            notes.append(
+                "An argument names a path outside the project, which is written as <outside>. "
+                f"Put the path back where you find that in {MANIFEST_FILE} or the script."
+            )
         split = draws[trial.seed].split
+        copied = sorted(filter(Path.is_file, (made / CODE_FOLDER).rglob("*")))
         manifest = Manifest(
             suite=results.name,
             backend=backend,
-            cell=cell.id,
+            cell=paths.text(cell.id),
             seed=trial.seed,
-            trained=trained,
+            trained=paths.within(trained),
             classes=list(plan.dataset.classes),
             encoding=plan.dataset.encoding,
             input_scalings=[SavedScaling.of(scaling) for scaling in split.input_scalings],
             target_scaling=SavedScaling.of(split.target_scaling) if split.target_scaling else None,
+            code=[path.relative_to(made).as_posix() for path in copied],
         )
-        (made / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        _require_new(out)
         out.mkdir(exist_ok=True)
         for path in list(made.iterdir()):
-            path.rename(out / path.name)
+            shutil.move(path, out)
+        # It comes last, so that no one takes a folder that was cut short for an export.
+        (out / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
     return manifest
+
+
+def _keep_rows(made: Path, wanted: bool) -> list[str]:
+    """Removes the script's rows unless they are wanted, and returns a note of which it did."""
+    rows = made / SCRIPT_FOLDER / ROWS_FILE
+    if not rows.is_file():
+        return []
+    if wanted:
+        return [
+            f"{SCRIPT_FOLDER}/ holds train.py and a copy of the rows; predicting needs neither."
+        ]
+    rows.unlink()
+    return [
+        f"{SCRIPT_FOLDER}/ holds train.py but none of your rows. To run it, export with "
+        "--with-data. Predicting needs neither."
+    ]
 
 
 def _require_new(out: Path) -> None:

@@ -19,6 +19,8 @@ MODEL_FILE = "model.keras"
 WEIGHTS_FILE = "model.weights.h5"
 CODE_FOLDER = "code"
 SCRIPT_FOLDER = "retrain"
+SCRIPT_FILE = "train.py"
+ROWS_FILE = "data.npz"
 
 
 class SavedScaling(Record):
@@ -69,11 +71,15 @@ class Manifest(Record):
     encoding: dict[str, Any]
     input_scalings: list[SavedScaling]
     target_scaling: SavedScaling | None
+    code: list[str] = Field(default_factory=list)
+    """The user's files that were copied, by their paths within the export."""
 
     def __str__(self) -> str:
         scores = ", ".join(f"{name} {value:.6g}" for name, value in self.trained.scores.items())
         headline = f"{self.cell}, seed {self.seed}, epoch {self.trained.epoch}: {scores}"
-        return "\n".join([headline, *self.trained.notes])
+        copied = ["These files of yours are copied:"] if self.code else []
+        copied += (f"  {path}" for path in self.code)
+        return "\n".join([headline, *self.trained.notes, *copied])
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -1,7 +1,6 @@
 """An exported model's answers, in the user's labels and units."""
 
 import re
-import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -9,15 +8,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import typer
 
 from harness.answers import answers_of
 from harness.data.dataset import Array
 from harness.data.new_rows import read_new_rows
 from harness.errors import InputError
 from harness.exporting.manifest import read_manifest
+from harness.printing import printing_to
 from harness.running import worker
 from harness.running.pool import start_pool
 from harness.running.start_up import OwnCode
+from harness.spreadsheets import as_csv
 
 
 def predict(folder: Path, data: Any, custom_objects: Sequence[Any] = ()) -> pd.DataFrame:
@@ -32,7 +34,8 @@ def predict(folder: Path, data: Any, custom_objects: Sequence[Any] = ()) -> pd.D
     scaling = manifest.target_scaling
     answers = answers_of(outputs, trained.outputs, scaling.restored() if scaling else None)
     if manifest.classes:
-        frame = pd.DataFrame(answers, columns=[f"p({name})" for name in manifest.classes])
+        kind = "score" if trained.outputs == "scores" else "p"
+        frame = pd.DataFrame(answers, columns=[f"{kind}({name})" for name in manifest.classes])
         frame.insert(0, "prediction", _labels(manifest.classes)[answers.argmax(axis=1)])
     elif answers.shape[1] == 1:
         frame = pd.DataFrame({"prediction": answers[:, 0]})
@@ -57,9 +60,12 @@ def write_predictions(folder: Path, data: Path, out: Path | None) -> None:
     """As CSV: in a new file, or on standard output."""
     if out is not None and (out.exists() or not out.absolute().parent.is_dir()):
         raise InputError(f"{out}: exists already, or its folder does not. Name a new file.")
-    frame = predict(folder, data)
-    for column in map(str, frame.select_dtypes("str").columns):
-        # A spreadsheet would run these as formulas. A label such as -1 is only a number.
-        formula = r"^(?=[=@\t\r]|[+-](?![\d.]*$))"
-        frame[column] = frame[column].str.replace(formula, "'", regex=True)
-    frame.to_csv(out or sys.stdout, index=False, float_format="%.7g", lineterminator="\n")
+    # The worker inherits this process's output, where the user's code would print into the CSV.
+    with printing_to(None):
+        frame = predict(folder, data)
+    text = as_csv(frame, float_format="%.7g")
+    if out is None:
+        # A label must not be altered to suit the terminal's encoding.
+        typer.echo(text.encode(), nl=False)
+    else:
+        out.write_bytes(text.encode())

@@ -17,6 +17,7 @@ from harness.reporting.pictures import FIGURE_FILES, SOFTWARE, Picture
 from harness.reporting.report import Figures, render_report
 from harness.reporting.summary import render_index, render_short
 from harness.results import RESULTS_FILE, Results, read_results
+from harness.spreadsheets import as_csv
 
 MARK = "<!-- Written by training-harness. The next run replaces this file. -->\n"
 REPORT_FILE = "report.md"
@@ -27,7 +28,6 @@ SHORT_FILE = "summary.md"
 _PROFILE_FILE = "profile.png"
 _TOP_FILES = (INDEX_FILE, SHORT_FILE, _PROFILE_FILE)
 _SUITE_FIGURES = [name for name in FIGURE_FILES if name != _PROFILE_FILE]
-_FORMULA_START = re.compile(r"^(?=\s*[=+\-@]|[\t\r])")
 
 
 def _is_ours(path: Path) -> bool:
@@ -143,18 +143,9 @@ def write_run(results: Results, folder: Path, figures: Figures | None = None) ->
 
 def _report_files(results: Results, figures: Figures | None = None) -> Files:
     markdown, pictures = render_report(results, figures)
-    files: Files = {TRIALS_FILE: _trials_csv(results)} if results.trials else {}
+    files: Files = {TRIALS_FILE: as_csv(trials_frame(results))} if results.trials else {}
     files[BENCHMARK_FILE] = render_benchmarks(results) or None
     return files | _figure_files(pictures, _SUITE_FIGURES) | {REPORT_FILE: MARK + markdown}
-
-
-def _trials_csv(results: Results) -> str:
-    """An apostrophe keeps a spreadsheet from running a name as a formula."""
-    trials = trials_frame(results)
-    for column in map(str, trials.select_dtypes("str").columns):
-        trials[column] = trials[column].str.replace(_FORMULA_START, "'", regex=True)
-    header = [_FORMULA_START.sub("'", column) for column in trials.columns]
-    return trials.to_csv(index=False, header=header, lineterminator="\n")
 
 
 def _figure_files(pictures: Sequence[Picture], possible: Iterable[str]) -> Files:

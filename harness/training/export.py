@@ -2,40 +2,53 @@
 
 import os
 import re
-import shutil
+import runpy
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import keras
 import numpy as np
 
 from harness.data.dataset import Array, arrange
-from harness.errors import InputError, blamed_on
+from harness.errors import InputError, blamed_on, cause
 from harness.exporting.manifest import (
     CODE_FOLDER,
     MODEL_FILE,
+    SCRIPT_FILE,
     WEIGHTS_FILE,
     Builder,
     Manifest,
     Trained,
 )
+from harness.exporting.needed_code import (
+    EXPORT_FOLDER,
+    REHEARSAL_FILE,
+    REHEARSAL_FOLDER,
+    Rehearsal,
+    place_of,
+)
 from harness.plan import Job, Plan
+from harness.printing import printing_to
 from harness.suite.fields import Code, code_name
-from harness.training import names
 from harness.training.adapter import tensors
 from harness.training.fit_engine import FitLearner
 from harness.training.models import load_saved
 from harness.training.recording import Recording
-from harness.training.script import write_script
+from harness.training.script import NoScriptError, write_script
 from harness.training.trainer import Trainer
 from harness.user_code import find_code, local_modules
 
 _PREDICTED_ROWS = 256
+_EXAMPLE_ROWS = 4
 
 
-def train_and_save(trainer: Trainer, job: Job, out: Path) -> Trained:
+def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
+    """Fills the export's folder in `work`, and leaves a `Rehearsal` if that needs any code."""
+    (out := work / EXPORT_FOLDER).mkdir()
     [trial] = job.trials
     plan, cell, draw = trainer.plan, trial.cell, job.draws[trial.seed]
     blueprint = trainer.blueprint(cell.model, draw.split)
@@ -54,14 +67,19 @@ def train_and_save(trainer: Trainer, job: Job, out: Path) -> Trained:
     losses = np.array(result.history["val_loss"])
     # A callback may have restored an earlier epoch's weights.
     matching = np.flatnonzero(np.isclose(losses, scores["val_loss"], rtol=1e-5, atol=0))
-    code = _Code(plan, out)
-    notes = [write_script(blueprint, cell, draw, len(losses), out, code.reference)]
+    code, notes = _Code(plan), []
+    try:
+        rehearsed = work / REHEARSAL_FOLDER
+        write_script(blueprint, cell, draw, len(losses), out, rehearsed, code.reference)
+    except NoScriptError as error:
+        code = _Code(plan)
+        notes.append(f"No training script is written: {error}.")
     if not whole:
         notes.append(f"The model lacks get_config(), so {WEIGHTS_FILE} stands for {MODEL_FILE}.")
     builder = None
     custom_objects: list[str] = []
     if not _loads(out / MODEL_FILE, {}):
-        own = _own_objects(plain) if whole else {}
+        own = _own_objects(plain, plan.folder) if whole else {}
         function = plan.suite.models[cell.model.name].builder
         if own and _loads(out / MODEL_FILE, {code_name(each): each for each in own.values()}):
             custom_objects = [str(code.reference(reference)) for reference in own]
@@ -74,7 +92,7 @@ def train_and_save(trainer: Trainer, job: Job, out: Path) -> Trained:
             if builder or custom_objects
             else "The model needs classes that are in no file: give them as custom_objects."
         )
-    return Trained(
+    saved = Trained(
         epoch=int(matching[-1]) + 1 if len(matching) else len(losses),
         scores=scores | result.test,
         last_val_loss=result.final_value("val_loss"),
@@ -83,6 +101,44 @@ def train_and_save(trainer: Trainer, job: Job, out: Path) -> Trained:
         custom_objects=custom_objects,
         notes=notes,
     )
+    if code.references:
+        example = draw.split.inputs(plan.dataset, draw.split.train[:_EXAMPLE_ROWS])
+        rehearsal = Rehearsal(
+            plan.folder, code.references, code.places, saved, plan.dataset.input_names, example
+        )
+        (work / REHEARSAL_FILE).write_bytes(cloudpickle.dumps(rehearsal))
+    return saved
+
+
+def rehearse(rehearsal: Rehearsal, work: Path) -> list[str]:
+    """Loads the model and runs the script, so that this process imports all that those do."""
+
+    def find(reference: str) -> Any:
+        return find_code(rehearsal.references[reference], rehearsal.folder)
+
+    def own(file: str, name: str) -> Any:
+        return find(f"{file}:{name}")
+
+    trained, script = rehearsal.trained, work / REHEARSAL_FOLDER / SCRIPT_FILE
+    try:
+        with printing_to(os.devnull):
+            for reference in rehearsal.references:
+                find(reference)
+            if trained.builder or trained.custom_objects:
+                path, names, example = (
+                    _model_file(work / EXPORT_FOLDER),
+                    rehearsal.input_names,
+                    rehearsal.example,
+                )
+                _load(path, trained, find, names, example)(tensors(arrange(names, example)))
+            if script.is_file():
+                runpy.run_path(str(script), {"own": own})
+    except (Exception, SystemExit) as error:
+        return [
+            f"{CODE_FOLDER}/ may lack a module. Trying the export on a few rows, without your "
+            f"loader, gave {cause(error)}"
+        ]
+    return []
 
 
 def _save(model: keras.Model, out: Path) -> bool:
@@ -97,33 +153,31 @@ def _save(model: keras.Model, out: Path) -> bool:
 
 
 class _Code:
-    """Copies the user's modules into an export, once something there refers to them."""
+    """Names the user's code within an export, and remembers what it has named."""
 
-    def __init__(self, plan: Plan, out: Path) -> None:
+    def __init__(self, plan: Plan) -> None:
         self._folder = plan.folder
-        self._out = out / CODE_FOLDER
+        self.references: dict[str, str] = {}
+        self.places: dict[Path, str] = {}
 
     def reference(self, code: Code) -> str | None:
         """The same code's name within the export. None for what was defined in Python."""
         if not isinstance(code, str):
             return None
         find_code(code, self._folder)
-        paths = set(local_modules().values())
-        if not paths:
-            return code
-        root = Path(os.path.commonpath([path.parent for path in paths]))
-        if root.is_relative_to(self._folder):
-            root = self._folder
-        while (root / "__init__.py").is_file():
-            root = root.parent
-        for path in paths:
-            copy = self._out / path.relative_to(root)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copy)
         source, _, name = code.rpartition(":")
-        if not source.endswith(".py"):
-            return code
-        return f"{(self._folder / source).resolve().relative_to(root).as_posix()}:{name}"
+        if source.endswith(".py"):
+            path = (self._folder / source).resolve()
+            source = self.places.setdefault(path, self._place(path))
+        self.references[f"{source}:{name}"] = code
+        return f"{source}:{name}"
+
+    def _place(self, path: Path) -> str:
+        for module, file in local_modules().items():
+            if file == path and path.stem in ("__init__", module.rpartition(".")[2]):
+                return place_of(module, path)
+        # Its name is not one to import by, or another module had that name first.
+        return f"own_{len(self.places)}/{path.name}"
 
 
 def _loads(path: Path, custom_objects: dict[str, Any]) -> bool:
@@ -143,11 +197,16 @@ def _loads(path: Path, custom_objects: dict[str, Any]) -> bool:
     return True
 
 
-def _own_objects(model: keras.Model) -> dict[str, Any]:
-    """The user's classes and functions that the model's configuration names, by `file.py:name`."""
+def _own_objects(model: keras.Model, folder: Path) -> dict[str, Any]:
+    """The user's classes and functions that the model's configuration names, by reference."""
     words = set(re.findall(r"\w+", model.to_json()))
+
+    def source(module: str, path: Path) -> str:
+        # In a package with no __init__.py, the file alone would be imported under another name.
+        return module if "." in module and folder / place_of(module, path) == path else str(path)
+
     return {
-        f"{path}:{name}": member
+        f"{source(module, path)}:{name}": member
         for module, path in local_modules().items()
         for name, member in vars(sys.modules[module]).items()
         if name in words
@@ -156,30 +215,44 @@ def _own_objects(model: keras.Model) -> dict[str, Any]:
     }
 
 
+def _model_file(folder: Path) -> Path:
+    return folder / (WEIGHTS_FILE if (folder / WEIGHTS_FILE).is_file() else MODEL_FILE)
+
+
+def _load(
+    path: Path,
+    trained: Trained,
+    find: Callable[[str], Any],
+    input_names: Sequence[str] | None,
+    example: list[Array],
+    custom_objects: Sequence[Any] = (),
+) -> keras.Model:
+    if not path.is_file():
+        raise InputError("is missing. Export the model again.")
+    if trained.builder is None:
+        found = [*map(find, trained.custom_objects), *custom_objects]
+        return load_saved(path, found, "Give it in custom_objects.")
+    shape = arrange(input_names, [values.shape[1:] for values in example])
+    build = find(trained.builder.function)
+    model = build(shape, trained.builder.outputs, **trained.builder.arguments)
+    model(tensors(arrange(input_names, example)))
+    model.load_weights(path)
+    return model
+
+
 def predict(
     folder: Path, manifest: Manifest, inputs: tuple[Array, ...], custom_objects: Sequence[Any]
 ) -> Array:
     scalings = [saved.restored() for saved in manifest.input_scalings]
     input_names = manifest.encoding["input_names"]
 
-    def batch(start: int) -> object:
+    def batch(start: int) -> list[Array]:
         rows = (values[start : start + _PREDICTED_ROWS] for values in inputs)
-        scaled = [scaling.apply(each) for scaling, each in zip(scalings, rows, strict=True)]
-        return arrange(input_names, scaled)
+        return [scaling.apply(each) for scaling, each in zip(scalings, rows, strict=True)]
 
-    trained = manifest.trained
-    path = folder / (WEIGHTS_FILE if (folder / WEIGHTS_FILE).is_file() else MODEL_FILE)
-    with blamed_on(str(path)):
-        if not path.is_file():
-            raise InputError("is missing. Export the model again.")
-        if trained.builder:
-            build = names.resolve(trained.builder.function, folder / CODE_FOLDER)
-            shape = arrange(input_names, [values.shape[1:] for values in inputs])
-            model = build(shape, trained.builder.outputs, **trained.builder.arguments)
-            model(tensors(batch(0)))
-            model.load_weights(path)
-        else:
-            found = [names.resolve(each, folder / CODE_FOLDER) for each in trained.custom_objects]
-            model = load_saved(path, [*found, *custom_objects], "Give it in custom_objects.")
-        batches = map(batch, range(0, len(inputs[0]), _PREDICTED_ROWS))
-        return np.concatenate([keras.ops.convert_to_numpy(model(tensors(x))) for x in batches])
+    find = partial(find_code, folder=folder / CODE_FOLDER)
+    with blamed_on(str(path := _model_file(folder))):
+        model = _load(path, manifest.trained, find, input_names, batch(0), custom_objects)
+        starts = range(0, len(inputs[0]), _PREDICTED_ROWS)
+        batches = (tensors(arrange(input_names, batch(start))) for start in starts)
+        return np.concatenate([keras.ops.convert_to_numpy(model(x)) for x in batches])

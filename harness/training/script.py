@@ -1,5 +1,6 @@
 """Writing a trial out as a plain Keras script, with the rows that it trains on."""
 
+import dataclasses
 import inspect
 import keyword
 from collections.abc import Callable
@@ -9,15 +10,24 @@ from typing import Any
 import numpy as np
 
 from harness.data.dataset import Split
-from harness.exporting.manifest import CODE_FOLDER, MODEL_FILE, SCRIPT_FOLDER
+from harness.exporting.manifest import (
+    CODE_FOLDER,
+    MODEL_FILE,
+    ROWS_FILE,
+    SCRIPT_FILE,
+    SCRIPT_FOLDER,
+)
 from harness.plan import Draw
+from harness.public_paths import PublicPaths, is_hidden
 from harness.suite.cells import Cell
-from harness.suite.fields import Code, Spec, is_reference, is_spec
+from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, is_reference, is_spec
 from harness.training import names
 from harness.training.blueprint import Blueprint
-from harness.training.fit_engine import log_folders, with_own_paths
+from harness.training.fit_engine import with_own_paths
 from harness.training.objective import EXACT_METRICS
 from harness.training.optimizers import with_rate
+
+_REHEARSED_ROWS = 64
 
 _SCRIPT = '''\
 """Trains the exported model again, with Keras and NumPy alone."""
@@ -30,6 +40,12 @@ import numpy as np
 SEED, EPOCHS, BATCH_SIZE = {seed}, {epochs}, {batch_size}
 HERE = Path(__file__).resolve().parent
 {own}
+if not (HERE / "data.npz").is_file():
+    raise SystemExit(
+        "data.npz is missing: an export holds the rows of your data only on request. "
+        "Export the model again with --with-data, or from Python with with_data=True."
+    )
+
 # The training rows come first. Labels are as the loss takes them.
 data = dict(np.load(HERE / "data.npz"))
 train, validation = np.split(np.arange(len(data["y"])), [{train_rows}])
@@ -72,16 +88,15 @@ model.save_weights(HERE / "retrained.weights.h5")
 _OWN = f"""
 
 def own(file, name):
-    path = HERE.parent / "{CODE_FOLDER}" / file
-    sys.path[:0] = [str(HERE.parent / "{CODE_FOLDER}"), str(path.parent)]
+    sys.path.insert(0, str(HERE.parent / "{CODE_FOLDER}"))
     module = file.removesuffix(".py").replace("/", ".")
     return getattr(importlib.import_module(module), name)
 
 """
 
 
-class _NotInAFileError(Exception):
-    """The suite holds an object that was given in Python, and so has no source."""
+class NoScriptError(Exception):
+    """The message says why no script can be written."""
 
 
 def write_script(
@@ -90,27 +105,28 @@ def write_script(
     draw: Draw,
     epochs: int,
     out: Path,
+    rehearsal: Path,
     reference: Callable[[Code], str | None],
-) -> str:
-    """Returns a line that says what was written."""
-    if blueprint.plan.stream:
-        return "No training script is written for streamed data."
-    folder = out / SCRIPT_FOLDER
-    writer = _Writer(blueprint, cell, draw.split, reference)
-    try:
-        script = writer.script(epochs)
-    except _NotInAFileError as error:
-        return f"No training script is written: {error} was given in Python, and is in no file."
+) -> None:
+    """Writes the script into the export `out`, and a short form of it into `rehearsal`.
+
+    The short form trains for one epoch on a few rows, and is given `own` by whoever runs it.
+    """
+    plan, split = blueprint.plan, draw.split
+    if plan.stream:
+        raise NoScriptError("the data is streamed")
+    writer = _Writer(blueprint, cell, split, reference, PublicPaths(plan.suite, plan.folder))
+    script = writer.script(epochs)
     if writer.starts_from_file and not (out / MODEL_FILE).is_file():
-        return "No training script is written: the model's builder is in no file."
-    folder.mkdir()
-    (folder / "train.py").write_text(script, encoding="utf-8")
-    np.savez(folder / "data.npz", allow_pickle=False, **writer.arrays)
-    if writer.starts_from_file:
-        blueprint.source.build(draw.split.seed).save(folder / "start.keras")
+        raise NoScriptError("the model's builder is in no file")
+    writer.save(script, out / SCRIPT_FOLDER)
     # The rows may be private, and an export is made to be shared.
-    (folder / ".gitignore").write_text("data.npz\n")
-    return f"{SCRIPT_FOLDER}/ holds train.py and a copy of your rows; predicting needs neither."
+    (out / SCRIPT_FOLDER / ".gitignore").write_text(f"{ROWS_FILE}\n")
+    few = dataclasses.replace(
+        split, train=split.train[:_REHEARSED_ROWS], validation=split.validation[:_REHEARSED_ROWS]
+    )
+    writer = _Writer(blueprint, cell, few, reference, rehearsal)
+    writer.save(writer.script(1), rehearsal)
 
 
 class _Writer:
@@ -122,7 +138,10 @@ class _Writer:
         cell: Cell,
         split: Split,
         reference: Callable[[Code], str | None],
+        paths: PublicPaths | Path,
     ) -> None:
+        """`paths` makes paths public. For a rehearsal it is the folder that callbacks write in."""
+        self._paths = paths
         self._blueprint = blueprint
         self._plan = blueprint.plan
         self._cell = cell
@@ -131,6 +150,13 @@ class _Writer:
         self._uses_own_code = False
         self.starts_from_file = False
         self.arrays: dict[str, Any] = {}
+
+    def save(self, script: str, folder: Path) -> None:
+        folder.mkdir()
+        (folder / SCRIPT_FILE).write_text(script, encoding="utf-8")
+        np.savez(folder / ROWS_FILE, allow_pickle=False, **self.arrays)
+        if self.starts_from_file:
+            self._blueprint.source.build(self._split.seed).save(folder / "start.keras")
 
     def script(self, epochs: int) -> str:
         objective, split, dataset = self._blueprint.objective, self._split, self._plan.dataset
@@ -143,10 +169,9 @@ class _Writer:
         variables = [f"x{index}" if count > 1 else "x" for index in range(count)]
         optimizer = with_rate(self._cell.optimizer, self._cell.learning_rate)
         loss = Spec(**dict(objective.loss_spec) | objective.loss_settings())
-        callbacks = ", ".join(
-            self._object("callback", with_own_paths(spec, "retrained"))
-            for spec in self._plan.suite.callback
-        )
+        specs = [self._callback(spec) for spec in self._plan.suite.callback]
+        callbacks = ", ".join(self._object("callback", spec) for spec in specs)
+        logs = [spec.arguments["filename"] for spec in specs if "filename" in spec.arguments]
         policy, scaled = self._blueprint.source.spec.dtype_policy, split.target_scaling is not None
         parts = {
             "prepare": "\n".join(self._prepare(v, i, rows) for i, v in enumerate(variables)),
@@ -160,21 +185,38 @@ class _Writer:
             "settings": "".join(f"\n    {k}={v!r}," for k, v in self._blueprint.settings.items()),
             "callbacks": f"\n    callbacks=[{callbacks}]," if callbacks else "",
             "folders": "".join(
-                f"Path({folder.as_posix()!r}).mkdir(parents=True, exist_ok=True)\n"
-                for folder in log_folders(self._plan, "retrained")
+                f"Path({log!r}).parent.mkdir(parents=True, exist_ok=True)\n"
+                for log in logs
+                if "://" not in log
             ),
             "units": "# The target is standardised, and Keras's figures with it.\n" * scaled,
             "factor": f" * {objective.loss_factor(split)!r}" * scaled,
         }
         return _SCRIPT.format(
             imports="import importlib\nimport sys\n" * self._uses_own_code,
-            own=_OWN * self._uses_own_code,
+            own=_OWN * (self._uses_own_code and isinstance(self._paths, PublicPaths)),
             seed=split.seed,
             epochs=epochs,
             batch_size=min(self._cell.batch_size, len(split.train)),
             train_rows=len(split.train),
             **parts,
         )
+
+    def _callback(self, spec: Spec) -> Spec:
+        """Lets it write in the working folder where the suite names a place outside the project."""
+
+        def moved(path: str) -> str:
+            if isinstance(self._paths, Path):
+                return str(self._paths / Path(path).name)
+            public = self._paths.text(path)
+            return Path(path).name if is_hidden(public) else public
+
+        own = with_own_paths(spec, "retrained").arguments
+        return Spec(**dict(spec) | {key: moved(own[key]) for key in PATH_ARGUMENTS if key in own})
+
+    def _literal(self, value: Any) -> str:
+        value = str(value) if isinstance(value, Path) else value
+        return repr(self._paths.within(value) if isinstance(self._paths, PublicPaths) else value)
 
     def _prepare(self, variable: str, index: int, rows: Any) -> str:
         self.arrays[variable] = self._plan.dataset.inputs[index][rows]
@@ -199,7 +241,9 @@ class _Writer:
             return "model = keras.Sequential([\n" + "".join(f"    {s},\n" for s in layers) + "])"
         if isinstance(spec.builder, str):
             arguments = [repr(shape), str(dataset.outputs)]
-            arguments += [_keyword(k, repr(v)) for k, v in self._cell.model.arguments.items()]
+            arguments += [
+                _keyword(k, self._literal(v)) for k, v in self._cell.model.arguments.items()
+            ]
             return (
                 f"model = {self._own(spec.builder)}({', '.join(arguments)})\n"
                 "if not model.built:\n    model(batch(train[:4])[0])"
@@ -232,7 +276,7 @@ class _Writer:
     def _own(self, code: Code) -> str:
         reference = self._reference(code)
         if reference is None:
-            raise _NotInAFileError(Spec(type=code).name)
+            raise NoScriptError(f"{Spec(type=code).name} was given in Python, and is in no file")
         self._uses_own_code = True
         file, _, name = reference.rpartition(":")
         return f"own({file!r}, {name!r})"
@@ -259,8 +303,8 @@ class _Writer:
         if is_spec(value):
             return self._object(names.family_of(key), Spec(**value))
         if not isinstance(value, str | int | float | dict | tuple | None):
-            raise _NotInAFileError(key)
-        return repr(value)
+            raise NoScriptError(f"{key} was given in Python, and is in no file")
+        return self._literal(value)
 
 
 def _keyword(key: str, value: str) -> str:

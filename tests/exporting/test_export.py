@@ -51,7 +51,7 @@ def table():
 def exported(run, suite, folder, **choice):
     """The result, the manifest, the exported trial and its validation rows."""
     result = Result(run(suite), Path.cwd())
-    manifest = result.export(folder, **choice)
+    manifest = result.export(folder, with_data=True, **choice)
     [trial] = [t for t in result.raw.by_cell[manifest.cell] if t.seed == manifest.seed]
     plan = make_plan(result.raw.suite, Path.cwd(), None, offline=True)
     rows = make_draws(result.raw.suite, plan.dataset, [trial.seed])[trial.seed].split.validation

@@ -1,0 +1,126 @@
+"""Paths as they may stand in files that are shared: relative inside the project, else hidden."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path, PurePath
+from typing import Any, TypeVar, cast
+
+from pydantic import BaseModel
+
+from harness.suite.schema import Suite
+
+T = TypeVar("T")
+
+_HIDDEN = re.compile(r"<outside(-\d+)?>")
+_START = r"(?:[A-Za-z]:[/\\]|(?:~|\.\.)?/)"
+_LETTER = r"""[^\s'"`,;:=()\[\]{}<>|]"""
+# The first part has no colon, which tells a path from a device such as /job:localhost/task:0.
+_WHOLE = rf"{_START}[^\s/:<>'\"][^/:\n]*?(?:/[^\n]*?|\.py:\w+)?"
+
+
+def _expanded(path: str) -> Path:
+    # Path.expanduser raises for a user who has no home, as in some containers.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def project_of(folder: Path) -> Path:
+    """Returns the checkout that holds a suite's folder, else the working folder, else itself.
+
+    The home folder, and those above it, hold much more than a project.
+    """
+    holders = [folder, *folder.parents]
+    marked = [each for each in holders if os.path.lexists(each / ".git") or each == Path.cwd()]
+    marked.sort(key=lambda each: not os.path.lexists(each / ".git"))
+    home = _expanded("~").resolve()
+    return next((each for each in marked if not home.is_relative_to(each)), folder)
+
+
+def with_texts(value: T, change: Callable[[str], str]) -> T:
+    """Applies `change` to every text in nested values. What has no change is the same object."""
+    new: Any = value
+    if isinstance(value, str | PurePath):
+        new = value if (text := change(str(value))) == str(value) else text
+    elif isinstance(value, BaseModel):
+        names = [*type(value).model_fields, *(value.model_extra or ())]
+        fields = {name: getattr(value, name) for name in names}
+        if (changed := with_texts(fields, change)) is not fields:
+            new = type(value).model_construct(value.model_fields_set, **changed)
+    elif isinstance(value, dict):
+        pairs = list(value.items())
+        if (changed_pairs := with_texts(pairs, change)) is not pairs:
+            new = dict(changed_pairs)
+    elif isinstance(value, list | tuple):
+        items = [item if type(item) is float else with_texts(item, change) for item in value]
+        if any(item is not old for item, old in zip(items, value, strict=True)):
+            new = items if isinstance(value, list) else tuple(items)
+    return cast("T", new)
+
+
+def without_data(suite: Suite) -> Suite:
+    return suite.model_copy(update={"task": suite.task.without_data()})
+
+
+def texts_of(suite: Suite) -> list[str]:
+    found: list[str] = []
+
+    def note(text: str) -> str:
+        found.append(text)
+        return text
+
+    with_texts(without_data(suite), note)
+    return found
+
+
+def is_hidden(text: str) -> bool:
+    return _HIDDEN.match(text) is not None
+
+
+class PublicPaths:
+    """Rewrites the paths in any text that a run of one suite gives."""
+
+    def __init__(self, suite: Suite, folder: Path) -> None:
+        self._folder = folder
+        self.project = project_of(folder)
+        self._home = str(_expanded("~"))
+        self.named: dict[str, str] = {}
+        """Holds the public form of each path in the suite. No two are alike, as no cells are."""
+        for text in dict.fromkeys(texts_of(suite)):
+            if re.fullmatch(_WHOLE, text):
+                public, number = self._public(text, folder), 1
+                while is_hidden(public) and public in self.named.values():
+                    number += 1
+                    public = _HIDDEN.sub(f"<outside-{number}>", public, 1)
+                self.named[text] = public
+        # These may hold spaces, at which any other path is taken to end.
+        known = [*self.named, *(each for each in (str(self.project), self._home) if each != "/")]
+        starts = [re.escape(each) for each in sorted(known, key=len, reverse=True)]
+        starts.append(rf"(?:[A-Za-z]:[/\\]|~/|\.\./|/{_LETTER}+/){_LETTER}")
+        self._paths = re.compile(
+            rf"""(?<=(['"])){_WHOLE}(?=\1)"""
+            rf"|(?:(?<=file://)|(?<![\w)\]}}>./\\*%~-]))(?:{'|'.join(starts)}){_LETTER}*"
+        )
+
+    def text(self, text: str) -> str:
+        if text in self.named:
+            return self.named[text]
+        return self._paths.sub(self._replace, text) if "/" in text or "\\" in text else text
+
+    def within(self, value: T) -> T:
+        return with_texts(value, self.text)
+
+    def _replace(self, found: re.Match[str]) -> str:
+        path = found[0]
+        # A cell's id spells a path of the suite exactly as the suite does.
+        return self.named.get(path) or self._public(path, self.project)
+
+    def _public(self, text: str, base: Path) -> str:
+        if "\0" in text:
+            return text
+        whole = self._folder / _expanded(text)
+        for path in (Path(os.path.normpath(whole)), Path(os.path.realpath(whole))):
+            if path.is_relative_to(self.project):
+                kept = text.startswith("..")
+                return text if kept else Path(os.path.relpath(path, base)).as_posix()
+        # The last part says which file was meant, unless it is the user's own name.
+        return "<outside>" + ("" if Path(self._home).is_relative_to(whole) else f"/{whole.name}")
