@@ -37,6 +37,9 @@ class Batch:
         weights = None if self.sample_weight is None else self.sample_weight[index]
         return Batch(self.y_true[index], self.y_pred[index], weights)
 
+    def repeated(self, times: int) -> "Batch":
+        return self.rows(np.tile(np.arange(len(self)), times))
+
     def predicting(self, y_pred: Floats) -> Self:
         return replace(self, y_pred=y_pred)
 

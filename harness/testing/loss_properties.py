@@ -13,6 +13,9 @@ from harness.testing.formulas import EPSILON, Floats
 
 _STEP = 2**-8
 _SLOPE_TOLERANCE = 0.02
+_MANY_ROWS = 512
+_LEVEL = 0.2
+"""Twice the rows change a sum by 0.5 of the larger value, and the root of a sum by 0.29."""
 _DOUBTS = (0.3, 0.1, 0.01, 0.001, 0.0001)
 """How much probability a nearly perfect prediction leaves to the wrong classes."""
 
@@ -74,7 +77,21 @@ class LossProperties:
         if complaint := self.finite(batch):
             return f"{complaint} {remedy}"
         gradient = gradient_of(self.loss, batch)
-        return None if np.isfinite(gradient).all() else f"the gradient is {show(gradient)}."
+        if not np.isfinite(gradient).all():
+            return f"the gradient is {show(gradient)}."
+        return self.finite_at_truth(batch)
+
+    def finite_at_truth(self, batch: Batch) -> str | None:
+        """One NaN gradient, from one exact prediction, ruins every weight."""
+        exact = self.perfect(batch)
+        value, gradient = self.value(exact), gradient_of(self.loss, exact)
+        if math.isfinite(value) and np.isfinite(gradient).all():
+            return None
+        return (
+            f"for the exact predictions {show(exact.y_pred)} the loss is {value:.6g} and its "
+            f"gradient is {show(gradient)}. Add a small number under a root, or before a log or "
+            "a division."
+        )
 
     def pairs_rows(self, batch: Batch) -> str | None:
         """An n-by-n broadcast meets every label with every prediction, whatever their order."""
@@ -106,9 +123,16 @@ class LossProperties:
         moved = batch.rows(np.roll(np.arange(len(batch)), 1))
         return self._differs(batch, moved, "with the last row first")
 
-    def batch_size(self, batch: Batch) -> str | None:
-        twice = batch.rows(np.tile(np.arange(len(batch)), 2))
-        return self._differs(batch, twice, "with each row twice. It should be a mean, not a sum")
+    def batch_size(self, typical: list[Batch], batch: Batch) -> str | None:
+        """A loss that pools its batch, as Dice's does, may change too, but it levels off."""
+        how = "with each row twice. It should be a mean, not a sum"
+        complaint = self._differs(batch, batch.repeated(2), how)
+        return None if complaint and all(map(self._levels_off, typical)) else complaint
+
+    def _levels_off(self, batch: Batch) -> bool:
+        times = math.ceil(_MANY_ROWS / len(batch))
+        many, more = (self.value(batch.repeated(factor * times)) for factor in (1, 2))
+        return abs(more - many) < _LEVEL * max(abs(many), abs(more))
 
     def matches_reference(self, batch: Batch) -> str | None:
         value, expected = self.value(batch), self.expected(batch)

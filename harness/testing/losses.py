@@ -28,6 +28,7 @@ PROPERTIES = (
     "has a slope",
     "reaches zero",
     "finite at the extremes",
+    "finite at the truth",
 )
 
 
@@ -87,13 +88,15 @@ def check_loss(
             "rows are paired": of.pairs_rows,
             "flat or column labels": of.flat_or_column,
             "order": of.order,
-            "batch size": of.batch_size,
+            "batch size": partial(of.batch_size, probes),
             **formula,
             "gradient": of.gradient,
         },
     )
     checked += search.hold(st.just(probes), {"has a slope": of.has_slope})
-    if kind != "regression":
+    if kind == "regression":
+        checked += search.hold(batches(), {"finite at the truth": of.finite_at_truth})
+    else:
         if reference is None:
             checked += search.hold(st.sampled_from(probes), {"reaches zero": of.reaches_zero})
         extremes = {"finite at the extremes": of.finite_at_extremes}

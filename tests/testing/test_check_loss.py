@@ -32,9 +32,17 @@ def weighted_five_classes(true, given):
     return -ops.sum(ops.arange(1.0, 6.0) * true * ops.log(ops.clip(given, 1e-7, 1)), axis=-1)
 
 
+def dice(true, given, smooth=1.0):
+    return 1 - (2 * ops.sum(true * given) + smooth) / (ops.sum(true) + ops.sum(given) + smooth)
+
+
 SOUND = {
+    "dice": (dice, {"kind": "binary"}),
+    "dice of classes": (partial(dice, smooth=100.0), {"kind": "categorical"}),
+    "Keras's dice": (losses.Dice(), {"kind": "binary"}),
+    "log cosh": (losses.LogCosh(), {"kind": "regression"}),
     "huber": (huber, {"kind": "regression"}),
-    "rmse": (lambda y, p: ops.sqrt(ops.mean((y - p) ** 2)), {"kind": "regression"}),
+    "rmse": (lambda y, p: ops.sqrt(ops.mean((y - p) ** 2) + 1e-12), {"kind": "regression"}),
     "one output": (lambda y, p: ops.squeeze(y - p, -1) ** 2, {"kind": "regression"}),
     "cosine": ("cosine_similarity", {"kind": "regression"}),
     "poisson": (losses.Poisson(), {"kind": "regression", "values": (1, 9)}),
@@ -97,6 +105,25 @@ FAULTS = {
         "regression",
         None,
         "minimum at the truth",
+    ),
+    "root": (lambda y, p: ops.norm(y - p, axis=-1), "regression", None, "finite at the truth"),
+    "root of the batch": (
+        lambda y, p: ops.sqrt(ops.mean((y - p) ** 2)),
+        "regression",
+        None,
+        "finite at the truth",
+    ),
+    "root of a sum": (
+        lambda y, p: ops.sqrt(ops.sum((y - p) ** 2)),
+        "regression",
+        None,
+        "batch size",
+    ),
+    "dice and a sum": (
+        lambda y, p: dice(y, p) + ops.sum((y - p) ** 2),
+        "binary",
+        None,
+        "batch size",
     ),
     "first row": (lambda y, p: (y[:1] - p[:1]) ** 2, "regression", None, "order"),
 }
