@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from harness.errors import InputError, located, unknown
 from harness.suite.cells import Cell, cells_of, require_match
+from harness.suite.directions import refuse_wrong_directions
 from harness.suite.judging import require_judgeable
 from harness.suite.limits import refuse_absurd, refuse_long_keys
 from harness.suite.schema import Suite
@@ -97,6 +98,7 @@ def _validate(tables: dict[str, Any], seeds: int | None) -> tuple[Suite, list[Ce
             if (count := len(require_match(cells, suite.recipe))) > 1:
                 raise InputError(f"matches {count} cells. Name more axes, so that it matches one.")
     require_judgeable(suite, cells)
+    refuse_wrong_directions(suite)
     if suite.criterion and suite.criterion.sustained_epochs > min(cell.epochs for cell in cells):
         raise InputError("criterion.sustained_epochs: is more than a trial's epochs. Lower it.")
     return suite, cells

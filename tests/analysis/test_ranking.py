@@ -73,8 +73,9 @@ def test_trials_that_stop_are_ranked_by_cost_alone():
 
 @pytest.mark.parametrize(("better", "expected"), [("higher", [0.2, 0.1]), ("lower", [0.1, 0.2])])
 def test_a_metric_ranks_in_the_direction_given(better, expected):
-    curves = {0.1: [[0.95, 0.91]], 0.2: [[0.5, 0.99]]}
-    assert order(by_rate(curves, rank={"by": "val_accuracy", "better": better})) == expected
+    own = {0.1: [0.95, 0.91], 0.2: [0.5, 0.99]}
+    curves = {rate: [{"val_accuracy": [0.5] * 2, "val_own": own[rate]}] for rate in own}
+    assert order(by_rate(curves, rank={"by": "val_own", "better": better})) == expected
 
 
 def test_test_data_plays_no_part():
