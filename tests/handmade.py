@@ -91,10 +91,17 @@ def _trial(criterion, cell, seed, curve):
         return TrialResult(**known, status=Status.ERROR, error="out of memory")
     given = dict(curve) if isinstance(curve, dict) else {"val_accuracy": curve}
     test = {name: given.pop(name) for name in list(given) if name.startswith("test_")}
+    fields = {name: given.pop(name, None) for name in ("task_loss", "restored", "restored_epoch")}
     wrong = [1 - value for value in given["val_accuracy"]]
     history = {"loss": wrong, "val_loss": wrong} | given
     target = criterion and criterion.bound
     status, epochs = judge(criterion, target, history)
     return TrialResult(
-        **known, status=status, target=target, epochs_to_target=epochs, history=history, test=test
+        **known,
+        **fields,
+        status=status,
+        target=target,
+        epochs_to_target=epochs,
+        history=history,
+        test=test,
     )

@@ -11,11 +11,13 @@ from scipy import stats
 
 from harness.analysis.intervals import ALPHA, MIN_SEEDS
 from harness.analysis.ranking import Standing, standing_of
+from harness.analysis.training_metrics import figure_of
 from harness.results import Results, Status, TrialResult
-from harness.suite.cells import Cell, cells_of
+from harness.suite.cells import Cell, cells_of, select
 from harness.suite.checks import CELL_MEASURES, COSTS, TIMED_MEASURES, Check
 from harness.suite.judging import subjects_of
 
+_LOSSES = ("loss", "train_loss", "val_loss", "test_loss")
 _TRENDS = {
     "falls": (operator.gt, "fell each epoch"),
     "rises": (operator.lt, "rose each epoch"),
@@ -53,11 +55,24 @@ def judge_checks(results: Results) -> list[Verdict]:
 
 def passed(results: Results) -> bool:
     failed = any(verdict.fails_the_run for verdict in judge_checks(results))
-    return not failed and all(trial.status is not Status.ERROR for trial in results.trials)
+    errors = any(trial.status is Status.ERROR for trial in results.trials)
+    return not (failed or errors or nothing_trained(results))
+
+
+def nothing_trained(results: Results) -> bool:
+    """Tells whether no trial trained to the end, where required checks do not expect just that."""
+    if not all(trial.is_broken for trial in results.trials):
+        return False
+    expecting = (check for check in results.suite.check if check.required and check.min_diverged)
+    expected = {cell.id for check in expecting for cell in select(results.cells, check.where)}
+    return not expected.issuperset(results.by_cell)
 
 
 def _judge(results: Results, check: Check, cells: Sequence[Cell]) -> Verdict:
-    outcomes = [_of_cell(results, check, *subject) for subject in subjects_of(check, cells)]
+    named = {"metric": check.metric, "divided_by": check.divided_by}
+    read = {key: figure_of(results, name) for key, name in named.items() if name in check.metrics}
+    as_read = check.model_copy(update=read)
+    outcomes = [_of_cell(results, as_read, *subject) for subject in subjects_of(check, cells)]
     total = len(outcomes)
     holding = sum(outcome.holds is True for outcome in outcomes)
     unknown = [outcome for outcome in outcomes if outcome.holds is None]
@@ -198,7 +213,7 @@ def _value(trial: TrialResult, metric: str, epoch: int | None) -> float:
     # A trial that diverges ends at that epoch: the ones before it stand.
     if epoch and epoch <= len(curve) - trial.is_broken:
         return curve[epoch - 1]
-    if trial.status is Status.DIVERGED and metric in ("loss", "val_loss", "test_loss"):
+    if trial.status is Status.DIVERGED and metric in _LOSSES:
         return math.inf
     return math.nan if trial.is_broken or epoch else trial.final_value(metric)
 

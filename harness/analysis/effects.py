@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.analysis.dead_axes import DeadAxis
 from harness.analysis.ranking import Standing
 from harness.analysis.ties import scores_of
 from harness.results import Results
@@ -15,6 +16,7 @@ from harness.suite.fields import spell
 _ROUNDING = 1e-12
 _LONGEST_STEP = math.sqrt(10)
 _LONGEST_WHOLE_STEP = 2
+_POSITIVE = (0, math.inf)
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Edge:
 class OptimizerRates:
     best: Standing
     works: dict[float, bool]
-    """For each rate tried, in rising order."""
+    """For each rate tried, in rising order. It is empty where the rate has no effect."""
     diverges: list[float]
     edge: Edge | None
 
@@ -68,54 +70,85 @@ def variation(results: Results, standings: Sequence[Standing]) -> Variation | No
 
 
 def rates_by_optimizer(
-    results: Results, standings: Sequence[Standing], tied: Sequence[bool]
+    results: Results,
+    standings: Sequence[Standing],
+    tied: Sequence[bool],
+    dead: Sequence[DeadAxis] = (),
 ) -> list[OptimizerRates]:
     """In the order of their best cells.
 
     A rate works if one of its cells converges in half of the seeds or, with no criterion, is tied
-    with the best.
+    with the best. Cells on which the rate has no effect say nothing of any rate.
     """
     groups: dict[str, list[tuple[Standing, bool]]] = {}
     for standing, is_tied in zip(standings, tied, strict=True):
         works = 2 * standing.converged >= standing.seeds if results.suite.criterion else is_tied
         groups.setdefault(standing.cell.optimizer.label, []).append((standing, works))
+    dead = [each for each in dead if each.axis == "learning_rate"]
+    unmoved = {cell for each in dead if each.whole for cell in each.twins_of}
     found = []
-    for group in groups.values():
-        best = group[0][0]
+    for cells in groups.values():
+        best = cells[0][0]
+        group = [(standing, works) for standing, works in cells if standing.cell.id not in unmoved]
         rates = sorted({standing.cell.learning_rate for standing, _ in group})
         working = {standing.cell.learning_rate for standing, works in group if works}
         diverging = {standing.cell.learning_rate for standing, _ in group if standing.diverged}
-        edge = _edge("learning_rate", best.cell.learning_rate, rates) if best.is_usable else None
+        extends = best.is_usable and not any(best.cell.id in each.twins_of for each in dead)
+        edge = _edge("learning_rate", best.cell.learning_rate, rates) if extends else None
         works_at = {rate: rate in working for rate in rates}
         found.append(OptimizerRates(best, works_at, sorted(diverging), edge))
     return found
 
 
-def edges_of(results: Results, best: Cell) -> list[Edge]:
+def edges_of(results: Results, best: Cell, dead: Sequence[DeadAxis] = ()) -> list[Edge]:
     """The numeric axes on which something better than `best` may lie just outside the grid."""
     pair = best.model.name, best.optimizer.label
     peers = [cell for cell in results.cells if (cell.model.name, cell.optimizer.label) == pair]
+    without_effect = {each.axis for each in dead if best.id in each.twins_of}
     edges = []
     for axis in ("learning_rate", "batch_size", *best.model.arguments):
         values = [cell.axes[axis] for cell in peers]
-        if not all(type(value) in (int, float) and value > 0 for value in values):
+        if axis in without_effect or not all(type(v) in (int, float) and v > 0 for v in values):
             continue
+        tried = sorted(set(values))
         # A batch cannot hold more than all the training rows.
         most = results.data.rows["train"] if axis == "batch_size" else math.inf
-        if edge := _edge(axis, best.axes[axis], sorted(set(values)), most):
+        within = _evident_range(tried) if axis in best.model.arguments else _POSITIVE
+        if edge := _edge(axis, best.axes[axis], tried, most, within):
             edges.append(edge)
     return edges
 
 
-def _edge(axis: str, value: float, tried: Sequence[float], most: float = math.inf) -> Edge | None:
-    """The next two values continue the grid's last step as a ratio, though not a long one."""
+def _evident_range(tried: Sequence[float]) -> tuple[float, float]:
+    """Values on one side of 1 may be shares or factors, which must stay there. Counts need not."""
+    if tried[-1] <= 1:
+        return 0, 1
+    return (1, math.inf) if tried[0] >= 1 and not _are_whole(tried) else _POSITIVE
+
+
+def _are_whole(values: Sequence[float]) -> bool:
+    return all(isinstance(each, int) for each in values)
+
+
+def _edge(
+    axis: str,
+    value: float,
+    tried: Sequence[float],
+    most: float = math.inf,
+    within: tuple[float, float] = _POSITIVE,
+) -> Edge | None:
+    """The next two values continue the grid's last step as a ratio, though not a long one.
+
+    They are cut down to `most`, and left out unless they lie strictly `within` the two bounds.
+    """
     if len(tried) < 2 or value not in (tried[0], tried[-1]):
         return None
-    whole = all(isinstance(each, int) for each in tried)
+    whole = _are_whole(tried)
     longest = _LONGEST_WHOLE_STEP if whole else _LONGEST_STEP
     ratio = value / (tried[1] if value == tried[0] else tried[-2])
     ratio = min(max(ratio, 1 / longest), longest)
     further = (min(value * ratio**step, most) for step in (1, 2))
-    rounded = (max(1, round(each)) if whole else float(f"{each:.2g}") for each in further)
-    try_next = [each for each in dict.fromkeys(rounded) if each != min(value, most)]
+    rounded = (round(each) if whole else float(f"{each:.2g}") for each in further)
+    low, high = (within[0], min(value, most)) if ratio < 1 else (value, within[1])
+    try_next = [each for each in dict.fromkeys(rounded) if low < each < high]
     return Edge(axis, value, try_next) if try_next else None

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from harness.analysis.overview import Overview
+from harness.analysis.restored import restored_epoch
 from harness.results import Results
 from harness.suite.cells import Cell
 
@@ -32,7 +33,10 @@ def trials_frame(results: Results) -> pd.DataFrame:
         for cell, trial in pairs
     ).astype({"epochs_to_target": "Int64", "steps_to_target": "Int64"})
     metrics = pd.DataFrame(trial.final for _, trial in pairs)
-    rest = pd.DataFrame({"cell": cell.id, "error": trial.error} for cell, trial in pairs)
+    rest = pd.DataFrame(
+        {"restored_epoch": restored_epoch(results, trial), "cell": cell.id, "error": trial.error}
+        for cell, trial in pairs
+    ).astype({"restored_epoch": "Int64"})
     return pd.concat([fixed, metrics, rest.dropna(axis="columns", how="all")], axis="columns")
 
 

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -17,7 +17,8 @@ from harness.analysis.differences import (
 )
 from harness.analysis.intervals import MIN_SEEDS
 from harness.analysis.ranking import Standing
-from harness.results import Status, Timing, TrialResult
+from harness.analysis.training_metrics import figure_of
+from harness.results import TASK_LOSS, Results, Status, Timing, TrialResult
 from harness.suite.directions import better_of
 from harness.suite.schema import Suite
 from harness.suite.thresholds import Thresholds
@@ -73,12 +74,19 @@ def thresholds_of(suite: Suite) -> Thresholds:
     return suite.compare or Thresholds()
 
 
-def compared_metrics(suite: Suite, trials: Sequence[TrialResult]) -> list[str]:
-    """The validation metrics, and any other that judges or ranks cells."""
-    named = {*thresholds_of(suite).metrics, suite.rank.by if suite.rank else None}
+def compared_metrics(results: Results) -> list[str]:
+    """The validation metrics, and any other that judges or ranks cells.
+
+    The task's loss takes the place of `val_loss`, which a larger penalty alone would raise.
+    """
+    suite = results.suite
+    named = {*thresholds_of(suite).metrics, suite.rank and figure_of(results, suite.rank.by)}
     named.add(suite.criterion.judged_metric if suite.criterion else None)
-    recorded = dict.fromkeys(name for trial in trials for name in trial.final)
-    return [name for name in recorded if name.startswith("val_") or name in named]
+    recorded = dict.fromkeys(name for trial in results.trials for name in trial.final)
+    replaced = "val_loss" if TASK_LOSS in recorded else None
+    return [
+        name for name in recorded if (name.startswith("val_") and name != replaced) or name in named
+    ]
 
 
 def step_time(suite: Suite, subject: str, base: Timing, head: Timing, of: str = "step") -> Measure:
@@ -190,6 +198,7 @@ class Pair:
             unit = -max(size, 1) if kind == "score" else size or 1
             before, after = ([value / unit for value in side] for side in (base, head))
         thresholds = thresholds_of(self.suite)
+        in_suite = "val_loss" if metric == TASK_LOSS else metric
         return Measure(
             self.subject,
             metric,
@@ -197,7 +206,7 @@ class Pair:
             statistics.median(base),
             statistics.median(head),
             paired_values(before, after),
-            thresholds.metrics.get(metric, getattr(thresholds, kind)),
+            thresholds.metrics.get(in_suite, getattr(thresholds, kind)),
             base == head and self.identical,
             in_logarithms,
             directed=better is not None,

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from harness.analysis.checks import Verdict, judge_checks, passed
+from harness.analysis.dead_axes import DeadAxis, dead_axes
 from harness.analysis.intervals import MIN_SEEDS
 from harness.analysis.ranking import Standing, objective_of, rank, standing_of
+from harness.analysis.task_loss import comparable_loss
 from harness.analysis.ties import tied_with_best
 from harness.results import Results
+from harness.suite.cells import Cell
 from harness.suite.checks import Rank
 
 _EXPLOSION = 10
@@ -37,6 +40,33 @@ class Overview:
     def passed(self) -> bool:
         return passed(self.results)
 
+    @cached_property
+    def dead_axes(self) -> list[DeadAxis]:
+        return dead_axes(self.results)
+
+    def dead_axes_of(self, cell: Cell) -> list[DeadAxis]:
+        """Lists the axes on which another value would rank the cell no differently."""
+        # Identical trials may still differ in the time of a step, though not by their rate.
+        by_time = self.objective.by == "seconds"
+        return [
+            found
+            for found in self.dead_axes
+            if cell.id in found.twins_of and (found.axis == "learning_rate" or not by_time)
+        ]
+
+    @cached_property
+    def rivals(self) -> list[int]:
+        """Lists the places of the cells that are neither the first nor its copy on a dead axis."""
+        first = self.standings[0].cell
+        copies = {first.id}
+        for found in self.dead_axes_of(first):
+            copies |= {twin.id for cell in copies for twin in found.twins_of.get(cell, [])}
+        return [place for place, each in enumerate(self.standings) if each.cell.id not in copies]
+
+    @property
+    def tied_rivals(self) -> int:
+        return sum(self.tied[place] for place in self.rivals)
+
     @property
     def best(self) -> Standing | None:
         return self.standings[0] if self.standings[0].is_usable else None
@@ -59,7 +89,8 @@ class Overview:
         """Whether a run that passes is still no good news."""
         unjudged = any(each.check.required and each.holds is None for each in self.verdicts)
         missed = self.results.suite.criterion and not any(each.held for each in self.standings)
-        return bool(unjudged or missed or self.objection) or self.best is None
+        dead = any(found.whole for found in self.dead_axes)
+        return bool(unjudged or missed or dead or self.objection) or self.best is None
 
     @cached_property
     def recipe(self) -> Standing | None:
@@ -90,12 +121,12 @@ class Overview:
     def metrics(self) -> list[str]:
         """The metrics to show: the one that matters most, the other validation ones, the loss."""
         criterion, chosen = self.results.suite.criterion, self.results.suite.rank
-        named = [chosen.by] if chosen and not chosen.is_cost else []
+        named = [self.objective.by] if chosen and not chosen.is_cost else []
         named += [criterion.judged_metric] if criterion else []
         recorded = self.best.trials if self.best else []
         names = next((trial.history for trial in recorded if not trial.is_broken), {})
         others = [name for name in names if name.startswith("val_") and name != "val_loss"]
-        return list(dict.fromkeys([*named, *others, "val_loss"]))
+        return list(dict.fromkeys([*named, *others, "val_loss", comparable_loss(self.results)]))
 
     @cached_property
     def main_metrics(self) -> list[str]:

@@ -4,15 +4,17 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from harness.analysis.checks import judge_checks
+from harness.analysis.checks import judge_checks, nothing_trained
 from harness.analysis.criteria import judge
 from harness.analysis.loosening import loosened
 from harness.analysis.measures import Measure, Pair, compared_metrics, step_time, thresholds_of
 from harness.analysis.ranking import Standing, objective_of, rank
-from harness.results import Results, Status, Timing, TrialResult
+from harness.analysis.task_loss import with_the_same_loss
+from harness.results import TASK_LOSS, Results, Status, Timing, TrialResult
 from harness.suite.cells import Cell, cells_of
 
 HARDWARE = ("processor", "cores", "device")
+_LOSSES = (TASK_LOSS, "val_loss", "train_loss", "loss")
 _NAMES_LISTED = 5
 
 
@@ -29,6 +31,7 @@ class Pairing:
 
 def pair_up(base: Results, head: Results) -> Pairing:
     found = Pairing(warnings=list(loosened(base.suite, head.suite)))
+    found.warnings += _changed_compiles(base, head)
     best = None
     if base.trials and head.trials:
         best = _compare_quality(base, head, found)
@@ -41,6 +44,22 @@ def pair_up(base: Results, head: Results) -> Pairing:
     if (base.data.rows, base.data.class_counts) != (head.data.rows, head.data.class_counts):
         found.warnings.append("The data or its split changed, so the sides have different rows.")
     return found
+
+
+def _changed_compiles(base: Results, head: Results) -> Iterator[str]:
+    """The suite overrides a builder's `compile()`, so no trial shows a change to it."""
+    changes = {
+        label: _differences(base.models[label].compiled_with or {}, model.compiled_with or {})
+        for label, model in head.models.items()
+        if label in base.models
+    }
+    if changed := [label for label, change in changes.items() if change]:
+        unrecorded = base.models[changed[0]].compiled_with is None
+        yield (
+            f"The builder's compile() differs in {_some(changed)}, and that was not tested: the "
+            "suite's optimizer, learning rate, loss and metrics replace it. To test the change, "
+            f"make it in [matrix] or [task]. In {changed[0]}, {changes[changed[0]]}."
+        ) + (" Results of an earlier release record no compile() at all." if unrecorded else "")
 
 
 def _differences(base: dict[str, str], head: dict[str, str], keys: Sequence[str] = ()) -> str:
@@ -65,6 +84,8 @@ def _compare_quality(base: Results, head: Results, found: Pairing) -> tuple[Cell
     if any(trial.seed not in seeds for trial in base.trials):
         found.warnings.append(f"The head has fewer seeds. The {len(seeds)} shared are compared.")
     stops = any(side.suite.criterion and side.suite.criterion.stop for side in (base, head))
+    base, head, note = with_the_same_loss(base, head)
+    found.notes += [note] if note else []
     metrics = _metrics(base, head, stops, found)
     base, head = (s.replace(trials=[t for t in s.trials if t.seed in seeds]) for s in (base, head))
     judged = _judged_as_base(base, head, found)
@@ -145,6 +166,8 @@ def _note_cells(base: Results, head: Results, found: Pairing) -> None:
     elif failed:
         cells = _some(list(dict.fromkeys(trial.cell for trial in failed)))
         found.doubts.append(f"Trials of {cells} now end in an error: {failed[0].error}")
+    elif nothing_trained(head):
+        found.doubts.append("No trial of the head trained to the end.")
     found.warnings += (
         f'The required check "{verdict.check.name}" does not hold on the head: {verdict.evidence}.'
         for verdict in judge_checks(head)
@@ -159,14 +182,14 @@ def _metrics(base: Results, head: Results, stops: bool, found: Pairing) -> list[
         else:
             found.doubts.append("Only the head stops at its target, so it has no final metrics.")
         return []
-    metrics = compared_metrics(base.suite, base.trials)
+    metrics = compared_metrics(base)
     if unknown := [name for name in thresholds_of(base.suite).metrics if name not in metrics]:
         found.warnings.append(f"[compare] names {_some(unknown)}, which no trial records.")
     recorded = {name for trial in head.trials for name in trial.final}
     if recorded and (dropped := [name for name in metrics if name not in recorded]):
         found.warnings.append(f"The head no longer records {_some(dropped)}.")
     if len({side.suite.task.loss_for(side.data.kind).label for side in (base, head)}) > 1:
-        metrics = [name for name in metrics if name not in ("val_loss", "train_loss", "loss")]
+        metrics = [name for name in metrics if name not in _LOSSES]
         shared = recorded.intersection(metrics)
         (found.warnings if shared else found.doubts).append(
             "The loss function changed, so its values are not compared."

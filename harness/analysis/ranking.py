@@ -6,13 +6,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from harness.analysis.criteria import held
+from harness.analysis.task_loss import comparable_loss
+from harness.analysis.training_metrics import figure_of
 from harness.results import Results, Status, TrialResult
 from harness.suite.cells import Cell
 from harness.suite.checks import TIMED_MEASURES, Rank
 from harness.suite.judging import subjects_of
 
 _BEST_CELLS_TIMED = 2
-_LEAST_LOSS = Rank(by="val_loss", better="lower")
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,10 @@ def objective_of(results: Results) -> Rank:
     """What the cells are ranked by: the suite's choice, where these results allow it."""
     criterion, chosen = results.suite.criterion, results.suite.rank
     if chosen and not chosen.is_cost:
-        return chosen
+        return Rank(by=figure_of(results, chosen.by), better=chosen.better)
     if criterion is None or not any(held(criterion, trial) for trial in results.trials):
         # By cost, a noisy rate that merely touched the target would win here.
-        return _LEAST_LOSS
+        return Rank(by=comparable_loss(results), better="lower")
     if chosen is None or (chosen.by == "seconds" and not results.timings):
         return Rank()
     return chosen
@@ -88,7 +89,7 @@ def objective_of(results: Results) -> Rank:
 
 def rank(results: Results) -> list[Standing]:
     """The best first. Equal cells keep the matrix's order."""
-    objective = objective_of(results)
+    objective, tie_break = objective_of(results), comparable_loss(results)
     stops = results.suite.criterion is not None and results.suite.criterion.stop
 
     def order(standing: Standing) -> tuple[float, ...]:
@@ -101,7 +102,7 @@ def rank(results: Results) -> list[Standing]:
         cost = statistics.median(standing.costs(objective.by))
         if stops:
             return cost, -standing.held, standing.broken
-        loss = standing.final.get("val_loss", math.inf)
+        loss = standing.final.get(tie_break, math.inf)
         return -standing.held, cost if standing.held else math.inf, standing.broken, loss
 
     standings = (standing_of(results, cell, results.by_cell[cell.id]) for cell in results.cells)

@@ -31,7 +31,9 @@ def facts_of(results: Results, cell: Cell) -> dict[str, float | None]:
 def figure_lines(results: Results, cells: Sequence[Cell]) -> list[str]:
     goal = target(results)
     lines = [f"Target: {goal}."] if goal else []
-    lines.append("Counts of seeds, and medians at the last epoch:")
+    restored = any(trial.restored for trial in results.trials)
+    when = "for the restored or averaged weights" if restored else "at the last epoch"
+    lines.append(f"Counts of seeds, and medians {when}:")
     for cell in cells[:_MOST_CELLS]:
         facts = (f"{name} {_shown(value)}" for name, value in facts_of(results, cell).items())
         lines.append("  " + one_line(f"{cell.id}: {', '.join(facts)}"))

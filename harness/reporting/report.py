@@ -1,7 +1,7 @@
 """One suite's report."""
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from threading import Thread
 from typing import NamedTuple
@@ -9,11 +9,12 @@ from typing import NamedTuple
 from harness.analysis.effects import rates_by_optimizer, variation
 from harness.analysis.overview import Overview
 from harness.reporting import sentences, tables
+from harness.reporting.caveats import TASK_LOSS_MEANS, warnings_of
 from harness.reporting.markdown import bullets, code, details, join, table, text
 from harness.reporting.pictures import Picture
 from harness.reporting.plain import counted, listed
 from harness.reporting.step_times import step_time_blocks, tuning_blocks
-from harness.results import Results
+from harness.results import TASK_LOSS, Results
 
 _TOP_ROWS = 10
 _MORE_TIED = 5
@@ -74,7 +75,7 @@ def first_screen(overview: Overview) -> list[str]:
     findings = results.data.findings
     return [
         text(f"{sentences.grounds(overview)} {size} Ranges are 95% intervals."),
-        *_serious(results),
+        *_warnings(warnings_of(overview)),
         bullets(
             [
                 *(f"**{label}:** {text(said)}" for label, said in sentences.statements(overview)),
@@ -114,7 +115,7 @@ def _render_timing(results: Results) -> str:
     rows = "random numbers" if results.suite.task.is_made_up else "the suite's data"
     markdown = join(
         f"# {text(results.suite.title or results.name)}: step times",
-        *_serious(results),
+        *_warnings(finding.text for finding in results.data.findings if finding.serious),
         f"Nothing was trained. Rows are {rows}, of shape {shapes}. Ranges are 95% intervals.",
         *step_time_blocks(results),
         *_section("Tuning", tuning_blocks(results)),
@@ -123,8 +124,8 @@ def _render_timing(results: Results) -> str:
     return markdown + "\n"
 
 
-def _serious(results: Results) -> list[str]:
-    return [f"> ⚠️ **{text(each.text)}**" for each in results.data.findings if each.serious]
+def _warnings(warnings: Iterable[str]) -> list[str]:
+    return [f"> ⚠️ **{text(warning)}**" for warning in warnings]
 
 
 def _section(title: str, blocks: list[str]) -> list[str]:
@@ -158,6 +159,8 @@ def _legend(overview: Overview) -> str:
     else:
         order = f"seeds that **held** the target at the last epoch, then {objective.by} to reach it"
     lines = [f"Ranked by {order}.", "Figures are medians over seeds."]
+    if TASK_LOSS in overview.metrics and objective.is_cost and not overview.stops_at_target:
+        lines.append(text(f"The lower {TASK_LOSS} breaks a tie. {TASK_LOSS_MEANS}"))
     if results.suite.criterion:
         lines.append(
             "A seed **converged** if it reached the target. A miss counts as infinite time, so the "
@@ -177,7 +180,7 @@ def _what_mattered(overview: Overview) -> list[str]:
         what = "reaching and holding the target" if objective.is_cost else objective.by
         blocks.append(f"Why the grid's trials differ in {text(what)}:")
         blocks.append(tables.variation_table(found, overview.seeds))
-    optimizers = rates_by_optimizer(results, overview.standings, overview.tied)
+    optimizers = rates_by_optimizer(results, overview.standings, overview.tied, overview.dead_axes)
     judged = results.suite.criterion or overview.has_enough_seeds
     if judged and any(len(each.works) > 1 for each in optimizers):
         rule = "converges in half of the seeds" if results.suite.criterion else "ties with the best"

@@ -2,16 +2,14 @@
 
 import math
 
-from harness.analysis.checks import Verdict
+from harness.analysis.checks import Verdict, nothing_trained
 from harness.analysis.effects import Edge, edges_of
 from harness.analysis.intervals import MIN_SEEDS, bootstrap_median, median_with_misses, share
 from harness.analysis.overview import Overview
 from harness.analysis.ranking import Standing
+from harness.reporting.caveats import Statement, about_the_figures, name_of
 from harness.reporting.plain import count, counted, estimate, listed, number, percent
 from harness.results import Results, Status
-
-Statement = tuple[str, str]
-"""A label, and what is said under it."""
 
 
 def outcome(verdict: Verdict) -> str:
@@ -30,10 +28,13 @@ def grounds(overview: Overview) -> str:
             parts.append(
                 f"{holds.count(True)} of {counted(len(holds), f'{kind} check')} {verb}{unjudged}"
             )
-    parts = parts or ["The suite has no checks"]
+    parts = parts or ["the suite has no checks"]
     if errors := sum(standing.errors for standing in overview.standings):
         parts.insert(0, f"{counted(errors, 'trial')} ended in an error")
-    return "; ".join(parts) + "."
+    if nothing_trained(overview.results):
+        parts.insert(0, "no trial trained to the end")
+    said = "; ".join(parts)
+    return f"{said[0].upper()}{said[1:]}."
 
 
 def target(results: Results) -> str | None:
@@ -55,17 +56,19 @@ def statements(overview: Overview) -> list[Statement]:
     """Which cell to take, how surely, and what to do next."""
     best, recipe = overview.best, overview.recipe
     said = [_recommendation(overview)]
-    if best and len(overview.standings) > 1 and overview.has_enough_seeds:
+    if best and overview.rivals and overview.has_enough_seeds:
         said.append(_confirmation(overview))
     if recipe and recipe is not best:
         place = overview.standings.index(recipe)
         tie = ", tied with the best" if overview.has_enough_seeds and overview.tied[place] else ""
         where = f"{recipe.cell.id} ranks {place + 1} of {len(overview.standings)}{tie}."
         said.append(("The recipe", f"{where} It {figures(overview, recipe)}."))
-    if overview.objection:
-        said.append(("Try next", "lower learning rates, and scale the inputs."))
-    elif best and (edges := edges_of(overview.results, best.cell)):
-        advice = map(_beyond, edges)
+    said += about_the_figures(overview)
+    if best is None or overview.objection:
+        if remedies := _against_divergence(overview):
+            said.append(("Try next", f"{', or '.join(remedies)}."))
+    elif edges := edges_of(overview.results, best.cell, overview.dead_axes):
+        advice = (_beyond(edge, edge.axis in best.cell.model.arguments) for edge in edges)
         said.append(("Try next", f"the best cell is at the grid's edge: {'; '.join(advice)}."))
     if failed := [trial for trial in overview.results.trials if trial.status is Status.ERROR]:
         first = failed[0]
@@ -73,30 +76,43 @@ def statements(overview: Overview) -> list[Statement]:
     return said
 
 
-def _beyond(edge: Edge) -> str:
+def _against_divergence(overview: Overview) -> list[str]:
+    """Gives the remedies that can apply. None of them mends an error."""
+    first = overview.standings[0]
+    suspects = [first] if overview.best else overview.standings
+    if first.is_unstable and not any(standing.diverged for standing in suspects):
+        return []
+    dead = (each.axis for each in overview.dead_axes_of(first.cell) if each.whole)
+    remedies = [] if "learning_rate" in dead else ["lower learning rates"]
+    if overview.results.data.scale == "none":
+        remedies.append("scaled inputs, unless the model scales them itself")
+    return remedies
+
+
+def _beyond(edge: Edge, of_builder: bool) -> str:
     end = "largest" if edge.try_next[0] > edge.value else "smallest"
     values = listed([str(value) for value in edge.try_next])
-    return f"{edge.axis} {edge.value} is the {end} tried, so add {values}"
+    caution = ", if the builder allows that" if of_builder else ""
+    return f"{edge.axis} {edge.value} is the {end} tried, so add {values}{caution}"
 
 
 def _recommendation(overview: Overview) -> Statement:
     best, cells = overview.best, len(overview.standings)
     if best is None:
-        diverged = any(standing.diverged for standing in overview.standings)
-        advice = " Try lower learning rates, and scale the inputs." if diverged else ""
-        return "No cell to recommend", f"every trial diverged or failed.{advice}"
-    sentence = f"{best.cell.id} {figures(overview, best)}."
-    label = "Recommended" if cells > 1 else "The only cell"
+        return "No cell to recommend", "every trial diverged or failed."
+    sentence = f"{name_of(overview, best.cell)} {figures(overview, best)}."
+    rivals = len(overview.rivals)
+    label = "Recommended" if rivals else "All cells are alike" if cells > 1 else "The only cell"
     if not overview.has_enough_seeds:
-        label = "Leading, but no winner" if cells > 1 else label
+        label = "Leading, but no winner" if rivals else label
         sentence += (
             f" With {counted(overview.seeds, 'seed')}, there are too few to "
-            f"{'tell cells apart' if cells > 1 else 'say how much this varies'}: "
+            f"{'tell cells apart' if rivals else 'say how much this varies'}: "
             f"run at least {MIN_SEEDS}."
         )
-    elif others := sum(overview.tied) - 1:
-        sentence += f" Tied with it: {others:,} of the {counted(cells - 1, 'other cell')}."
-    elif cells > 1:
+    elif others := overview.tied_rivals:
+        sentence += f" Tied with it: {others:,} of the {counted(rivals, 'other cell')}."
+    elif rivals:
         sentence += " It is clearly ahead of every other cell."
     suite = overview.results.suite
     if suite.criterion and not any(standing.held for standing in overview.standings):

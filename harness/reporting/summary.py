@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from harness.analysis.overview import Overview
 from harness.analysis.profiles import MAX_RATIO, Profile, profile, score
+from harness.reporting.caveats import name_of, warnings_of
 from harness.reporting.conformance import conformance_blocks, conforms
 from harness.reporting.markdown import bullets, code, details, join, link, table, text
 from harness.reporting.pictures import Picture
@@ -37,7 +38,7 @@ def render_index(
         f"# {_heading(overviews, not_run)}",
         table(rows) if rows else "",
         *_missing(not_run),
-        *_doubts(suites),
+        *_doubts(overviews),
         *(["## Checks that do not hold", bullets(refuted)] if refuted else []),
     ]
     pictures = []
@@ -55,9 +56,8 @@ def render_short(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> s
     ordered = sorted(overviews.items(), key=lambda pair: pair[1].passed)
     rows = table(_row(*pair) for pair in ordered).split("\n") if ordered else []
     parts = [f"## {_heading(overviews, not_run)}\n", *(f"\n{line}" for line in rows)]
-    parts += (
-        f"\n\n{line}" for line in [*_missing(not_run), *_doubts(suites if len(suites) > 1 else {})]
-    )
+    doubts = _doubts(overviews if len(suites) > 1 else {})
+    parts += (f"\n\n{line}" for line in [*_missing(not_run), *doubts])
     parts += (f"\n\n{block}" for block in conformance_blocks(suites.values(), folded=True))
     for name, overview in ordered:
         body = join(f"### {text(name)}: {verdict_word(overview)}", *first_screen(overview))
@@ -91,27 +91,26 @@ def _missing(not_run: Mapping[str, str]) -> list[str]:
     return [f"**{text(name)} was not run.** {text(why)}" for name, why in not_run.items()]
 
 
-def _doubts(suites: Mapping[str, Results]) -> list[str]:
+def _doubts(overviews: Mapping[str, Overview]) -> list[str]:
     return [
-        f"⚠️ **{text(name)}:** {text(finding.text)}"
-        for name, results in suites.items()
-        for finding in results.data.findings
-        if finding.serious
+        f"⚠️ **{text(name)}:** {text(warning)}"
+        for name, overview in overviews.items()
+        for warning in warnings_of(overview)
     ]
 
 
 def _row(name: str, overview: Overview) -> dict[str, str]:
-    best, cells = overview.best, len(overview.standings)
+    best = overview.best
     row = {
         "suite": text(shorten(name, _LONGEST_NAME)),
         "verdict": verdict_word(overview),
-        "best cell": code(shorten(best.cell.id, _LONGEST_NAME)) if best else "none",
+        "best cell": code(shorten(name_of(overview, best.cell), _LONGEST_NAME)) if best else "none",
         "tied with it": "",
         "held the target": "",
         "checks": grounds(overview),
     }
-    if best and cells > 1:
-        tied = f"{sum(overview.tied) - 1} of {counted(cells - 1, 'cell')}"
+    if best and overview.rivals:
+        tied = f"{overview.tied_rivals} of {counted(len(overview.rivals), 'cell')}"
         row["tied with it"] = tied if overview.has_enough_seeds else "too few seeds to tell"
     if best and overview.results.suite.criterion:
         shown = overview.confirmed or best

@@ -7,6 +7,7 @@ from harness.analysis.effects import OptimizerRates, Variation
 from harness.analysis.intervals import bootstrap_median, share
 from harness.analysis.overview import Overview
 from harness.analysis.ranking import Standing
+from harness.reporting.caveats import name_of
 from harness.reporting.markdown import code, table, text
 from harness.reporting.plain import count, estimate, number, percent
 from harness.reporting.sentences import outcome, tested
@@ -100,12 +101,14 @@ def rates_table(overview: Overview, optimizers: Sequence[OptimizerRates]) -> str
         ]
         ranges = (f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
         diverging = ", ".join(map(str, found.diverges[:3])) + (", …" if found.diverges[3:] else "")
+        working = ", ".join(ranges) or ("none" if found.works else "the rate has no effect")
+        best = code(name_of(overview, found.best.cell)) if found.best.is_usable else ""
         rows.append(
             {
                 "optimizer": code(found.best.cell.optimizer.label),
-                "learning rates that work": ", ".join(ranges) or "none",
+                "learning rates that work": working,
                 "diverges at": diverging,
-                "its best cell": code(found.best.cell.id) if found.best.is_usable else "",
+                "its best cell": best,
                 "rank": str(overview.standings.index(found.best) + 1),
                 "rates to try next": ", ".join(map(str, found.edge.try_next)) if found.edge else "",
             }
@@ -125,7 +128,9 @@ def models_table(overview: Overview, most: int) -> str:
     return table(
         (
             {
-                "cell": code(each.cell.id) + (" (recipe)" if each is overview.recipe else ""),
+                "cell": f"{code(each.cell.id)} (recipe)"
+                if each is overview.recipe
+                else code(name_of(overview, each.cell)),
                 "parameters": f"{overview.results.models[each.cell.model.label].parameters:,}",
             }
             | _finals(overview, each, metrics)

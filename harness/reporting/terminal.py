@@ -1,6 +1,7 @@
 """A run's verdict as plain text."""
 
 from harness.analysis.overview import Overview
+from harness.reporting.caveats import warnings_of
 from harness.reporting.plain import one_line
 from harness.reporting.sentences import grounds, outcome, statements, target
 from harness.reporting.step_times import timing_errors, timing_lines
@@ -13,9 +14,9 @@ def verdict_lines(results: Results) -> list[str]:
     overview = Overview(results)
     goal = target(results)
     lines = [
+        *(f"Warning: {warning}" for warning in warnings_of(overview)),
         *([f"Target: {goal}."] if goal else []),
         *(f"{label}: {said}" for label, said in statements(overview)),
-        *(f"Warning: {finding.text}" for finding in results.data.findings if finding.serious),
         *(f"Warning: {error}" for error in timing_errors(results)),
         *(f"{outcome(each)}: {each.check.name} ({each.evidence})" for each in overview.verdicts),
     ]

@@ -134,7 +134,7 @@ def test_a_check_that_cannot_be_judged_neither_holds_nor_fails_the_run():
 
 def test_an_error_fails_the_run_and_an_optional_check_does_not():
     optional = [{"name": "c", "min_converged": 1.0, "required": False}]
-    assert passed(by_rate({0.1: [DIVERGES]}, check=optional))
+    assert passed(by_rate({0.1: [DIVERGES, reaches(None)]}, check=optional))
     assert not passed(by_rate({0.1: [FAILS]}))
 
 
