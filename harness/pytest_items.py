@@ -8,12 +8,12 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import pytest
 
-from harness.errors import InputError, cause
-from harness.options import Options, store_folder
+from harness.errors import InputError, cause, unknown
+from harness.options import Backend, Device, EngineChoice, Options, store_folder
 from harness.reporting.plain import one_line
 from harness.results import Results
 from harness.running.launch import launch
@@ -23,6 +23,7 @@ from harness.suite.judging import subjects_of
 from harness.suite.loading import LoadedSuite, load_suite
 
 _LONGEST_WAIT_S = 14 * 24 * 3600
+_CHOICES = {"engine": EngineChoice, "backend": Backend, "device": Device}
 
 
 class SuiteItem(pytest.Function):
@@ -41,6 +42,10 @@ class SuiteFile(pytest.File):
 
     def collect(self) -> Iterator[pytest.Item]:
         option = self.config.getoption
+        for name, choices in _CHOICES.items():
+            if (value := option(f"harness_{name}")) not in (None, *get_args(choices)):
+                problem = unknown(name, value, get_args(choices))
+                raise self.CollectError(f"--harness-{name}: {problem}")
         here = Path.cwd()
         try:
             source = self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
@@ -75,7 +80,12 @@ class SuiteFile(pytest.File):
 
     def _trials_test(self) -> Callable[..., None]:
         def test(tmp_path_factory: pytest.TempPathFactory) -> None:
-            self._results(self._loaded.cells, tmp_path_factory)
+            from harness.analysis.checks import nothing_trained
+            from harness.reporting.cell_facts import figure_lines
+
+            results = self._results(self._loaded.cells, tmp_path_factory)
+            if nothing_trained(results):
+                _fail("no trial trained to the end.", *figure_lines(results, results.cells))
 
         return test
 
@@ -150,16 +160,14 @@ class SuiteFile(pytest.File):
         ]
         needed = {cell.id for item in items for cell in item.cells}
         timed = frozenset(cell.id for item in items if item.timed for cell in item.cells)
+        given = {name: option(f"harness_{name}") for name in (*_CHOICES, "processes")}
         options = Options(
+            **{name: value for name, value in given.items() if value is not None},
             jobs=option("harness_jobs"),
             # Beside other workers' tests a step's time would mean nothing.
             timing=bool(timed) and not self._in_xdist,
             offline=option("harness_offline"),
-            engine=option("harness_engine"),
             quiet=option("capture") != "no",
-            backend=option("harness_backend"),
-            device=option("harness_device"),
-            processes=option("harness_processes"),
             timed_cells=timed,
             store=store_folder(self.config.rootpath),
             fresh=option("harness_fresh"),

@@ -5,7 +5,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from handmade import FAILS, made, reaches, timing
+from handmade import DIVERGES, FAILS, made, reaches, timing
 
 from harness import pytest_items
 from harness.errors import InputError
@@ -13,7 +13,7 @@ from harness.reporting.writing import save_results
 from harness.running.runner import Run
 from harness.suite.loading import load_suite
 
-PLUGIN = ("-p", "harness.pytest_plugin", "-p", "no:cacheprovider")
+PLUGIN = ("-p", "no:cacheprovider")
 SMALL = ("--harness-jobs=1", "--harness-processes=1", "--harness-offline")
 SLOW, FAST = "net/adam/lr=1e-06/bs=16", "net/adam/lr=0.05/bs=16"
 SUITE = """
@@ -177,6 +177,39 @@ def test_an_error_in_a_trial_fails_every_item_about_its_cell(project, launches):
     result.stdout.fnmatch_lines([f"{SLOW}: 1 of 2 trials ended in an error: out of memory"])
 
 
+def test_where_every_trial_diverges_the_trials_fail_and_a_check_that_expects_it_passes(
+    project, launches
+):
+    expected = '[[check]]\nname = "blows up"\nwhere = { learning_rate = 0.05 }\nmin_diverged = 1'
+    project.makefile(".toml", suite=SUITE + expected)
+    launches.curve = lambda cell, seed: DIVERGES
+    result = project.runpytest(*PLUGIN, "suite.toml::trials")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["no trial trained to the end."])
+    project.runpytest(*PLUGIN, "suite.toml", "-k", "blows").assert_outcomes(passed=1)
+
+
+def test_a_choice_reaches_the_run_and_a_misspelt_one_is_refused(project, launches):
+    project.runpytest(*PLUGIN, "suite.toml::trials", "--harness-engine=fit")
+    [(_, options)] = launches
+    assert (options.engine, options.backend, options.processes) == ("fit", "tensorflow", 3)
+    result = project.runpytest(*PLUGIN, "suite.toml", "--harness-backend=jaks")
+    result.assert_outcomes(errors=1)
+    result.stdout.fnmatch_lines(['--harness-backend: no backend "jaks"*'])
+
+
+@pytest.mark.parametrize("module", ["harness/__init__", "tests/harness"])
+def test_a_project_keeps_its_own_harness_module_and_is_told_if_a_suite_needs_the_name(
+    project, module
+):
+    test = "from harness import RIG\ndef test_rig(): assert RIG == 7"
+    project.makepyfile(**{module: "RIG = 7", "tests/test_rig": test})
+    project.runpytest_subprocess(*PLUGIN).assert_outcomes(passed=1)
+    clash = project.runpytest_subprocess(*PLUGIN, "suite.toml", "tests", "--collect-only")
+    assert clash.ret != 0
+    assert ".py has the name of training-harness's package" in f"{clash.stdout}{clash.stderr}"
+
+
 def test_bad_input_is_a_short_error(project, launches, monkeypatch):
     project.makefile(".toml", bad=SUITE.replace("epochs = 4", "epoch = 4"))
     result = project.runpytest(*PLUGIN, "bad.toml")
@@ -210,8 +243,8 @@ def test_unused_it_collects_nothing_and_imports_nothing_heavy(project):
         import sys
 
         def test_light():
-            assert "harness.pytest_plugin" in sys.modules
-            assert not {"numpy", "pydantic", "keras", "harness.results"} & set(sys.modules)
+            assert "pytest_training_harness" in sys.modules
+            assert not {"numpy", "pydantic", "keras", "harness"} & set(sys.modules)
     """)
     project.runpytest_subprocess(*PLUGIN).assert_outcomes(passed=1)
     project.makefile(".toml", other="[task]\nname = 'build'")

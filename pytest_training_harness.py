@@ -1,16 +1,21 @@
-"""pytest collects suites. Every pytest run imports this, so all that is heavy comes late."""
+"""The plugin by which pytest collects suites.
+
+Every pytest run imports this module, also in a project that has its own module named `harness`. So
+it lies outside the package, and imports the package only once it has found a suite.
+"""
 
 import re
+import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import get_args
+from typing import NoReturn
 
 import pytest
-
-from harness.options import RUN_PROCESSES, Backend, Device, EngineChoice
 
 _SUITE_TABLE = re.compile(rb"^\W*(task|models|matrix)\b", re.MULTILINE)
 _SETTINGS_FILES = ("pyproject.toml", "pytest.toml", "tox.toml", "ruff.toml", "uv.toml")
 _BYTES_SNIFFED = 1_000_000
+_IMPORTED_THE_PACKAGE = pytest.StashKey[bool]()
 
 
 def _count(text: str) -> int:
@@ -30,17 +35,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--harness-processes",
         type=_count,
-        default=RUN_PROCESSES,
         metavar="N",
-        help=f"A benchmark's rounds, each a fresh process. Default: {RUN_PROCESSES}.",
+        help="A benchmark's rounds, each a fresh process.",
     )
     add("--harness-offline", action="store_true", help="Never download data.")
     add("--harness-fresh", action="store_true", help="Reuse no stored trial.")
     add("--harness-time-limit", type=_count, metavar="SECONDS", help="Stop a trial after this.")
     add("--harness-scheduler", metavar="ADDRESS", help="Train on this Dask cluster.")
-    for name, choices in (("engine", EngineChoice), ("backend", Backend), ("device", Device)):
-        default, *_ = values = get_args(choices)
-        add(f"--harness-{name}", choices=values, default=default, help=f"Default: {default}.")
+    for name in ("engine", "backend", "device"):
+        add(f"--harness-{name}", help=f"As --{name} of `harness run`.")
 
 
 def _folders(config: pytest.Config) -> list[Path]:
@@ -73,6 +76,32 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     named = {(here / argument.partition("::")[0]).resolve() for argument in parent.config.args}
     if not listed and not (file_path.resolve() in named and _looks_like_a_suite(file_path)):
         return None
+    if _name_clash():
+        return _Refused.from_parent(parent, path=file_path)
     from harness.pytest_items import SuiteFile
 
+    parent.config.stash[_IMPORTED_THE_PACKAGE] = True
     return SuiteFile.from_parent(parent, path=file_path)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Collecting tests may have put the project's own `harness` on the path after a suite."""
+    if _IMPORTED_THE_PACKAGE in session.config.stash and (clash := _name_clash()):
+        raise pytest.UsageError(clash)
+
+
+def _name_clash() -> str | None:
+    imported = getattr(sys.modules.get("harness"), "__file__", None)
+    on_the_path = getattr(PathFinder.find_spec("harness"), "origin", None)
+    for file in filter(None, (imported, on_the_path)):
+        if not Path(file).with_name("pytest_items.py").exists():
+            return (
+                f"{file} has the name of training-harness's package, harness, and one pytest run "
+                "cannot import both. Rename that module, or run the suites with `harness run`."
+            )
+    return None
+
+
+class _Refused(pytest.File):
+    def collect(self) -> NoReturn:
+        raise self.CollectError(_name_clash())
