@@ -6,11 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from harness.errors import InputError, unknown
+from harness.errors import InputError, located, unknown
 from harness.options import RUN_PROCESSES, Backend, Device, EngineChoice, Options, store_folder
+from harness.origins import DEFAULT_NAME, suite_folder
+from harness.public_paths import public_results
 from harness.results import Results, read_results
 from harness.running.launch import launch, narrow
-from harness.suite.loading import load_suite, suite_from_tables
+from harness.suite.loading import LoadedSuite, load_suite, suite_from_tables
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,9 +25,11 @@ class Result:
     """One suite's results. In a notebook it displays as its report."""
 
     raw: Results
-    """All that results.json holds."""
-    folder: Path
-    """What the suite's paths are relative to."""
+    """All that the run found. Only results that were saved have had their paths made public."""
+    folder: Path | None
+    """What the suite's paths are relative to. None where saved results do not lead to it."""
+    saved_in: Path | None = None
+    """The folder that holds results.json and the report."""
 
     @cached_property
     def trials(self) -> "pd.DataFrame":
@@ -70,19 +74,25 @@ class Result:
         seed: int | None = None,
         offline: bool = False,
         with_data: bool = False,
+        suite: str | Path | Mapping[str, Any] | None = None,
     ) -> "Manifest":
         """Train the best (or the named) cell again, and save it in the new folder `out`.
 
         `with_data` also copies your training and validation rows, for the script that retrains.
+        `suite` is needed only where saved results do not say where the suite or its files are.
         """
         from harness.exporting.export import export
+        from harness.exporting.source import suite_as_run
 
-        return export(self.raw, self.folder, Path(out), cell, seed, offline, with_data)
+        given = None if suite is None else _load(suite, self.raw.name, None)
+        with located(self.raw.name):
+            source = suite_as_run(self.raw, self.folder, given)
+        return export(self.raw, *source, Path(out), cell, seed, offline, with_data)
 
     def _repr_markdown_(self) -> str:
         from harness.reporting.report import render_for_notebook
 
-        return render_for_notebook(self.raw)
+        return render_for_notebook(public_results(self.raw, self.folder or Path.cwd()))
 
     def __repr__(self) -> str:
         from harness.reporting.terminal import verdict_lines
@@ -94,7 +104,7 @@ def run(
     suite: str | Path | Mapping[str, Any],
     *,
     out: str | Path | None = None,
-    name: str = "suite",
+    name: str = DEFAULT_NAME,
     jobs: int | None = None,
     seeds: int | None = None,
     where: Mapping[str, Any] | None = None,
@@ -125,10 +135,7 @@ def run(
     for noun, count in (("jobs", jobs), ("processes", processes)):
         if count is not None and count < 1:
             raise InputError(f"{noun}: should be at least 1, not {count}.")
-    if isinstance(suite, Mapping):
-        loaded = suite_from_tables(name, _with_builders(suite), seeds)
-    else:
-        loaded = load_suite(suite, seeds)
+    loaded = _load(suite, name, seeds)
     folder = Path(out) if out else None
     options = Options(
         folder, jobs, timing, offline, engine, label, quiet, backend, device, processes
@@ -137,7 +144,14 @@ def run(
         options, store=store_folder(), fresh=fresh, time_limit=time_limit, scheduler=scheduler
     )
     options = replace(options, from_python=True)
-    return Result(launch([narrow(loaded, where)], options).results[0], loaded.folder)
+    done = launch([narrow(loaded, where)], options)
+    return Result(done.results[0], loaded.folder, *done.folders)
+
+
+def _load(suite: str | Path | Mapping[str, Any], name: str, seeds: int | None) -> LoadedSuite:
+    if isinstance(suite, Mapping):
+        return suite_from_tables(name, _with_builders(suite), seeds)
+    return load_suite(suite, seeds)
 
 
 def load(folder: str | Path) -> Result:
@@ -145,7 +159,7 @@ def load(folder: str | Path) -> Result:
     results = read_results(Path(folder))
     if not results.trials:
         raise InputError(f"{folder}: holds step times and no trials. `harness run` trains.")
-    return Result(results, (Path(folder).resolve() / (results.source or ".")).resolve())
+    return Result(results, suite_folder(results, Path(folder)), Path(folder))
 
 
 def predict(folder: str | Path, data: Any, custom_objects: Sequence[Any] = ()) -> "pd.DataFrame":

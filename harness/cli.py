@@ -4,8 +4,11 @@ import atexit
 import dataclasses
 import errno
 import gc
+import io
 import signal
 import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +16,7 @@ import typer
 
 from harness.cli_options import (
     BackendOption,
+    Command,
     DeviceOption,
     Label,
     Offline,
@@ -32,9 +36,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+command = partial(app.command, cls=Command)
 
 
-@app.command()
+@command()
 def run(
     suites: Annotated[
         list[str] | None,
@@ -81,15 +86,17 @@ def run(
         done = launch(loaded, options, skip_missing_data=not suites)
     except (KeyboardInterrupt, SystemExit):
         again = "command without --fresh" if fresh else "command"
-        print(f"Stopped. The same {again} goes on from the finished trials.", file=sys.stderr)
+        # After a hang-up there is no terminal to print on.
+        with suppress(OSError):
+            print(f"Stopped. The same {again} goes on from the finished trials.", file=sys.stderr)
         raise
 
     from harness.analysis.checks import passed
     from harness.reporting.conformance import conformance_lines, conforms
     from harness.reporting.terminal import verdict_lines
 
-    for results in done.results:
-        print("", *verdict_lines(results), f"  {out / results.name / 'report.md'}", sep="\n")
+    for results, folder in zip(done.results, done.folders, strict=True):
+        print("", *verdict_lines(results), f"  {folder / 'report.md'}", sep="\n")
     for name, reason in done.not_run.items():
         print(f"\n{name}: NOT RUN. {reason}")
     for line in conformance_lines(done.results):
@@ -97,7 +104,7 @@ def run(
     raise typer.Exit(0 if all(map(passed, done.results)) and conforms(done.results) else 1)
 
 
-@app.command()
+@command()
 def time(
     suite: Annotated[
         str, typer.Argument(help="A file or a built-in name; or model.keras, or file.py:builder.")
@@ -142,12 +149,12 @@ def time(
     options = Options(
         out, offline=offline, label=label, backend=backend, device=device, processes=processes
     )
-    results = time_suite(loaded, options, tune, lambda line: print(line, file=sys.stderr))
-    print("", *verdict_lines(results), f"  {out / results.name / 'report.md'}", sep="\n")
+    results, folder = time_suite(loaded, options, tune, lambda line: print(line, file=sys.stderr))
+    print("", *verdict_lines(results), f"  {(folder or out) / 'report.md'}", sep="\n")
     raise typer.Exit(1 if results.timing_errors else 0)
 
 
-@app.command()
+@command()
 def init(
     data: Annotated[Path, typer.Argument(help="A table, an .npz file or a folder of images.")],
     target: Annotated[
@@ -170,7 +177,7 @@ def init(
     print(initialise(data, target, out, settings or [], force))
 
 
-@app.command("list")
+@command("list")
 def list_(
     suite: Annotated[str | None, typer.Argument(help="A file or a built-in name.")] = None,
     seeds: Seeds = None,
@@ -193,7 +200,7 @@ def list_(
         print(*(cell.id for cell in loaded.cells), size(loaded), sep="\n")
 
 
-@app.command()
+@command()
 def report(
     folders: Annotated[list[Path], typer.Argument(help="Result folders, such as reports/wine.")],
     out: Annotated[
@@ -220,15 +227,19 @@ def report(
         replace_file(out, f"{MARK}{markdown}\n")
         print(f"Side by side: {out}")
     elif groups:
-        print(markdown)
+        # It is a document, which a terminal's encoding must not alter.
+        typer.echo(markdown.encode())
 
 
-@app.command()
+@command()
 def export(
     folder: Annotated[Path, typer.Argument(help="A result folder, such as reports/wine.")],
     out: Annotated[Path, typer.Option(help="A new folder for the model.")],
     cell: Annotated[str | None, typer.Option(help="A cell's id. Default: the best.")] = None,
     seed: Annotated[int | None, typer.Option(help="Default: a typical one.")] = None,
+    suite: Annotated[
+        Path | None, typer.Option(help="The suite's file, where the results do not lead to it.")
+    ] = None,
     with_data: Annotated[
         bool, typer.Option("--with-data", help="Copy your rows too, for the script.")
     ] = False,
@@ -237,10 +248,11 @@ def export(
     """Save a cell as a trained model, with a plain Keras script that trains it again."""
     from harness.api import load
 
-    print(load(folder).export(out, cell, seed, offline, with_data), f"Saved in {out}", sep="\n")
+    manifest = load(folder).export(out, cell, seed, offline, with_data, suite)
+    print(manifest, f"Saved in {out}", sep="\n")
 
 
-@app.command()
+@command()
 def predict(
     folder: Annotated[Path, typer.Argument(help="What `harness export` wrote.")],
     data: Annotated[Path, typer.Argument(help="A table, arrays, an image or a folder of images.")],
@@ -252,12 +264,21 @@ def predict(
     write_predictions(folder, data, out)
 
 
-app.command()(compare)
+command()(compare)
 
 
 def main() -> None:
     # As an exception, so that workers and temporary files are cleared up.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for stop in signal.valid_signals():
+        # A signal that is ignored, as SIGHUP is under nohup, stays so.
+        if (
+            getattr(stop, "name", "") in ("SIGTERM", "SIGHUP")
+            and signal.getsignal(stop) != signal.SIG_IGN
+        ):
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal's encoding may lack a letter of the user's, as standard error allows for.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Collecting the libraries' objects, as they are imported and at the exit, would take a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

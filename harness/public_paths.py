@@ -1,5 +1,6 @@
 """Paths as they may stand in files that are shared: relative inside the project, else hidden."""
 
+import itertools
 import os
 import re
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 
+from harness.results import Results
 from harness.suite.schema import Suite
 
 T = TypeVar("T")
@@ -79,24 +81,33 @@ def is_hidden(text: str) -> bool:
 class PublicPaths:
     """Rewrites the paths in any text that a run of one suite gives."""
 
-    def __init__(self, suite: Suite, folder: Path) -> None:
+    def __init__(self, suite: Suite | None, folder: Path) -> None:
         self._folder = folder
         self.project = project_of(folder)
         self._home = str(_expanded("~"))
         self.named: dict[str, str] = {}
         """Holds the public form of each path in the suite. No two are alike, as no cells are."""
-        for text in dict.fromkeys(texts_of(suite)):
-            if re.fullmatch(_WHOLE, text):
-                public, number = self._public(text, folder), 1
-                while is_hidden(public) and public in self.named.values():
-                    number += 1
-                    public = _HIDDEN.sub(f"<outside-{number}>", public, 1)
+        self._paths = self._pattern()
+        texts = dict.fromkeys(texts_of(suite) if suite else [])
+        taken = set(texts)
+        for text in texts:
+            public = self._public(text, folder) if re.fullmatch(_WHOLE, text) else self.text(text)
+            if public != text:
+                tail = _HIDDEN.sub("", public).removeprefix("/")
+                others = (f"<outside-{number}>/{tail}" for number in itertools.count(2))
+                public = next(
+                    each for each in itertools.chain([public], others) if each not in taken
+                )
+                taken.add(public)
                 self.named[text] = public
-        # These may hold spaces, at which any other path is taken to end.
-        known = [*self.named, *(each for each in (str(self.project), self._home) if each != "/")]
+        self._paths = self._pattern()
+
+    def _pattern(self) -> re.Pattern[str]:
+        # These may hold spaces, at which any other path that is not in quotes is taken to end.
+        known = {*self.named, str(self.project), self._home} - {"/"}
         starts = [re.escape(each) for each in sorted(known, key=len, reverse=True)]
         starts.append(rf"(?:[A-Za-z]:[/\\]|~/|\.\./|/{_LETTER}+/){_LETTER}")
-        self._paths = re.compile(
+        return re.compile(
             rf"""(?<=(['"])){_WHOLE}(?=\1)"""
             rf"|(?:(?<=file://)|(?<![\w)\]}}>./\\*%~-]))(?:{'|'.join(starts)}){_LETTER}*"
         )
@@ -124,3 +135,15 @@ class PublicPaths:
                 return text if kept else Path(os.path.relpath(path, base)).as_posix()
         # The last part says which file was meant, unless it is the user's own name.
         return "<outside>" + ("" if Path(self._home).is_relative_to(whole) else f"/{whole.name}")
+
+
+def public_results(results: Results, folder: Path) -> Results:
+    """Returns the results as they are saved and shown. `folder` is the suite's."""
+    paths = PublicPaths(results.suite, folder)
+    fields = {name: getattr(results, name) for name in Results.model_fields}
+    fields["suite"] = without_data(results.suite)
+    # A class may be called /cart/checkout, and base64 holds slashes.
+    kept = {name: fields.pop(name) for name in ("source", "images")}
+    public = paths.within(fields)
+    public["data"] = public["data"].model_copy(update={"classes": results.data.classes})
+    return Results(**public | kept)

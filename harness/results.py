@@ -39,17 +39,30 @@ class Status(StrEnum):
     FINISHED = "finished"
 
 
+class Bins(Record):
+    """How many rows lie in each bin of a grid. The outer bins take in all that lies beyond them."""
+
+    x_edges: list[float]
+    y_edges: list[float]
+    counts: list[list[int]]
+    """Each entry is a bin's place across, its place up, a class's position or 0, and the count."""
+    rows: int
+    """How many rows there were, with those of the bins that held too few to be listed."""
+
+
 class Predictions(Record):
     """What a trained model answers: on the test rows if there are any, else on validation rows."""
 
     part: Literal["validation", "test"]
     rows: list[int]
-    """A sample of the data set's rows."""
+    """A sample of the data set's rows. It is empty unless the suite keeps samples."""
     true: list[float]
     predicted: list[float]
     """For those rows, class positions; or numbers in the target's units (its first output)."""
     confusion: list[list[int]] | None = None
     """Over all the part's rows: true class by predicted class. Left out above 50 classes."""
+    bins: Bins | None = None
+    """In a regression without samples, these count true values across and predicted ones up."""
 
 
 class TrialResult(Record):
@@ -120,6 +133,15 @@ class TableSample(Record):
     target: list[float]
 
 
+class PairCounts(Record):
+    """Stands for a `TableSample` where the rows are not to be shown."""
+
+    columns: list[str]
+    bins: list[Bins]
+    """There is one for each pair of the columns, in the order of `itertools.combinations`."""
+    by_class: bool
+
+
 class DataSummary(Record):
     kind: Kind
     form: str
@@ -134,6 +156,7 @@ class DataSummary(Record):
     credit: str
     findings: list[Finding]
     sample: TableSample | None = None
+    pairs: PairCounts | None = None
 
 
 class LayerSummary(Record):
@@ -230,7 +253,16 @@ class Results(Record):
     name: str
     label: str | None = None
     source: str | None = None
-    """The suite's folder, relative to these results. None for a built-in suite."""
+    """The suite's folder, relative to these results. None for a built-in suite.
+
+    It is None too where the results lie outside the project.
+    """
+    source_digest: str | None = None
+    """Of that relative path. It tells two suites of one name apart, also without `source`."""
+    suite_file: str | None = None
+    """The suite's file, relative to the project. None for a dictionary or a built-in suite."""
+    partial: bool | None = None
+    """Whether options left out some of the suite's cells or seeds."""
     suite: Suite
     environment: dict[str, str]
     data: DataSummary
@@ -295,7 +327,9 @@ def read_results(folder: Path) -> Results:
         raise InputError(
             f"{folder}: has no {RESULTS_FILE}. Name a suite's folder, as reports/wine."
         )
-    return read_versioned(path, Results, FORMAT_VERSION, "Run it again.")
+    return read_versioned(
+        path, Results, FORMAT_VERSION, "Delete or move that file, and run the suite again."
+    )
 
 
 def read_versioned(path: Path, kind: type[Saved], version: int, remedy: str) -> Saved:

@@ -29,11 +29,13 @@ from harness.running.pool import start_pool
 from harness.running.preparation import make_draws, make_plan
 from harness.running.start_up import OwnCode
 from harness.scratch import scratch_folder
-from harness.suite.cells import Cell, Trial
+from harness.suite.cells import Cell, Trial, cells_of
+from harness.suite.schema import Suite
 
 
 def export(
     results: Results,
+    suite: Suite,
     folder: Path,
     out: Path,
     cell_id: str | None,
@@ -41,11 +43,14 @@ def export(
     offline: bool,
     with_data: bool,
 ) -> Manifest:
-    """`folder` is the suite's. A trial is repeatable, so no run has to keep its weights."""
+    """`suite` is that of the results with its real paths, which are relative to `folder`.
+
+    A trial is repeatable, so no run has to keep its weights.
+    """
     cell = _choose_cell(results, cell_id)
     trial = _choose_trial(results, cell, seed)
     _require_new(out)
-    suite = results.suite
+    cell = cells_of(suite)[[each.id for each in cells_of(results.suite)].index(cell.id)]
     builder = suite.models[cell.model.name].builder
     if isinstance(builder, str) and ":" not in builder:
         raise InputError(f"{builder} was defined in Python. Call export() on that run's result.")

@@ -1,7 +1,6 @@
 """What all figures share: their look, their margins, and how they become a file."""
 
 import io
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -15,8 +14,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullLocator
 from PIL import Image, PngImagePlugin
 
+from harness.reporting.lettering import Key
 from harness.reporting.pictures import SOFTWARE, Name, Picture
-from harness.reporting.plain import shorten
 
 WIDTH = 8.0
 
@@ -43,8 +42,7 @@ _SETTINGS: dict[str, Any] = {
 @contextmanager
 def house_style() -> Iterator[None]:
     """The same look whatever the user's matplotlibrc says. A white ground shows on any page."""
-    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    with matplotlib.style.context(["default", _SETTINGS]):
         yield
 
 
@@ -58,6 +56,7 @@ def point_style(index: int) -> dict[str, Any]:
 
 
 def new_figure(
+    key: Key,
     title: str,
     height: float,
     legend: Sequence[tuple[str, dict[str, Any]]] = (),
@@ -66,7 +65,7 @@ def new_figure(
     bottom: float = 0.55,
 ) -> Figure:
     """With margins in inches, which spares the second drawing that a layout engine needs."""
-    labels = [shorten(label, 56) for label, _ in legend]
+    labels = [key.label(label, 56) for label, _ in legend]
     columns = max(1, int(width / (0.6 + 0.068 * max(map(len, labels), default=0))))
     below = _LEGEND_LINE * -(-len(legend) // columns) + (0.1 if legend else 0)
     height += below
@@ -74,7 +73,7 @@ def new_figure(
     figure.subplots_adjust(
         left / width, (bottom + below) / height, 1 - 0.25 / width, 1 - 0.45 / height, wspace=0.3
     )
-    figure.suptitle(shorten(title, int(width * 12.5)), y=1 - 0.1 / height, fontsize=10)
+    figure.suptitle(key.label(title, int(width * 12.5)), y=1 - 0.1 / height, fontsize=10)
     if legend:
         handles = [Line2D([], [], **style) for _, style in legend]
         figure.legend(handles, labels, loc="lower center", ncols=columns, handlelength=2.6)
@@ -91,7 +90,7 @@ def logarithmic(axes: Axes, which: Literal["x", "y"]) -> None:
     axis.set_major_formatter(lambda value, _: f"{value:,g}")
 
 
-def finish(figure: Figure, name: Name, alt: str) -> Picture:
+def finish(figure: Figure, key: Key, name: Name, alt: str) -> Picture:
     canvas = FigureCanvasAgg(figure)
     pixels, size = canvas.print_to_buffer()  # type: ignore[no-untyped-call]
     image = Image.frombytes("RGBA", size, pixels).convert("RGB")
@@ -99,4 +98,4 @@ def finish(figure: Figure, name: Name, alt: str) -> Picture:
     mark.add_text("Software", SOFTWARE)
     file = io.BytesIO()
     image.quantize(method=Image.Quantize.FASTOCTREE).save(file, "png", pnginfo=mark)
-    return Picture(f"{name}.png", alt, file.getvalue())
+    return Picture(f"{name}.png", alt, file.getvalue(), str(key))

@@ -1,26 +1,33 @@
 """Figures of the data, and of the best cell's predictions."""
 
 import base64
+import dataclasses
 import io
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from harness.analysis.overview import Overview
+from harness.data.samples import LEAST_ROWS
 from harness.reporting import canvas
 from harness.reporting.canvas import COLOURS, finish, new_figure, point_style
+from harness.reporting.lettering import Key
 from harness.reporting.pictures import Picture
-from harness.reporting.plain import shorten
-from harness.results import DataSummary, Predictions, TableSample
+from harness.results import Bins, DataSummary, PairCounts, Predictions, TableSample
 
 _MOST_CLASSES = 30
 _MOST_ANNOTATED = 15
 _IMAGES_ACROSS = 6
 _LETTER_INCHES = 0.075
+_BINNED = (
+    f"A mark's area is the number of rows in its bin. Bins with fewer than {LEAST_ROWS} rows are "
+    "left out, and the outer bins take in all rows beyond them."
+)
 
 
 def data_figures(data: DataSummary) -> list[Picture]:
@@ -29,7 +36,9 @@ def data_figures(data: DataSummary) -> list[Picture]:
         if data.class_counts:
             pictures.append(_class_counts(data))
         if data.sample:
-            pictures.append(_pairs(data.sample, data.classes))
+            pictures.append(_sampled_pairs(data.sample, data.classes))
+        elif data.pairs:
+            pictures.append(_counted_pairs(data.pairs, data.classes))
     return pictures
 
 
@@ -41,7 +50,7 @@ def prediction_figures(overview: Overview) -> list[Picture]:
     source = f"the best cell, seed {trial.seed}, {found.part} rows"
     pictures = []
     with canvas.house_style():
-        if not results.data.classes:
+        if not results.data.classes and (found.true or (found.bins and found.bins.counts)):
             pictures.append(_predicted_against_true(found, source))
         if found.confusion:
             pictures.append(_confusion(found.confusion, results.data.classes, source))
@@ -50,9 +59,9 @@ def prediction_figures(overview: Overview) -> list[Picture]:
     return pictures
 
 
-def _ticks(names: Sequence[str]) -> tuple[list[str], float, dict[str, Any]]:
+def _ticks(names: Sequence[str], key: Key) -> tuple[list[str], float, dict[str, Any]]:
     """Short names, the inches that they need, and their slant along an x axis."""
-    short = [shorten(name, 18) for name in names]
+    short = [key.label(name, 18) for name in names]
     longest = max(map(len, short))
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     return short, longest * _LETTER_INCHES, slant if longest * len(short) > 40 else {}
@@ -61,7 +70,7 @@ def _ticks(names: Sequence[str]) -> tuple[list[str], float, dict[str, Any]]:
 def _class_counts(data: DataSummary) -> Picture:
     counts = np.array(list(data.class_counts.values()))
     shown = np.sort(np.argsort(-counts.sum(axis=0), kind="stable")[:_MOST_CLASSES])
-    names, room, slant = _ticks([data.classes[index] for index in shown])
+    names, room, slant = _ticks([data.classes[index] for index in shown], key := Key())
     below = 0.7 * room if slant else 0
     title = "Rows in each class, for the first seed"
     if len(shown) < len(data.classes):
@@ -70,7 +79,7 @@ def _class_counts(data: DataSummary) -> Picture:
         (part, point_style(index) | {"marker": "s", "markersize": 9})
         for index, part in enumerate(data.class_counts)
     ]
-    figure = new_figure(title, 2.2 + below, legend, bottom=0.35 + below)
+    figure = new_figure(key, title, 2.2 + below, legend, bottom=0.35 + below)
     axes = figure.subplots()
     width = 0.8 / len(counts)
     for index, part in enumerate(counts[:, shown]):
@@ -81,46 +90,93 @@ def _class_counts(data: DataSummary) -> Picture:
     axes.set_xticks(range(len(shown)), names, **slant)
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.set_ylabel("rows")
-    return finish(figure, "classes", "Bar chart of the rows in each class and part of the data")
+    return finish(
+        figure, key, "classes", "Bar chart of the rows in each class and part of the data"
+    )
 
 
-def _pairs(sample: TableSample, classes: Sequence[str]) -> Picture:
+def _sampled_pairs(sample: TableSample, classes: Sequence[str]) -> Picture:
     target = np.array(sample.target)
     columns = [(name, np.array(values)) for name, values in sample.columns.items()]
     if not classes or len(columns) == 1:
         columns.append(("class number" if classes else "target", target))
-    groups = [np.ones(len(target), bool)]
-    legend = []
-    if 0 < len(classes) <= len(canvas.MARKERS):
-        groups = [target == index for index in range(len(classes))]
-        legend = [(f"class {name}", point_style(index)) for index, name in enumerate(classes)]
-    side = len(columns) - 1
-    title = f"The columns that say most about the target, in {len(target)} training rows"
-    figure = new_figure(title, 1.9 + 1.1 * side, legend)
-    grid = figure.add_gridspec(side, side, wspace=0.06, hspace=0.08)
-    for across, down in itertools.combinations(range(len(columns)), 2):
-        (x_name, x), (y_name, y) = columns[across], columns[down]
-        axes = figure.add_subplot(grid[down - 1, across])
+    named = classes if len(classes) <= len(canvas.MARKERS) else []
+    groups = [target == index for index in range(len(named))] or [np.ones(len(target), bool)]
+
+    def draw(axes: Axes, across: int, down: int) -> None:
+        x, y = columns[across][1], columns[down][1]
         for index, rows in enumerate(groups):
             axes.plot(x[rows], y[rows], markersize=3, alpha=0.75, **point_style(index))
+
+    return _pairs([name for name, _ in columns], named, len(target), draw)
+
+
+def _counted_pairs(pairs: PairCounts, classes: Sequence[str]) -> Picture:
+    places = itertools.combinations(range(len(pairs.columns)), 2)
+    bins = dict(zip(places, pairs.bins, strict=True))
+    named = classes if pairs.by_class else []
+
+    def draw(axes: Axes, across: int, down: int) -> None:
+        _bins(axes, bins[across, down], len(named))
+
+    return _explained(_pairs(pairs.columns, named, pairs.bins[0].rows, draw))
+
+
+def _bins(axes: Axes, bins: Bins, classes: int = 0) -> None:
+    """Draws a mark for each count. Within a bin, the classes stand side by side."""
+    x_edges, y_edges = np.array(bins.x_edges), np.array(bins.y_edges)
+    across, up, group, counts = np.array(bins.counts, int).reshape(-1, 4).T
+    lanes = max(classes, 1)
+    x = x_edges[across] + np.diff(x_edges)[across] * (group + 1) / (lanes + 1)
+    y = (y_edges[up] + y_edges[up + 1]) / 2
+    height = axes.bbox.height * 72 / axes.figure.dpi
+    widest = min(18, 0.8 * height / (len(y_edges) - 1))
+    areas = np.maximum(3, widest**2 * counts / counts.max(initial=1))
+    for index in range(lanes):
+        rows, style = group == index, point_style(index)
+        axes.scatter(
+            x[rows], y[rows], areas[rows], style["color"], marker=style["marker"], alpha=0.75, lw=0
+        )
+    axes.set(xlim=x_edges[[0, -1]], ylim=y_edges[[0, -1]])
+
+
+def _explained(picture: Picture) -> Picture:
+    return dataclasses.replace(picture, key=f"{_BINNED} {picture.key}".strip())
+
+
+def _pairs(
+    columns: Sequence[str],
+    classes: Sequence[str],
+    rows: int,
+    draw: Callable[[Axes, int, int], None],
+) -> Picture:
+    legend = [(f"class {name}", point_style(index)) for index, name in enumerate(classes)]
+    side = len(columns) - 1
+    title = f"The columns that say most about the target, in {rows:,} training rows"
+    figure = new_figure(key := Key(), title, 1.9 + 1.1 * side, legend)
+    grid = figure.add_gridspec(side, side, wspace=0.06, hspace=0.08)
+    for across, down in itertools.combinations(range(len(columns)), 2):
+        axes = figure.add_subplot(grid[down - 1, across])
+        draw(axes, across, down)
         axes.locator_params(nbins=4)
         if down == side:
-            axes.set_xlabel(shorten(x_name, 30))
+            axes.set_xlabel(key.label(columns[across], 30))
         else:
             axes.set_xticks([])
         if across == 0:
-            axes.set_ylabel(shorten(y_name, 21), size=8)
+            axes.set_ylabel(key.label(columns[down], 21), size=8)
         else:
             axes.set_yticks([])
-    return finish(figure, "pairs", "Pair plot of the columns that say most about the target")
+    return finish(figure, key, "pairs", "Pair plot of the columns that say most about the target")
 
 
 def _confusion(confusion: list[list[int]], classes: Sequence[str], source: str) -> Picture:
     counts = np.array(confusion)
-    names, room, slant = _ticks(classes)
+    names, room, slant = _ticks(classes, key := Key())
     side = min(1.6 + 0.25 * len(classes), 7)
     below = 0.7 * room if slant else 0
     figure = new_figure(
+        key,
         f"Confusion matrix: {source}",
         side + 1 + below,
         width=max(5.5, side + 2 + room),
@@ -139,14 +195,16 @@ def _confusion(confusion: list[list[int]], classes: Sequence[str], source: str) 
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="predicted class", ylabel="true class", ylim=(edges[-1], edges[0]))
     alt = f"Confusion matrix: {np.trace(counts):,} of {counts.sum():,} rows are right"
-    return finish(figure, "confusion", alt)
+    return finish(figure, key, "confusion", alt)
 
 
 def _samples(
     found: Predictions, images: Sequence[str], classes: Sequence[str], source: str
 ) -> Picture:
     rows = -(-len(images) // _IMAGES_ACROSS)
-    figure = new_figure(f"Predictions: {source}", 0.5 + 1.4 * rows, left=0.25, bottom=0.05)
+    figure = new_figure(
+        key := Key(), f"Predictions: {source}", 0.5 + 1.4 * rows, left=0.25, bottom=0.05
+    )
     axes = figure.subplots()
     axes.set_axis_off()
     for index, (image, true, said) in enumerate(
@@ -156,22 +214,28 @@ def _samples(
         pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(image))).convert("RGB"))
         x, y = column * 1.3, row * 1.5
         axes.imshow(pixels, extent=(x, x + 1, y + 1, y), interpolation="nearest")
-        label = shorten(classes[int(said)], 16)
+        label = key.label(classes[int(said)], 16)
         if said != true:
-            label = f"✗ {label}\ntrue: {shorten(classes[int(true)], 12)}"
+            label = f"✗ {label}\ntrue: {key.label(classes[int(true)], 12)}"
         ink = "black" if said == true else COLOURS[1]
         axes.text(x + 0.5, y + 1.05, label, ha="center", va="top", color=ink, size=8)
     axes.set(xlim=(-0.15, 1.3 * _IMAGES_ACROSS - 0.15), ylim=(1.5 * rows, 0))
     right = sum(map(float.__eq__, found.true, found.predicted))
     alt = f"{len(images)} images with their predicted classes, of which {right} are right"
-    return finish(figure, "samples", alt)
+    return finish(figure, key, "samples", alt)
 
 
 def _predicted_against_true(found: Predictions, source: str) -> Picture:
-    figure = new_figure(f"Predicted against true: {source}", 4, width=6)
+    figure = new_figure(key := Key(), f"Predicted against true: {source}", 4, width=6)
     axes = figure.subplots()
-    axes.plot(found.true, found.predicted, markersize=3.5, alpha=0.75, **point_style(0))
-    ends = [min(found.true), max(found.true)]
+    if found.bins:
+        _bins(axes, found.bins)
+    else:
+        axes.plot(found.true, found.predicted, markersize=3.5, alpha=0.75, **point_style(0))
+    true = found.bins.x_edges if found.bins else found.true
+    ends = [min(true), max(true)]
     axes.plot(ends, ends, color="#666666", linewidth=0.8)
     axes.set(xlabel="true", ylabel="predicted")
-    return finish(figure, "predicted", "Predicted against true values, with the line of no error")
+    alt = "Predicted against true values, with the line of no error"
+    picture = finish(figure, key, "predicted", alt)
+    return _explained(picture) if found.bins else picture

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from harness.analysis.overview import Overview
 from harness.analysis.ranking import Standing
 from harness.reporting.canvas import WIDTH, finish, new_figure
+from harness.reporting.lettering import Key
 from harness.reporting.pictures import Picture
-from harness.reporting.plain import percent, shorten
+from harness.reporting.plain import percent
 
 _MOST_MAPS = 24
 _MOST_RATES = 16
@@ -45,7 +46,7 @@ def heat_maps(overview: Overview) -> Picture | None:
     title = f"{subject}; darker is better" + (
         " (part of the grid)" if len(shown) < len(grid) else ""
     )
-    figure = new_figure(title, height * _ROW_INCHES + 0.75, left=0.3, bottom=0.3)
+    figure = new_figure(key := Key(), title, height * _ROW_INCHES + 0.75, left=0.3, bottom=0.3)
     figure.supxlabel("learning rate", fontsize=9, y=0.1 / figure.get_figheight())
     figure.supylabel("batch size", fontsize=9, x=0.1 / WIDTH)
     axes = figure.subplots()
@@ -53,7 +54,7 @@ def heat_maps(overview: Overview) -> Picture | None:
     for index, (model, optimizer) in enumerate(pairs):
         left, top = index % across * map_width + 1, index // across * map_height + 1
         _label(axes, left, top, rates, sizes)
-        name = shorten(f"{model}/{optimizer}", 100 // across)
+        name = key.label(f"{model}/{optimizer}", 100 // across)
         axes.text(left + len(rates) / 2, top - 0.25, name, ha="center", weight="bold", size=8)
         shades = np.full((len(sizes), len(rates)), np.nan)
         for standing in maps[model, optimizer]:
@@ -68,7 +69,7 @@ def heat_maps(overview: Overview) -> Picture | None:
         axes.pcolormesh(*edges, shades, cmap=colours, vmin=-0.1, vmax=1.05, edgecolors="white")
     axes.set(xlim=(0, across * map_width), ylim=(height, 0))
     alt = "Heat maps of learning rate by batch size, one for each model and optimizer"
-    return finish(figure, "heat-maps", alt)
+    return finish(figure, key, "heat-maps", alt)
 
 
 def _around(centre: float, values: Iterable[float], most: int) -> list[float]:
@@ -104,7 +105,7 @@ def _entries(
             for each in shown
         }
     else:
-        subject = f"Median final {shorten(objective.by, 30)}"
+        subject = f"Median final {objective.by}"
         # Shaded by rank: one huge loss would leave all the rest the same colour.
         values = [each.final.get(objective.by, math.nan) for each in shown]
         known = {value for value in values if not math.isnan(value)}

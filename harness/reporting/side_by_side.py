@@ -1,11 +1,14 @@
 """One suite's results from several runners, devices or backends."""
 
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from harness.analysis.intervals import bootstrap_median
 from harness.analysis.overview import Overview
 from harness.analysis.step_times import step_time, time_ratio
+from harness.public_paths import PublicPaths
 from harness.reporting.markdown import bullets, code, join, table, text
 from harness.reporting.plain import estimate, listed
 from harness.reporting.report import verdict_word
@@ -20,21 +23,39 @@ _SAVED_ONLY_IF_SET = ("XLA_FLAGS", "TF_XLA_FLAGS", "run_eagerly")
 
 
 def same_suites(saved: Mapping[Path, Results]) -> list[dict[Path, Results]]:
-    """The folders that share their suite's name with another, by suite."""
+    """The folders that share their suite's name with another, by suite.
+
+    Results that a run kept apart in one `--out`, as NAME-2 or NAME-partial, are no second side.
+    """
     groups: dict[str, dict[Path, Results]] = {}
     for folder, results in saved.items():
-        groups.setdefault(results.name, {})[folder] = results
+        group = groups.setdefault(results.name, {})
+        if not any(
+            folder.parent == other.parent
+            and re.fullmatch(rf"{re.escape(results.name)}-(\d+|partial|timing).*", folder.name)
+            for other in group
+        ):
+            group[folder] = results
     return [group for group in groups.values() if len(group) > 1]
 
 
 def render_side_by_side(group: Mapping[Path, Results]) -> str:
+    paths = PublicPaths(None, Path.cwd())
+    # The folders of two sides often differ only in parts that would be hidden.
+    top = os.path.commonpath([folder.resolve() for folder in group])
+    places = [
+        str(folder)
+        if paths.text(str(folder)) == str(folder)
+        else os.path.relpath(folder.resolve(), top)
+        for folder in group
+    ]
     labels = [results.label for results in group.values()]
-    sides = {
-        code(each.label if each.label and labels.count(each.label) == 1 else str(folder)): each
-        for folder, each in group.items()
-    }
-    if len(sides) < len(group):
-        sides = {code(str(folder)): results for folder, results in group.items()}
+    names = [
+        label if label and labels.count(label) == 1 else place
+        for label, place in zip(labels, places, strict=True)
+    ]
+    names = names if len(set(names)) == len(names) else places
+    sides = dict(zip(map(code, names), group.values(), strict=True))
     first = next(iter(sides.values()))
     settings = _settings(sides)
     return join(

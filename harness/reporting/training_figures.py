@@ -14,8 +14,8 @@ from harness.analysis.ranking import Standing
 from harness.reporting import canvas
 from harness.reporting.canvas import finish, line_style, new_figure, point_style
 from harness.reporting.heat_maps import heat_maps
+from harness.reporting.lettering import Key
 from harness.reporting.pictures import Picture
-from harness.reporting.plain import shorten
 
 _MOST_LINES = 5
 _MOST_POINTS = 12
@@ -61,7 +61,7 @@ def _curves(overview: Overview, shown: Sequence[Standing]) -> Picture:
     criterion = overview.results.suite.criterion
     legend = _legend(overview, shown) + ([("target", _TARGET)] if criterion else [])
     title = "Learning curves: the median over seeds, and a band from quartile to quartile"
-    figure = new_figure(title, 3.3, legend)
+    figure = new_figure(key := Key(), title, 3.3, legend)
     metrics = [overview.metrics[0], "val_loss" if overview.metrics[0] == "loss" else "loss"]
     for axes, metric in zip(figure.subplots(1, 2), metrics, strict=True):
         for index, standing in enumerate(shown):
@@ -73,10 +73,12 @@ def _curves(overview: Overview, shown: Sequence[Standing]) -> Picture:
         if 0 < 20 * low < high:
             canvas.logarithmic(axes, "y")
         axes.set(
-            xlabel="epoch", ylabel="training loss" if metric == "loss" else shorten(metric, 36)
+            xlabel="epoch", ylabel="training loss" if metric == "loss" else key.label(metric, 36)
         )
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    return finish(figure, "curves", "Learning curves of the leading cells, with bands over seeds")
+    return finish(
+        figure, key, "curves", "Learning curves of the leading cells, with bands over seeds"
+    )
 
 
 def _curve(axes: Axes, standing: Standing, metric: str, style: dict[str, Any]) -> None:
@@ -97,7 +99,9 @@ def _curve(axes: Axes, standing: Standing, metric: str, style: dict[str, Any]) -
 def _convergence(overview: Overview, shown: Sequence[Standing]) -> Picture | None:
     if not any(standing.converged for standing in shown):
         return None
-    figure = new_figure("Share of seeds that have reached the target", 3, _legend(overview, shown))
+    figure = new_figure(
+        key := Key(), "Share of seeds that have reached the target", 3, _legend(overview, shown)
+    )
     axes = figure.subplots()
     start = 0.8 * min(standing.trials[0].steps_per_epoch for standing in shown)
     for index, standing in enumerate(shown):
@@ -108,7 +112,7 @@ def _convergence(overview: Overview, shown: Sequence[Standing]) -> Picture | Non
     canvas.logarithmic(axes, "x")
     axes.set(xlabel="steps", ylabel="seeds converged", ylim=(-0.03, 1.03))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return finish(figure, "convergence", "Share of seeds converged against training steps")
+    return finish(figure, key, "convergence", "Share of seeds converged against training steps")
 
 
 def _against_step_time(overview: Overview) -> Picture | None:
@@ -122,7 +126,7 @@ def _against_step_time(overview: Overview) -> Picture | None:
         return None
     legend = [(_label(overview, each), point_style(index)) for index, each in enumerate(shown)]
     title = "Final score against step time, for the cells timed: median and quartiles"
-    figure = new_figure(title, 2.8, legend)
+    figure = new_figure(key := Key(), title, 2.8, legend)
     axes = figure.subplots()
     times = [standing.step_time_ms or 0 for standing in shown]
     for index, (standing, time) in enumerate(zip(shown, times, strict=True)):
@@ -130,15 +134,15 @@ def _against_step_time(overview: Overview) -> Picture | None:
         quartiles = np.quantile(standing.finals(metric), [0.25, 0.75])
         axes.plot([time, time], quartiles, color=style["color"], linewidth=1)
         axes.plot(time, standing.final[metric], markersize=7, **style)
-    axes.set(xlabel="milliseconds a step of model.fit", ylabel=shorten(metric, 30))
+    axes.set(xlabel="milliseconds a step of model.fit", ylabel=key.label(metric, 30))
     axes.set_xlim(0, 1.1 * max(times))
-    return finish(figure, "step-time", "Final validation score against the time of a step")
+    return finish(figure, key, "step-time", "Final validation score against the time of a step")
 
 
 def profile_figure(found: Profile) -> Picture:
     with canvas.house_style():
         legend = [(name, line_style(index)) for index, name in enumerate(found.ratios)]
-        figure = new_figure("Performance profiles: higher is better", 3, legend)
+        figure = new_figure(key := Key(), "Performance profiles: higher is better", 3, legend)
         axes = figure.subplots()
         for index, ratios in enumerate(found.ratios.values()):
             turns = sorted({1, MAX_RATIO, *(r for r in ratios.values() if r < MAX_RATIO)})
@@ -148,4 +152,4 @@ def profile_figure(found: Profile) -> Picture:
         axes.set(ylabel="tasks within that multiple", xlim=(1, MAX_RATIO))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         alt = "For each optimizer, the share of tasks that it solves within a multiple of the least"
-        return finish(figure, "profile", f"{alt} steps")
+        return finish(figure, key, "profile", f"{alt} steps")

@@ -1,5 +1,6 @@
 """The files of a results folder."""
 
+import errno
 import os
 import re
 import warnings
@@ -9,9 +10,11 @@ from pathlib import Path
 
 from PIL import Image
 
+from harness.analysis.checks import passed
 from harness.analysis.frames import trials_frame
 from harness.errors import InputError
 from harness.locking import locked
+from harness.origins import are_of_one_suite
 from harness.reporting.benchmark_json import BENCHMARK_FILE, BENCHMARK_MARK, render_benchmarks
 from harness.reporting.pictures import FIGURE_FILES, SOFTWARE, Picture
 from harness.reporting.report import Figures, render_report
@@ -25,9 +28,11 @@ TRIALS_FILE = "trials.csv"
 INDEX_FILE = "README.md"
 SHORT_FILE = "summary.md"
 
+_TRIALS_MARK = "model,optimizer,learning_rate,batch_size,seed,status,"
 _PROFILE_FILE = "profile.png"
 _TOP_FILES = (INDEX_FILE, SHORT_FILE, _PROFILE_FILE)
 _SUITE_FIGURES = [name for name in FIGURE_FILES if name != _PROFILE_FILE]
+_SUITE_FILES = (REPORT_FILE, TRIALS_FILE, BENCHMARK_FILE, *_SUITE_FIGURES)
 
 
 def _is_ours(path: Path) -> bool:
@@ -36,19 +41,21 @@ def _is_ours(path: Path) -> bool:
         if path.suffix == ".png":
             with Image.open(path, formats=["png"]) as image:
                 return image.info.get("Software") == SOFTWARE
-        if path.suffix == ".csv":
-            return path.is_file() and path.with_name(RESULTS_FILE).exists()
-        mark = BENCHMARK_MARK if path.name == BENCHMARK_FILE else MARK
+        mark = {BENCHMARK_FILE: BENCHMARK_MARK, TRIALS_FILE: _TRIALS_MARK}.get(path.name, MARK)
         with path.open(encoding="utf-8", errors="replace") as file:
             return file.readline(len(mark)) == mark
     except (OSError, Image.DecompressionBombError):
         return False
 
 
+def _foreign(folder: Path, names: Iterable[str]) -> list[Path]:
+    paths = (folder / name for name in names)
+    return [path for path in paths if os.path.lexists(path) and not _is_ours(path)]
+
+
 def _refuse_foreign(folder: Path, names: Iterable[str], remedy: str) -> None:
-    for path in (folder / name for name in names):
-        if os.path.lexists(path) and not _is_ours(path):
-            raise InputError(f"{path}: is not the harness's to replace. {remedy}")
+    for path in _foreign(folder, names):
+        raise InputError(f"{path}: is not the harness's to replace. {remedy}")
 
 
 def require_writable(out: Path, names: Iterable[str]) -> None:
@@ -64,7 +71,7 @@ def require_writable(out: Path, names: Iterable[str]) -> None:
     remedy = "Choose another --out."
     _refuse_foreign(out, _TOP_FILES, remedy)
     for folder in folders:
-        _refuse_foreign(folder, [REPORT_FILE, TRIALS_FILE, BENCHMARK_FILE, *_SUITE_FIGURES], remedy)
+        _refuse_foreign(folder, _SUITE_FILES, remedy)
         if (folder / RESULTS_FILE).exists():
             read_results(folder)
 
@@ -101,26 +108,42 @@ def _replace_files(folder: Path, files: Files) -> None:
         for name, draft in drafts.items():
             draft.replace(folder / name)
     except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise InputError(
+                f"{folder}: cannot be written ({error.strerror}). Allow writing there, or work "
+                "on a copy of the folder."
+            ) from None
         error.filename = error.filename or str(folder)
         raise
     finally:
         for draft in drafts.values():
-            draft.unlink(missing_ok=True)
+            with suppress(OSError):
+                draft.unlink()
     for name in files.keys() - drafts.keys():
         if _is_ours(folder / name):
             (folder / name).unlink()
 
 
-def _publish(folder: Path, files: Files) -> None:
+def _replace_own(folder: Path, files: Files) -> list[Path]:
+    """Keeps, and returns, files that someone else has put there since the folder was checked."""
+    written = [name for name, new in files.items() if new is not None and name != RESULTS_FILE]
+    foreign = _foreign(folder, written)
+    _replace_files(folder, {n: new for n, new in files.items() if folder / n not in foreign})
+    return foreign
+
+
+def _publish(folder: Path, files: Files) -> list[Path]:
     """Of two runs at once, the files in the end are all one's."""
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
-        _replace_files(folder, files)
+        return _replace_own(folder, files)
 
 
 def replace_file(path: Path, content: str | bytes) -> None:
     """A reader sees the old file or the new, never a part."""
-    _publish(path.parent, {path.name: content})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with locked(path.parent):
+        _replace_files(path.parent, {path.name: content})
 
 
 def save_results(results: Results, folder: Path) -> None:
@@ -131,14 +154,14 @@ def write_report(results: Results, folder: Path) -> None:
     _publish(folder, _report_files(results))
 
 
-def write_run(results: Results, folder: Path, figures: Figures | None = None) -> None:
-    """The results and their report."""
+def write_run(results: Results, folder: Path, figures: Figures | None = None) -> list[Path]:
+    """Writes the results and their report. Returns the files of others that stood in the way."""
     try:
         report = _report_files(results, figures)
     except Exception:
         save_results(results, folder)
         raise
-    _publish(folder, {RESULTS_FILE: results.to_json()} | report)
+    return _publish(folder, {RESULTS_FILE: results.to_json()} | report)
 
 
 def _report_files(results: Results, figures: Figures | None = None) -> Files:
@@ -152,12 +175,13 @@ def _figure_files(pictures: Sequence[Picture], possible: Iterable[str]) -> Files
     return {**dict.fromkeys(possible), **{picture.file: picture.png for picture in pictures}}
 
 
-def write_summary(out: Path, fresh: Sequence[Results], not_run: Mapping[str, str]) -> None:
-    """Sum up every suite in `out`, whichever run left it there."""
-    _write_summary(out, {results.name: results for results in fresh}, not_run)
+def write_summary(
+    out: Path, known: Mapping[str, Results], not_run: Mapping[str, str]
+) -> list[Path]:
+    """Sums up every suite in `out`. `known` holds, by folder, the results that are at hand.
 
-
-def _write_summary(out: Path, known: Mapping[str, Results], not_run: Mapping[str, str]) -> None:
+    Returns the files of others that stood in the way.
+    """
     out.mkdir(parents=True, exist_ok=True)
     # From the reading on, or a run that ends meanwhile would be left out.
     with locked(out):
@@ -167,15 +191,23 @@ def _write_summary(out: Path, known: Mapping[str, Results], not_run: Mapping[str
                 with suppress(InputError):
                     suites[folder.name] = known.get(folder.name) or read_results(folder)
         suites = {name: results for name, results in suites.items() if results.trials}
+        whole = [results for results in suites.values() if not results.partial]
+        # Beside its suite's full run, a part is news only when it has just failed.
+        suites = {
+            name: results
+            for name, results in suites.items()
+            if not (results.partial and any(are_of_one_suite(results, each) for each in whole))
+            or (name in known and not passed(results))
+        }
         markdown, pictures = render_index(suites, not_run)
         texts = {INDEX_FILE: MARK + markdown, SHORT_FILE: MARK + render_short(suites, not_run)}
-        _replace_files(out, {**_figure_files(pictures, [_PROFILE_FILE]), **texts})
+        return _replace_own(out, {**_figure_files(pictures, [_PROFILE_FILE]), **texts})
 
 
-def post_summary(fresh: Sequence[Results], not_run: Mapping[str, str]) -> None:
+def post_summary(fresh: Mapping[str, Results], not_run: Mapping[str, str]) -> None:
     """In GitHub Actions, add this run's suites to the job's page."""
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-        summary = render_short({results.name: results for results in fresh}, not_run)
+        summary = render_short(fresh, not_run)
         try:
             with Path(path).open("a", encoding="utf-8") as file:
                 file.write(f"\n{summary}")
@@ -195,7 +227,7 @@ def render_again(folders: Iterable[Path]) -> dict[Path, Results]:
         inner = [] if (folder / RESULTS_FILE).exists() else _suite_folders(folder)
         for each in inner or [folder]:
             saved[each] = read_results(each)
-            _refuse_foreign(each, [REPORT_FILE, BENCHMARK_FILE, *_SUITE_FIGURES], "Move it.")
+            _refuse_foreign(each, _SUITE_FILES, "Move it.")
         out = folder.resolve() if inner else folder.resolve().parent
         trained = any(saved[each].trials for each in inner)
         if _is_ours(out / INDEX_FILE) or (trained and not os.path.lexists(out / INDEX_FILE)):
@@ -206,5 +238,5 @@ def render_again(folders: Iterable[Path]) -> dict[Path, Results]:
     resolved = {folder.resolve(): results for folder, results in saved.items()}
     for out in tops:
         known = {path.name: results for path, results in resolved.items() if path.parent == out}
-        _write_summary(out, known, {})
+        write_summary(out, known, {})
     return saved

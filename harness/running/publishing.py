@@ -1,23 +1,30 @@
 """What a run's results hold, and putting them in the folder for reports."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
+from harness.data.samples import keeps_samples
 from harness.data.summary import thumbnails
+from harness.errors import InputError
+from harness.locking import locked
 from harness.options import Options
+from harness.origins import file_of, origin_of
+from harness.public_paths import PublicPaths, public_results
+from harness.reporting.folders import folder_for, saved_of_suite
 from harness.reporting.report import Figures
-from harness.reporting.writing import require_writable, write_run
+from harness.reporting.writing import post_summary, require_writable, write_run, write_summary
 from harness.results import Results, TrialResult
 from harness.running.digests import digest, file_digest
 from harness.running.environment import harness_digest
 from harness.running.preparation import Prepared
 from harness.running.store import Store
 from harness.running.workers import Workers
-from harness.suite.cells import Cell
+from harness.suite.cells import Cell, cells_of
 from harness.suite.fields import code_name
-from harness.suite.loading import LoadedSuite
+from harness.suite.loading import LoadedSuite, load_suite
 
 
 def require_room(out: Path, suites: Sequence[LoadedSuite]) -> None:
@@ -32,7 +39,6 @@ def results_of(
     return Results(
         name=loaded.name,
         label=options.label,
-        source=loaded.source_from(options.out / loaded.name) if options.out else None,
         suite=loaded.suite,
         environment=pool.machine().environment,
         data=prepared.data,
@@ -45,11 +51,15 @@ def results_of(
 def with_predictions_of(best: Cell, results: Results, prepared: Prepared) -> Results:
     """Keeps only the best cell's predictions, since no others are shown."""
     shown = results.by_cell[best.id][0]
-    sampled = shown.predictions.rows if shown.predictions and results.data.classes else []
+    kept = shown.predictions
+    # A trial may have been stored while the suite still asked for samples.
+    if kept and not keeps_samples(results.suite.task, prepared.dataset):
+        kept = kept.model_copy(update={"rows": [], "true": [], "predicted": []})
+    sampled = kept.rows if kept and results.data.classes else []
     return results.replace(
         trials=[
-            trial.model_copy(update={"predictions": None})
-            if trial.predictions and trial is not shown
+            trial.model_copy(update={"predictions": kept if trial is shown else None})
+            if trial.predictions
             else trial
             for trial in results.trials
         ],
@@ -57,7 +67,69 @@ def with_predictions_of(best: Cell, results: Results, prepared: Prepared) -> Res
     )
 
 
-def publish(results: Results, folder: Path, store: Store, drawn: Future[Figures] | None) -> None:
+def publish_run(
+    finished: Sequence[tuple[LoadedSuite, Results]],
+    not_run: Mapping[str, str],
+    out: Path,
+    store: Store,
+    drawn: Mapping[str, Future[Figures]],
+    say: Callable[[str], None],
+) -> list[Path]:
+    """Saves each suite's results and the summary of all. Returns the folder that each got."""
+    saved = dict(
+        publish(loaded, results, out, store, drawn.get(results.name), say)
+        for loaded, results in finished
+    )
+    by_name = {folder.name: results for folder, results in saved.items()}
+    not_run = PublicPaths(None, Path.cwd()).within(dict(not_run))
+    _say_kept(write_summary(out, by_name, not_run), say)
+    post_summary(by_name, not_run)
+    return list(saved)
+
+
+def publish(
+    loaded: LoadedSuite,
+    results: Results,
+    out: Path,
+    store: Store,
+    drawn: Future[Figures] | None,
+    say: Callable[[str], None],
+) -> tuple[Path, Results]:
+    """Saves one suite's results, and returns where and as what."""
+    public = public_results(results, Path.cwd() if loaded.built_in else loaded.folder)
+    public = public.replace(**origin_of(loaded, out / loaded.name))
+    if public.by_cell.keys() != results.by_cell.keys():
+        # Its legends hold the paths in the cells' ids.
+        drawn = None
+    out.mkdir(parents=True, exist_ok=True)
+    # From the choice to the writing, or two runs could choose one folder.
+    with locked(out):
+        home, saved = saved_of_suite(public, out)
+        public = public.replace(partial=_is_partial(loaded, public, saved) or None)
+        folder = folder_for(public, home, saved)
+        _say_kept(_write(public, folder, store, drawn), say)
+    if folder != home:
+        say(f"{loaded.name}: {home} holds more than this run does, so this goes to {folder}.")
+    elif folder.name != loaded.name:
+        say(f"{loaded.name}: another suite of that name has been saved, so this goes to {folder}.")
+    return folder, public
+
+
+def _is_partial(loaded: LoadedSuite, results: Results, saved: Results | None) -> bool:
+    if len(loaded.cells) < len(cells_of(loaded.suite)):
+        return True
+    seeds, own = loaded.suite.matrix.seeds, 0
+    if file := file_of(loaded):
+        with suppress(InputError):
+            own = load_suite(file).suite.matrix.seeds
+    # Fewer seeds in the file are an edit. Fewer than it has, or than were saved, are a filter.
+    most = max(own, saved.suite.matrix.seeds if saved and saved.trials else 0)
+    return bool(results.trials) and seeds != own and seeds < most
+
+
+def _write(
+    results: Results, folder: Path, store: Store, drawn: Future[Figures] | None
+) -> list[Path]:
     """Writes nothing where the folder holds what these results gave before: drawing is slow."""
 
     def contents() -> bytes:
@@ -66,6 +138,13 @@ def publish(results: Results, folder: Path, store: Store, drawn: Future[Figures]
 
     saved = digest(results.model_dump_json(fallback=code_name).encode())
     question = digest(["report", harness_digest(), version("matplotlib"), saved])
-    if store.recall(question) != contents():
-        write_run(results, folder, drawn.result() if drawn and not drawn.exception() else None)
-        store.remember(question, contents())
+    if store.recall(question) == contents():
+        return []
+    kept = write_run(results, folder, drawn.result() if drawn and not drawn.exception() else None)
+    store.remember(question, contents())
+    return kept
+
+
+def _say_kept(foreign: Sequence[Path], say: Callable[[str], None]) -> None:
+    for path in foreign:
+        say(f"{path}: is not the harness's, and is kept. Move it before the next run.")

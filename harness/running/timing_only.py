@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 
 from harness.errors import InputError
 from harness.options import Options
@@ -9,14 +10,13 @@ from harness.reporting.plain import counted
 from harness.reporting.writing import (
     require_no_trials,
     require_writable,
-    write_run,
 )
 from harness.results import Results
 from harness.running.fresh import FreshProcesses
 from harness.running.launch import own_code_of
 from harness.running.pool import start_pool
 from harness.running.preparation import prepare
-from harness.running.publishing import results_of
+from harness.running.publishing import publish, results_of
 from harness.running.step_timer import with_timings
 from harness.running.store import open_store
 from harness.running.tuning import tune
@@ -27,8 +27,11 @@ _LEAST_PROCESSES_TO_TUNE = 3
 
 def time_suite(
     loaded: LoadedSuite, options: Options, tuned: bool, say: Callable[[str], None]
-) -> Results:
-    """Time each distinct step of the suite's cells, and save results that hold no trials."""
+) -> tuple[Results, Path | None]:
+    """Time each distinct step of the suite's cells, and save results that hold no trials.
+
+    Returns them, and the folder that they were saved in.
+    """
     if tuned and options.processes < _LEAST_PROCESSES_TO_TUNE:
         raise InputError(
             f"--processes: --tune needs at least {_LEAST_PROCESSES_TO_TUNE} to tell a gain from "
@@ -43,30 +46,26 @@ def time_suite(
         FreshProcesses(pool.runtime, code) as fresh,
         open_store(None) as store,
     ):
+
+        def save(results: Results) -> Path | None:
+            return options.out and publish(loaded, results, options.out, store, None, say)[0]
+
         # With `fit` chosen, nothing is probed for the compiled engine.
         prepared = prepare(loaded, pool, dataclasses.replace(options, engine="fit"), store)
         pool.rest()
         results = results_of(prepared, [], pool, options)
         # What was found in the data bears on scores, and there are none.
         findings = [each for each in results.data.findings if each.text == pool.runtime.unused_gpu]
-        data = results.data.model_copy(update={"findings": findings, "sample": None})
+        data = results.data.model_copy(update={"findings": findings, "sample": None, "pairs": None})
         environment = {key: value for key, value in results.environment.items() if key != "trials"}
         results = results.replace(data=data, environment=environment)
         steps = len({cell.step_id for cell in loaded.cells})
         say(f"{loaded.name}: timing {counted(steps, 'step')}")
         results = with_timings(results, prepared, loaded.cells, fresh, options)
-        _save(results, options)
+        folder = save(results)
         if tuned:
             say(f"{loaded.name}: trying other settings")
             tunings = tune(prepared, results.timings, fresh, options.processes)
             results = results.replace(tunings=tunings)
-            _save(results, options)
-    return results
-
-
-def _save(results: Results, options: Options) -> None:
-    if options.out is not None:
-        folder = options.out / results.name
-        # A run may have ended there meanwhile.
-        require_no_trials(folder)
-        write_run(results, folder)
+            folder = save(results)
+    return results, folder

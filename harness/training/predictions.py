@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from harness.data.dataset import Array, Split
+from harness.data.samples import binned, edges_of, keeps_samples
 from harness.plan import Plan
 from harness.results import Predictions
 
@@ -32,6 +33,12 @@ def predictions_of(plan: Plan, split: Split, answer: Callable[[Array], Array]) -
         pairs = true.astype(np.int64) * classes + predicted
         confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, -1).tolist()
     count = min(len(rows), _SAMPLED_IMAGES if classes else _SAMPLED_PREDICTIONS)
+    bins = None
+    if not keeps_samples(plan.suite.task, plan.dataset):
+        count = 0
+        if not classes:
+            edges = edges_of(true)
+            bins = binned(true, predicted, edges, edges)
     sample = np.linspace(0, len(rows) - 1, count).astype(int)
     return Predictions(
         part=part,
@@ -39,4 +46,5 @@ def predictions_of(plan: Plan, split: Split, answer: Callable[[Array], Array]) -
         true=[shortest(value) for value in true[sample]],
         predicted=[shortest(value) for value in predicted[sample]],
         confusion=confusion,
+        bins=bins,
     )

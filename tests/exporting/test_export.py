@@ -161,8 +161,10 @@ def test_changed_data_is_said_and_a_newer_export_is_refused(run, table, tmp_path
     table.iloc[10:].to_csv(tmp_path / "t.csv", index=False)
     result = harness.load(tmp_path / "reports" / "suite")
     with pytest.raises(InputError, match=r'Did you mean "net/adam/lr=0\.01/bs=16"'):
-        result.export(tmp_path / "model", cell="net/adam/lr=0.1/bs=16")
-    assert "This is not the run's trial" in str(result.export(tmp_path / "model"))
+        result.export(tmp_path / "model", cell="net/adam/lr=0.1/bs=16", suite=suite)
+    with pytest.raises(InputError, match=r"where <outside>/t\.csv is\. Name the suite"):
+        result.export(tmp_path / "model")
+    assert "This is not the run's trial" in str(result.export(tmp_path / "model", suite=suite))
     (tmp_path / "model" / "export.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(InputError, match="newer harness"):
         harness.predict(tmp_path / "model", table)

@@ -56,7 +56,7 @@ def test_the_table_stands_once_in_the_summary_and_survives_rendering_again(tmp_p
     results = measured(2e-7)
     for name in ("made", "other"):
         save_results(results.replace(name=name), tmp_path / name)
-    write_summary(tmp_path, [], {})
+    write_summary(tmp_path, {}, {})
     (tmp_path / "README.md").unlink()
     render_again([tmp_path / "made", tmp_path])
     for name in ("README.md", "summary.md"):

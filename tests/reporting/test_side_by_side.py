@@ -104,5 +104,5 @@ def test_a_gain_comes_with_its_lines_and_a_failure_with_its_cause():
 def test_timings_among_a_run_s_folders_stay_out_of_its_summary(tmp_path):
     save_results(timed(2, name="clocked"), tmp_path / "clocked")
     save_results(made(lambda cell, seed: reaches(2)), tmp_path / "made")
-    write_summary(tmp_path, [], {})
+    write_summary(tmp_path, {}, {})
     assert "1 of 1 suite passed" in (tmp_path / "README.md").read_text()

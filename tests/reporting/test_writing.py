@@ -25,7 +25,7 @@ GOOD = {0.1: [reaches(2)], 0.2: [reaches(None)]}
 def write(results, out):
     save_results(results, out / results.name)
     write_report(results, out / results.name)
-    write_summary(out, [results], {})
+    write_summary(out, {results.name: results}, {})
     return out / results.name
 
 
