@@ -13,16 +13,12 @@ from harness.options import Options
 from harness.plan import Draw
 from harness.reporting.plain import counted
 from harness.reporting.report import Figures, draw_figures
-from harness.reporting.writing import (
-    post_summary,
-    write_summary,
-)
 from harness.results import Results
 from harness.running import worker
 from harness.running.execution import Training, cost_of
 from harness.running.preparation import Prepared, make_draws, prepare
 from harness.running.progress import progress_bar
-from harness.running.publishing import publish, require_room, results_of, with_predictions_of
+from harness.running.publishing import publish_run, require_room, results_of, with_predictions_of
 from harness.running.step_timer import with_timings
 from harness.running.store import Store, open_store
 from harness.running.workers import Workers
@@ -43,6 +39,8 @@ class Run:
     results: list[Results]
     not_run: dict[str, str]
     """For each default suite whose data is missing, how to get it."""
+    folders: list[Path] = field(default_factory=list)
+    """Where each suite's results were saved, if any were."""
 
 
 def run_suites(
@@ -80,14 +78,10 @@ def run_suites(
             finished = runner.time(ready, finished)
         # Only now is the winner known: it may depend on step times.
         finished = list(map(runner.conclude, ready, finished))
-        if out is not None:
-            for results in finished:
-                runner.publish(results, out / results.name)
-            write_summary(out, finished, not_run)
-            post_summary(finished, not_run)
+        folders = runner.publish(ready, finished, not_run, out) if out else []
         # These were kept only so that an interrupted run could go on.
         store.forget(d.key for each in ready for d in each.definitions.values() if d.doubt)
-    return Run(finished, not_run)
+    return Run(finished, not_run, folders)
 
 
 def require_data(loaded: LoadedSuite) -> None:
@@ -155,8 +149,11 @@ class Runner:
                 self._drawn[results.name] = beside.submit(draw_figures, Overview(results))
             return results.replace(confirmation=training.run(bar))
 
-    def publish(self, results: Results, folder: Path) -> None:
-        publish(results, folder, self.store, self._drawn.pop(results.name, None))
+    def publish(
+        self, ready: list[Prepared], finished: list[Results], not_run: dict[str, str], out: Path
+    ) -> list[Path]:
+        pairs = [(each.loaded, results) for each, results in zip(ready, finished, strict=True)]
+        return publish_run(pairs, not_run, out, self.store, self._drawn, self.say)
 
     def _confirmation(self, prepared: Prepared, best: Cell) -> Training | None:
         """Of the best cell on as many seeds again, if it was one of several and is cheap."""
