@@ -106,7 +106,7 @@ class PublicPaths:
         # These may hold spaces, at which any other path that is not in quotes is taken to end.
         known = {*self.named, str(self.project), self._home} - {"/"}
         starts = [re.escape(each) for each in sorted(known, key=len, reverse=True)]
-        starts.append(rf"(?:[A-Za-z]:[/\\]|~/|\.\./|/{_LETTER}+/){_LETTER}")
+        starts.append(rf"(?:[A-Za-z]:[/\\]|~/|\.\./|/(?!/){_LETTER}+/){_LETTER}")
         return re.compile(
             rf"""(?<=(['"])){_WHOLE}(?=\1)"""
             rf"|(?:(?<=file://)|(?<![\w)\]}}>./\\*%~-]))(?:{'|'.join(starts)}){_LETTER}*"
