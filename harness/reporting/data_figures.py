@@ -137,11 +137,14 @@ def _bins(axes: Axes, bins: Bins, classes: int = 0) -> None:
         axes.scatter(
             x[rows], y[rows], areas[rows], style["color"], marker=style["marker"], alpha=0.75, lw=0
         )
-    axes.set(xlim=x_edges[[0, -1]], ylim=y_edges[[0, -1]])
+    grid: dict[str, Any] = {"color": "#dddddd", "linewidth": 0.5, "zorder": 0}
+    axes.vlines(x_edges, y_edges[0], y_edges[-1], **grid)
+    axes.hlines(y_edges, x_edges[0], x_edges[-1], **grid)
+    axes.margins(0.06)
 
 
-def _explained(picture: Picture) -> Picture:
-    return dataclasses.replace(picture, key=f"{_BINNED} {picture.key}".strip())
+def _explained(picture: Picture, *more: str) -> Picture:
+    return dataclasses.replace(picture, key=" ".join([_BINNED, *more, picture.key]).strip())
 
 
 def _pairs(
@@ -238,4 +241,8 @@ def _predicted_against_true(found: Predictions, source: str) -> Picture:
     axes.set(xlabel="true", ylabel="predicted")
     alt = "Predicted against true values, with the line of no error"
     picture = finish(figure, key, "predicted", alt)
-    return _explained(picture) if found.bins else picture
+    if found.bins is None:
+        return picture
+    # The rows that are left out are often the worst predicted, so the marks alone would flatter.
+    shown = sum(count for *_, count in found.bins.counts)
+    return _explained(picture, f"The marks stand for {shown:,} of {found.bins.rows:,} rows.")

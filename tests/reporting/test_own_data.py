@@ -29,6 +29,7 @@ def test_own_rows_and_targets_are_drawn_from_counts_and_saved_nowhere(run, tmp_p
     assert (saved.data.sample, found.rows, found.true, found.predicted) == (None, [], [], [])
     assert saved.data.pairs.columns == ["age", "weight", "target"]
     assert {"pairs.png", "predicted.png"} < {path.name for path in (tmp_path / "suite").iterdir()}
+    assert " of 40 rows." in (tmp_path / "suite" / "report.md").read_text(encoding="utf-8")
     with closing(sqlite3.connect(store / "store.sqlite")) as database:
         [(stored,)] = database.execute("SELECT result FROM trials")
     assert '"true":[]' in stored
