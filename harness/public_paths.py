@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePath
 from typing import Any, TypeVar, cast
 
@@ -147,3 +147,12 @@ def public_results(results: Results, folder: Path) -> Results:
     public = paths.within(fields)
     public["data"] = public["data"].model_copy(update={"classes": results.data.classes})
     return Results(**public | kept)
+
+
+def folder_names(folders: Sequence[Path]) -> list[str]:
+    """Names result folders apart in a report. Those of two sides often end alike."""
+    paths = PublicPaths(None, Path.cwd())
+    names = [paths.text(str(folder)) for folder in folders]
+    if len(set(names)) == len(names):
+        return names
+    return [f"{number}: {name}" for number, name in enumerate(names, 1)]

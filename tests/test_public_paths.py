@@ -4,7 +4,7 @@ import pytest
 from handmade import FAILS, made
 from support import tables
 
-from harness.public_paths import PublicPaths, project_of, public_results
+from harness.public_paths import PublicPaths, folder_names, project_of, public_results
 from harness.suite.loading import suite_from_tables
 
 PROJECT = Path("/home/ann lee/work")
@@ -64,3 +64,8 @@ def test_a_suites_path_is_relative_to_the_suite_within_a_checkout(tmp_path):
     assert project_of(tmp_path / "suites") == tmp_path
     public = PublicPaths(suite, tmp_path / "suites").within(suite).task
     assert (public.data, public.test_data) == ("../data/t.csv", "../data/u.csv")
+
+
+def test_folders_outside_the_project_are_named_apart_without_their_paths():
+    folders = [Path("/srv/a/wine"), Path("/srv/b/wine")]
+    assert folder_names(folders) == ["1: <outside>/wine", "2: <outside>/wine"]

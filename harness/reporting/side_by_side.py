@@ -1,6 +1,5 @@
 """One suite's results from several runners, devices or backends."""
 
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from harness.analysis.intervals import bootstrap_median
 from harness.analysis.overview import Overview
 from harness.analysis.step_times import step_time, time_ratio
-from harness.public_paths import PublicPaths
+from harness.public_paths import folder_names
 from harness.reporting.markdown import bullets, code, join, table, text
 from harness.reporting.plain import estimate, listed
 from harness.reporting.report import verdict_word
@@ -40,15 +39,7 @@ def same_suites(saved: Mapping[Path, Results]) -> list[dict[Path, Results]]:
 
 
 def render_side_by_side(group: Mapping[Path, Results]) -> str:
-    paths = PublicPaths(None, Path.cwd())
-    # The folders of two sides often differ only in parts that would be hidden.
-    top = os.path.commonpath([folder.resolve() for folder in group])
-    places = [
-        str(folder)
-        if paths.text(str(folder)) == str(folder)
-        else os.path.relpath(folder.resolve(), top)
-        for folder in group
-    ]
+    places = folder_names(list(group))
     labels = [results.label for results in group.values()]
     names = [
         label if label and labels.count(label) == 1 else place
