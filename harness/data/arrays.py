@@ -261,9 +261,15 @@ def _target_of_rows(task: Task, y: Array) -> Target:
         if flags and y.ndim == 2 and np.all(y.sum(axis=1) == 1):
             names = list(map(str, range(y.shape[1])))
             return replace(labels.from_classes(task, y.argmax(axis=1), names), one_hot=True)
-        if flags or task.kind is not None:
+        if flags:
             raise InputError(
-                f"has shape {y.shape} and is not one-hot. Give one class a row, "
-                'or set kind = "regression" and a loss.'
+                f"has shape {y.shape} and is not one-hot: a row may have several labels, or none. "
+                "Multi-label targets are not supported. Give one class a row, or one label's "
+                "column as a binary task."
+            )
+        if task.kind is not None:
+            raise InputError(
+                f"has shape {y.shape} and is not one-hot. Give one class a row or, if these are "
+                'quantities, set kind = "regression".'
             )
     return Target(y if y.dtype.kind == "f" else y.astype(np.float32), "regression")

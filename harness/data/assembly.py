@@ -9,6 +9,7 @@ from harness.data.copies import find_copies, repeat_by_chance, shared_beyond_cha
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import Encoding
 from harness.data.labels import Target, with_positive_second
+from harness.data.time_split import DateOrder, with_time_split
 from harness.errors import InputError, located
 from harness.suite.task import Task
 
@@ -17,7 +18,7 @@ MAX_BYTES = 32 << 30
 _KEYS_FOR = {
     "a table": (
         *("target", "drop", "numbers", "categories", "dates", "missing", "match_case"),
-        *("date_format", "decimal", "separator", "header", "skip_rows", "sheet"),
+        *("date_format", "decimal", "separator", "header", "skip_rows", "sheet", "encoding"),
         *("split_by_group", "split_by_time"),
     ),
     "a folder of images": ("image_size", "channels"),
@@ -54,11 +55,12 @@ def assemble(
     form: Literal["table", "images", "arrays"],
     notes: tuple[str, ...] = (),
     doubts: tuple[str, ...] = (),
+    dates: DateOrder | None = None,
     **fields: Any,
 ) -> Dataset:
     """`counts` gives the rows of "train", "validation" and "test", in the order that they lie."""
-    if "validation" in counts and task.split == "tail":
-        raise InputError('has validation rows of its own. Remove split = "tail".')
+    if "validation" in counts and task.split in ("tail", "time"):
+        raise InputError(f'has validation rows of its own. Remove split = "{task.split}".')
     parts = rows_of_parts(counts)
     fields |= {f"{part}_rows": rows for part, rows in parts.items() if part != "train"}
     copies = find_copies(inputs)
@@ -78,5 +80,6 @@ def assemble(
         notes=(*notes, *target.notes),
         **fields,
     )
+    dataset = with_time_split(task, dataset, dates)
     with located("positive"):
         return with_positive_second(task, dataset, choose=True)

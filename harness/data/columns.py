@@ -26,6 +26,7 @@ _NUMBER_WITH_UNIT = r"[-+]?\d[\d.,]* ?[^\d\s]{1,5}"
 _DATE_REMEDY = "Mend it, set date_format, or list the column in categories."
 _LARGEST = 1e37
 """Near where single precision ends. Some programs write such a number for a gap."""
+_WORDS_OF_FREE_TEXT = 4
 _DAYS_IN_CYCLE = (365.2425, 7.0, 1.0)
 
 
@@ -193,6 +194,10 @@ class LeftOut(Exception):
     """A column that should give no features. The message is the reason."""
 
 
+class FreeText(LeftOut):
+    """A column of sentences, from which no features can be made."""
+
+
 def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str]) -> ColumnEncoding:
     """Decide how to encode a column. `chosen` is the suite's type for it."""
     values = reader.table.columns[name]
@@ -237,12 +242,18 @@ def _holds_ids(reader: Reader, name: str) -> bool:
 def _plan_categories(reader: Reader, name: str, chosen: bool, notes: list[str]) -> ColumnEncoding:
     present = reader.text(name).dropna()
     distinct = present.nunique()
-    if (
-        not chosen
-        and distinct > len(present) / 2
-        and (distinct > 20 or distinct == len(present) > 5)
-    ):
-        raise LeftOut("it is text that seldom repeats. To use it, list it in categories")
+    if distinct > len(present) / 2 and (distinct > 20 or distinct == len(present) > 5):
+        words = cells.sample_of(present).str.count(r"\S+").mean()
+        if words >= _WORDS_OF_FREE_TEXT and not chosen:
+            raise FreeText("it is free text, which is not supported as an input")
+        if words >= _WORDS_OF_FREE_TEXT:
+            raise InputError(
+                f'categories: "{name}" is free text, which is not supported as an input: its '
+                f"{len(present):,} cells hold {distinct:,} different texts. Remove it from "
+                "categories."
+            )
+        if not chosen:
+            raise LeftOut("it is text that seldom repeats, so a model could not learn from it")
     codes, names, variants = categories_of(reader.text(name), reader.task)
     for spellings in variants[:3]:
         notes.append(

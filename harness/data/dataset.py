@@ -39,11 +39,17 @@ class Dataset:
     validation_rows: Array | None = None
     """Set where the validation rows are the same for every seed."""
     test_rows: Array | None = None
+    unused_rows: Array | None = None
+    """Windows that share values with validation rows, and so belong to no part."""
+    split_keys: dict[str, str] = field(default_factory=dict)
+    """Where the reader chose a split by time, the key of `[task]` that asks for that split."""
     credit: str = ""
     encoding: dict[str, Any] = field(default_factory=dict)
     """How raw input became `inputs`: a `harness.data.encoding.Encoding`, ready for JSON."""
     indicators: Array | None = None
     """For each feature of a table, whether it stands for one category."""
+    pixel_table: bool = False
+    """Whether the columns of a table are the pixels of an image."""
     groups: Array | None = None
     """For each row that is split, a number that it shares with those that stay on its side."""
     copies: Array | None = None

@@ -54,6 +54,8 @@ class Encoding(BaseModel):
     """A column of ids, which names the rows of predictions."""
     separator: str | None = None
     """Set where the suite named it."""
+    text_encoding: str | None = None
+    """Set where the suite named it, as `encoding`."""
     missing: list[str] = []
     match_case: bool = False
     bit_depth: int = 16

@@ -8,6 +8,8 @@ from harness.data import leaks
 from harness.data.dataset import Array, Dataset, Split
 from harness.data.labels import listed
 from harness.data.least_squares import stable_rate_bound
+from harness.data.splitting import is_drawn
+from harness.errors import InputError
 from harness.results import Finding
 from harness.suite.schema import Suite
 
@@ -21,8 +23,9 @@ _SEEDS_FOR_BASELINE = 20
 
 def find(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> list[Finding]:
     """The serious findings first."""
+    _refuse_seen_validation(suite, dataset)
     doubts = [
-        *_missing_classes(dataset, splits),
+        *_missing_classes(dataset, splits, suite.matrix.seeds),
         *leaks.shared_rows(dataset, splits[0]),
         *dataset.doubts,
         *leaks.other_scales(dataset, splits[0]),
@@ -45,11 +48,23 @@ def find(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> list[Findin
     return sorted(findings, key=lambda finding: not finding.serious)
 
 
+def _refuse_seen_validation(suite: Suite, dataset: Dataset) -> None:
+    for name, model in suite.models.items():
+        if model.keep_weights and (is_drawn(suite.task, dataset) or dataset.split_keys):
+            chosen = (
+                "a split that the suite does not name" if dataset.split_keys else "a random split"
+            )
+            raise InputError(
+                f"models.{name}.keep_weights: {chosen} would validate on rows that the weights "
+                "were trained on. Give validation data of its own."
+            )
+
+
 def _counts(dataset: Dataset, rows: Array) -> Array:
     return np.bincount(dataset.target[rows], minlength=len(dataset.classes))
 
 
-def _missing_classes(dataset: Dataset, splits: Sequence[Split]) -> Iterator[str]:
+def _missing_classes(dataset: Dataset, splits: Sequence[Split], all_seeds: int) -> Iterator[str]:
     if not dataset.classes:
         return
     first = splits[0]
@@ -63,7 +78,8 @@ def _missing_classes(dataset: Dataset, splits: Sequence[Split]) -> Iterator[str]
         if not absent.any():
             continue
         seeds = int(absent.any(axis=1).sum())
-        when = "" if seeds == len(draws) else f" for {seeds} of {len(draws)} seeds"
+        of = f"the first {len(draws)}" if len(splits) < all_seeds else len(draws)
+        when = "" if seeds == len(draws) else f" for {seeds} of {of} seeds"
         if part != "training" and (~absent.all(axis=0)).sum() == 1:
             name = dataset.classes[absent[0].argmin()]
             yield (
@@ -77,8 +93,7 @@ def _missing_classes(dataset: Dataset, splits: Sequence[Split]) -> Iterator[str]
 
 
 def _grouped_copies(suite: Suite, dataset: Dataset) -> Iterator[str]:
-    drawn = dataset.validation_rows is None and suite.task.split == "random"
-    if dataset.copies is not None and dataset.groups is None and drawn:
+    if dataset.copies is not None and dataset.groups is None and is_drawn(suite.task, dataset):
         originals = len(dataset) if dataset.test_rows is None else dataset.test_rows[0]
         if count := np.count_nonzero(dataset.copies[:originals] != np.arange(originals)):
             yield (

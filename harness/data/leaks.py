@@ -14,6 +14,8 @@ _SAMPLE_VALUES = 500_000
 _FEWEST_ROWS = 20
 _FACTOR_OF_SCALE = 8
 _SHARE_OF_CHANCE = 0.02
+_FEWEST_CHANGES = 15
+_ROWS_OF_A_CODE = 8
 
 
 def _sample(rows: Array, row_values: int) -> Array:
@@ -38,6 +40,9 @@ def shared_rows(dataset: Dataset, split: Split) -> Iterator[str]:
 
 def other_scales(dataset: Dataset, split: Split) -> Iterator[str]:
     """Only rows that were not drawn at random can have been prepared in another way."""
+    # Later rows have later dates and other seasons, however they were prepared.
+    columns = Encoding(**dataset.encoding).columns
+    dated = [column.type == "date" for column in columns for _ in column.feature_names]
     for part, rows in (("validation", dataset.validation_rows), ("test", dataset.test_rows)):
         if rows is None or min(len(rows), len(split.train)) < _FEWEST_ROWS:
             continue
@@ -46,6 +51,7 @@ def other_scales(dataset: Dataset, split: Split) -> Iterator[str]:
             spreads = np.sort([ours[1] - ours[0], theirs[1] - theirs[0]], axis=0)
             apart = np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) > 2 * spreads[1]
             differing = (spreads[0] > 0) & (apart | (spreads[1] > _FACTOR_OF_SCALE * spreads[0]))
+            differing[np.flatnonzero(dated)] = False
             if not differing.any():
                 continue
             index = int(differing.argmax())
@@ -113,23 +119,47 @@ def giveaways(dataset: Dataset, split: Split) -> Iterator[str]:
     else:
         target = np.searchsorted(np.sort(target), target).astype(float)
         by_chance, least = 2 * len(rows) * target.var(), 0
-    telling = by_chance - least >= 15 or (
+    telling = by_chance - least >= _FEWEST_CHANGES or (
         bool(dataset.classes) and _seldom_sorted_by_chance(target, values.shape[1])
     )
     if len(rows) < _FEWEST_ROWS or not telling:
         return
+    related = dataset.copies if dataset.groups is None else dataset.groups
+    families = rows if related is None else related[rows]
     found = []
     for name, column in _columns(dataset, values[rows]):
-        steps = np.diff(target[np.argsort(column, kind="stable")])
+        order = np.argsort(column, kind="stable")
+        steps = np.diff(target[order])
         # A regression's steps are squared, so the same share would pass a merely good feature.
-        changes = np.count_nonzero(steps) if dataset.classes else 10 * steps @ steps
-        if changes - least <= _SHARE_OF_CHANCE * (by_chance - least):
+        changes = steps != 0 if dataset.classes else 10 * steps**2
+        if changes.sum() - least <= _SHARE_OF_CHANCE * (by_chance - least) or _is_code_for_target(
+            column[order], families[order], changes, float(by_chance) / len(rows)
+        ):
             found.append(name)
     if found:
         yield (
             f"{listed(found)} alone gives the target away. If it is not known at the time of "
             "predicting, drop it."
         )
+
+
+def _is_code_for_target(column: Array, families: Array, changes: Array, by_chance: float) -> bool:
+    """Whether rows that share a value share their target, in whatever order the values come.
+
+    The rows are sorted by `column`. `changes` is how far the target moves from each to the next,
+    and `by_chance` is how far it would on average.
+    """
+    tied = (column[1:] == column[:-1]) | (np.isnan(column[1:]) & np.isnan(column[:-1]))
+    if (~tied).sum() + 1 > len(column) / _ROWS_OF_A_CODE:
+        return False
+    # Copies of a row, and the rows of one group, agree whatever the column is.
+    telling = tied & (families[1:] != families[:-1])
+    expected = telling.sum() * by_chance
+    # A value that occurs once shows nothing, so it counts against the column.
+    alone = np.count_nonzero(~np.append(tied, False) & ~np.append(False, tied))
+    seen = changes[telling].sum() + alone * max(1, by_chance)
+    enough = expected >= _FEWEST_CHANGES and telling.mean() > 0.5
+    return bool(enough and seen <= _SHARE_OF_CHANCE * expected)
 
 
 def _with_rarest_class(sample: Array, train: Array, target: Array) -> Array:

@@ -87,6 +87,8 @@ def _built_in(task: Task, name: str, offline: bool) -> Dataset:
     with located("task.data"):
         if task.validation_data is not None or task.test_data is not None:
             raise InputError("built-in data takes no validation_data or test_data. Remove it.")
+        if task.split == "time":
+            raise InputError("built-in data has no order in time. Remove split.")
         refuse_keys_for_other_data(task, "built-in data")
         embedded = EMBEDDED.get(name)
         dataset = embedded() if embedded else load_fashion_mnist(offline)

@@ -13,7 +13,8 @@ _VALUES_AT_ONCE = 2_000_000
 
 def scale_of(task: Task, dataset: Dataset) -> str:
     """The scaling in force: the suite's, or the default for the data's form."""
-    return task.scale or {"table": "standard", "images": "pixels"}.get(dataset.form, "none")
+    form = "images" if dataset.pixel_table else dataset.form
+    return task.scale or {"table": "standard", "images": "pixels"}.get(form, "none")
 
 
 def fit_inputs(task: Task, dataset: Dataset, train: Array) -> tuple[Scaling, ...]:

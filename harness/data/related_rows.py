@@ -1,6 +1,8 @@
 """Splitting a table by group or by time, and test rows that such a split would not allow."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -9,8 +11,13 @@ from harness.data.columns import Reader, categories_of
 from harness.data.dataset import Array
 from harness.data.encoding import ColumnEncoding
 from harness.data.splitting import latest_rows
+from harness.data.time_split import DateOrder
 from harness.errors import InputError
 from harness.suite.task import Task
+
+_FEWEST_DATED_ROWS = 10
+_SHARE_DATED = 0.9
+_SHARE_IN_ORDER = 0.75
 
 
 def split_fields(reader: Reader, task: Task, notes: list[str]) -> dict[str, Array]:
@@ -28,6 +35,37 @@ def split_fields(reader: Reader, task: Task, notes: list[str]) -> dict[str, Arra
         notes.append(f'The latest rows by "{name}" validate, for every seed.')
         return {"validation_rows": latest_rows(times, task.validation)}
     return {}
+
+
+def date_order(reader: Reader, names: Iterable[str]) -> DateOrder | None:
+    """Returns the one of these columns of dates that the rows follow most closely, if any."""
+    found = []
+    for name in names:
+        # A dropped column need not be readable.
+        with suppress(InputError):
+            days = pd.Series(reader.days(name)[0])
+            known = days.dropna().to_numpy()
+            if len(known) >= max(_FEWEST_DATED_ROWS, _SHARE_DATED * len(days)):
+                order = DateOrder(name, days.ffill().bfill().to_numpy(), days.hasnans)
+                found.append((_orderliness(known, reader.task.validation), order))
+    share, best = max(found, key=lambda pair: pair[0], default=(0, None))
+    return best if share >= _SHARE_IN_ORDER else None
+
+
+def _orderliness(days: Array, validation: float) -> float:
+    """Returns the share of changes of date that go the same way, or 0 if that shows nothing.
+
+    Stacked series jump back once each, and interleaved ones only repeat their dates.
+    """
+    steps = np.diff(days)
+    rising, falling = int(np.sum(steps > 0)), int(np.sum(steps < 0))
+    # Among n shuffled dates, the difference of the two counts has a variance of (n + 1) / 3.
+    by_chance = abs(rising - falling) < 4 * math.sqrt((rising + falling + 2) / 3)
+    if rising + falling < 2 or (by_chance and rising and falling):
+        return 0
+    if len(latest_rows(days, validation)) > (1 + validation) / 2 * len(days):
+        return 0
+    return max(rising, falling) / (rising + falling)
 
 
 def related_test_rows(train: Reader, test: Reader, task: Task) -> Iterator[str]:

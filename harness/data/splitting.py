@@ -32,12 +32,22 @@ def latest_rows(times: Array, share: float) -> Array:
     return np.flatnonzero(times > last_of_training).astype(np.int32)
 
 
-def _divide(task: Task, dataset: Dataset, seed: int) -> tuple[Array, Array]:
+def is_drawn(task: Task, dataset: Dataset) -> bool:
+    """Returns whether each seed has validation rows of its own."""
+    return dataset.validation_rows is None and task.split != "tail"
+
+
+def free_rows(dataset: Dataset) -> Array:
+    """Returns the rows that may train."""
     free = np.ones(len(dataset), dtype=bool)
-    for held_out in (dataset.validation_rows, dataset.test_rows):
+    for held_out in (dataset.validation_rows, dataset.test_rows, dataset.unused_rows):
         if held_out is not None:
             free[held_out] = False
-    rows = np.flatnonzero(free).astype(np.int32)
+    return np.flatnonzero(free).astype(np.int32)
+
+
+def _divide(task: Task, dataset: Dataset, seed: int) -> tuple[Array, Array]:
+    rows = free_rows(dataset)
     if dataset.validation_rows is not None:
         return rows, dataset.validation_rows
     # The same rounding as Keras's validation_split.

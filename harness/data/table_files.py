@@ -27,7 +27,6 @@ MAX_COLUMNS = 100_000
 _SAMPLE_ROWS = 200
 _CELLS_AT_ONCE = 200_000
 _COMMENT = re.compile(r"#+(\s|$)")
-_NOT_UTF_8 = 'is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).'
 _UNREAD_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".zip", ".gz", ".pkl")
 
 
@@ -91,21 +90,40 @@ def read_table(source: Any, task: Task, names: Sequence[str]) -> RawTable:
     if suffix in (".xlsx", ".xlsm"):
         return _from_workbook(source, task, names)
     try:
-        with source.open(encoding="utf-8-sig") as file:
+        with source.open(encoding=task.encoding or "utf-8") as file:
             return _from_text(file, task, names)
-    except UnicodeDecodeError:
-        raise InputError(_NOT_UTF_8) from None
+    except UnicodeError:
+        raise _not_text(_first_bad_line(source, task.encoding or "utf-8"), task) from None
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}.") from None
 
 
+def _first_bad_line(path: Path, encoding: str) -> int:
+    """A stream's error gives its place within a block only, so this decodes the whole file."""
+    try:
+        path.read_bytes().decode(encoding)
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(encoding, errors="replace")
+        return 1 + before.count("\n") + before.count("\r") - before.count("\r\n")
+    return 1
+
+
+def _not_text(line: int, task: Task) -> InputError:
+    name = task.encoding or "UTF-8"
+    return InputError(
+        f"line {line} is not {name} text. Save the file as {name} or, for training, set encoding "
+        'to the one that it has, such as "cp1252" (Western Windows) or "utf-16".'
+    )
+
+
 def _from_text(file: Iterator[str], task: Task, names: Sequence[str]) -> RawTable:
+    file = chain((line.removeprefix("\ufeff") for line in islice(file, 1)), file)
     # Skipped lines stay as empty ones, so that the others keep their numbers.
     skipped = ["" for _ in islice(file, task.skip_rows or 0)]
     head = list(islice(file, _SAMPLE_ROWS))
     # UTF-16 with no byte-order mark decodes without an error, into every other character a NUL.
     if sum(line.count("\0") for line in head) > sum(map(len, head)) / 4:
-        raise InputError(_NOT_UTF_8)
+        raise _not_text(len(skipped) + 1, task)
     separator = task.separator or find_separator(head)
     rows = split_lines(chain(skipped, head, file), separator)
     return replace(_from_rows(rows, task, names, "line"), separator=separator)

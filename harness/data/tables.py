@@ -12,12 +12,21 @@ import pyarrow as pa
 
 from harness.data import labels
 from harness.data.assembly import allocate, assemble, refuse_keys_for_other_data
-from harness.data.columns import ID_NAME, LeftOut, Reader, categories_of, features, plan_column
+from harness.data.columns import (
+    ID_NAME,
+    FreeText,
+    LeftOut,
+    Reader,
+    categories_of,
+    features,
+    plan_column,
+)
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import ColumnEncoding, Encoding, describe_inputs
 from harness.data.gaps import rows_with_targets, with_gaps
 from harness.data.labels import Target, listed
-from harness.data.related_rows import related_test_rows, split_fields
+from harness.data.pixels import are_pixels
+from harness.data.related_rows import date_order, related_test_rows, split_fields
 from harness.data.table_files import RawTable, read_table
 from harness.errors import InputError, located
 from harness.suite.task import Task
@@ -26,6 +35,7 @@ Files = Sequence[tuple[str, Reader]]
 """Each table with what messages call it, the training table first."""
 
 _TYPE_KEYS = {"numbers": "number", "categories": "category", "dates": "date"}
+_LEAST_FILLED = 0.25
 _TOO_LARGE = "Drop columns with many categories, or use fewer rows."
 
 
@@ -77,8 +87,16 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
     target = _target(files, target_name, task, guess, notes)
     with located(places["train"]):
         fields = split_fields(reader, task, notes)
+        if all(roles.get(n) in ("target", "drop", "split_by_time") for n in reader.table.columns):
+            # The time is all that there is to learn from.
+            roles = {name: role for name, role in roles.items() if role != "split_by_time"}
         columns, left_out = _plan(reader, roles, notes)
     inputs = _encode(files, columns, notes)
+    pixels = all(column.type == "number" for column in columns) and are_pixels(inputs)
+    if pixels and task.scale is None:
+        notes.append("The columns are read as pixels from 0 to 255. Set scale if they are not.")
+    dated = [column.name for column in columns if column.type == "date"]
+    dated += [n for n, role in roles.items() if role == "drop" and reader.type_of(n) == "date"]
     doubts: tuple[str, ...] = ()
     if "test" in readers:
         with located(places["test"]):
@@ -97,6 +115,7 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         header=reader.table.header,
         name_column=next(ids, None),
         separator=task.separator,
+        text_encoding=task.encoding,
         missing=task.missing,
         match_case=bool(task.match_case),
     )
@@ -108,6 +127,8 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         "table",
         tuple(notes),
         doubts,
+        date_order(reader, dated),
+        pixel_table=pixels,
         feature_names=tuple(name for column in columns for name in column.feature_names),
         indicators=np.array([c.type == "category" for c in columns for _ in c.feature_names]),
         encoding=encoding,
@@ -213,7 +234,7 @@ def _from_each(files: Files, read: Callable[[Reader], Array]) -> Array:
 def _plan(
     reader: Reader, roles: dict[str, str], notes: list[str]
 ) -> tuple[list[ColumnEncoding], dict[str, str]]:
-    columns, left_out, guessed = [], {}, []
+    columns, left_out, guessed, texts = [], {}, [], []
     for name in reader.table.columns:
         role = roles.get(name)
         if role is None or role in _TYPE_KEYS:
@@ -222,12 +243,18 @@ def _plan(
             except LeftOut as reason:
                 left_out[name] = str(reason)
                 guessed.append(name)
+                texts += [name] * isinstance(reason, FreeText)
         elif role != "target":
             left_out[name] = f"it is named in {role}"
+            if role == "split_by_time":
+                key = "numbers" if reader.type_of(name) == "number" else "dates"
+                left_out[name] += f". To give it to the model too, list it in {key}"
     by_reason: dict[str, list[str]] = {}
     for name in guessed:
         by_reason.setdefault(left_out[name], []).append(name)
     notes += [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
+    if texts:
+        _require_more_than_text(reader, columns, texts)
     if not columns:
         why = "".join(f' "{name}": {reason}.' for name, reason in list(left_out.items())[:2])
         raise InputError(f"has no column to learn from, beside the target.{why}")
@@ -235,6 +262,22 @@ def _plan(
         if names := [c.name for c in columns if c.type == kind and c.name not in roles]:
             notes.append(f"Read as {reading}: {listed(names)}.")
     return columns, left_out
+
+
+def _require_more_than_text(
+    reader: Reader, columns: list[ColumnEncoding], texts: list[str]
+) -> None:
+    """A separator within a text may spill a few cells into a column of their own."""
+    filled = np.zeros(len(reader.table.lines), bool)
+    for column in columns:
+        filled |= reader.table.columns[column.name].notna().to_numpy()
+    if filled.mean() < _LEAST_FILLED:
+        rows = f"{(~filled).sum():,} of the {len(filled):,} rows" if columns else "the rows"
+        raise InputError(
+            f"{listed(texts)} is free text, which is not supported as an input, and {rows} "
+            "hold nothing else to learn from. "
+            "Turn the text into numbers, and give them as an .npz file or from a loader."
+        )
 
 
 def _encode(files: Files, columns: list[ColumnEncoding], notes: list[str]) -> Array:
@@ -269,7 +312,8 @@ def new_rows(source: Any, known: Encoding) -> tuple[Array, list[str] | None]:
     """The features of new rows, and their ids if the table has a column of them."""
     wanted = [column.name for column in known.columns]
     spelling = known.model_dump(include={"separator", "missing", "match_case"})
-    task = Task(data="", header=None if known.header else False, **spelling)
+    header = None if known.header else False
+    task = Task(data="", header=header, encoding=known.text_encoding, **spelling)
     table = read_table(source, task, wanted if known.header else [])
     without_target = [name for name in known.all_columns if name != known.target]
     orders = (known.all_columns, without_target, wanted)

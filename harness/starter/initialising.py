@@ -15,8 +15,9 @@ from harness.data.encoding import Encoding
 from harness.data.findings import find
 from harness.data.labels import with_positive_second
 from harness.data.loading import BUILT_IN, load_dataset
+from harness.data.pixels import are_pixels
 from harness.data.preprocessing import scale_of
-from harness.data.splitting import make_split
+from harness.data.splitting import is_drawn, make_split
 from harness.errors import InputError
 from harness.starter.account import account
 from harness.starter.baseline import is_imbalanced, measure_baseline
@@ -26,8 +27,8 @@ from harness.suite.loading import suite_from_tables
 from harness.suite.task import Task
 
 _PATH_KEYS = ("data", "validation_data", "test_data")
-_LIST_KEYS = ("drop", "numbers", "categories", "dates", "missing")
-_TEXT_KEYS = (*_PATH_KEYS, "sheet", "positive", "separator", "date_format", "decimal")
+_LIST_KEYS = ("drop", "numbers", "categories", "dates", "missing", "metrics")
+_TEXT_KEYS = (*_PATH_KEYS, "sheet", "positive", "separator", "date_format", "decimal", "encoding")
 _NOTES_IN_ACCOUNT = ('Left out "', "Read as categories", "Read as dates", "The positive class")
 _ASKS_FOR_A_KEY = re.compile(r"\b(set [a-z_]+( =| to|[.,])|list (it|the column) in)", re.IGNORECASE)
 
@@ -39,7 +40,11 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
     if out.exists() and not force:
         raise InputError(f"{out} exists. Choose another --out, or replace it with --force.")
     given: dict[str, Any] = {"data": str(data)} | ({} if target is None else {"target": target})
-    given |= _parsed(settings)
+    chosen = _parsed(settings)
+    for key, option in (("data", "init's first argument"), ("target", "--target")):
+        if key in given and key in chosen:
+            raise InputError(f"--set: {key} is given by {option} too, and takes one. Keep one.")
+    given |= chosen
     for key in _PATH_KEYS:
         if key in given:
             if not Path(given[key]).exists():
@@ -62,13 +67,13 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
     task = _validated(keys)
     first = make_split(task, dataset, 0)
     matrix = propose_matrix(dataset, len(first.train))
-    drawn = dataset.validation_rows is None and task.split == "random"
-    others = range(1, matrix["seeds"] if drawn else 1)
+    others = range(1, matrix["seeds"] if is_drawn(task, dataset) else 1)
     splits = [first, *(make_split(task, dataset, seed) for seed in others)]
     baseline = measure_baseline(dataset, splits)
     if baseline.metric not in (spec.label for spec in task.metrics_for(dataset.kind)):
         keys["metrics"] = [baseline.metric, *(spec.model_dump() for spec in task.metrics or [])]
-    text = suite_text(data.resolve().name, keys, propose_models(dataset), matrix, baseline)
+    models, scale = propose_models(dataset), scale_of(task, dataset)
+    text = suite_text(data.resolve().name, keys, scale, models, matrix, baseline)
     suite = suite_from_tables(str(out), tomllib.loads(text), None).suite
     notes = (note for note in dataset.notes if not note.startswith(_NOTES_IN_ACCOUNT))
     findings = find(suite, replace(dataset, notes=tuple(notes)), splits)
@@ -97,6 +102,8 @@ def _parsed(settings: list[str]) -> dict[str, Any]:
             value = text.strip()
         if key in _LIST_KEYS:
             value = keys.get(key, []) + (value if isinstance(value, list) else [value])
+        elif key in keys:
+            raise InputError(f"--set: {key} is given twice, and takes one value. Keep one.")
         keys[key] = value
     return keys
 
@@ -129,11 +136,15 @@ def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str,
         keys["positive"] = dataset.classes[1]
     if is_imbalanced(dataset):
         keys |= {"metrics": ["pr_auc", "auc", "accuracy"], "class_weight": "balanced"}
-    if dataset.validation_rows is None or task.split_by_time is not None:
+    if dataset.validation_rows is None or task.split_by_time is not None or dataset.split_keys:
         keys["validation"] = task.validation
-    keys["scale"] = scale_of(task, dataset)
-    if dataset.form == "arrays" and not _is_near_unit_scale(dataset):
-        keys["scale"] = "standard"
+    if task.split is None:
+        keys |= dataset.split_keys
+    # With no `scale`, a model that scales its own inputs gets them raw, so a default stays unsaid.
+    if dataset.pixel_table:
+        keys["scale"] = "pixels"
+    elif dataset.form == "arrays" and not _is_near_unit_scale(dataset):
+        keys["scale"] = "pixels" if are_pixels(dataset.inputs[0]) else "standard"
     if encoding.source == "images":
         keys |= {"image_size": encoding.shapes[0][:2], "channels": encoding.shapes[0][2]}
     if encoding.source == "table":

@@ -15,6 +15,8 @@ _COMMENTS = {
     "positive": "the class that precision, recall and pr_auc are about",
     "class_weight": "rare classes count for more in training",
     "validation": "the share of rows held out",
+    "split_by_time": 'the latest rows validate; or replace this line with split = "random"',
+    "split": "time (the latest rows validate), random, or tail (the last rows validate)",
     "scale": "standard, pixels or none; fitted on training rows",
     "drop": "columns left out",
     "categories": "one feature for each value",
@@ -52,12 +54,15 @@ def _lines(table: Mapping[str, Any]) -> list[str]:
 def suite_text(
     title: str,
     task: Mapping[str, Any],
+    scale: str,
     models: Mapping[str, tuple[str, Layers]],
     matrix: Mapping[str, Any],
     baseline: Baseline,
 ) -> str:
     lines = ["# Written by `harness init`. Its guesses stand here: change any that are wrong."]
     lines += [_pair("title", title), "", "[task]", *_lines(task)]
+    if "scale" not in task:
+        lines.append(f"# {_pair('scale', scale)}  # the default; standard, pixels or none")
     if "target" in task and "validation" in task and not any("split" in key for key in task):
         lines += _SPLIT_HINTS
     for name, (description, layers) in models.items():

@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -73,19 +75,26 @@ class Cell:
             "epochs": self.epochs,
         }
 
-    def matches(self, where: Where) -> bool:
-        return all(
-            axis in self.axes and any(self._has(axis, value) for value in values)
-            for axis, values in where.items()
-        )
+    def keys_on(self, axis: str) -> set[Hashable]:
+        """Returns the keys by which a selection finds this cell on one of its axes."""
+        labels = {self.model.label} if axis == "model" else set()
+        return _keys(axis, self.axes[axis]) | labels
 
-    def _has(self, axis: str, value: Any) -> bool:
-        if axis == "optimizer":
-            label = Spec.model_validate(value).label if isinstance(value, dict) else spell(value)
-            return label.lower().rpartition(":")[2] == self.optimizer.label.lower()
-        if axis == "model" and value == self.model.label:
-            return True
-        return bool(value == self.axes[axis]) or spell(value) == spell(self.axes[axis])
+
+def _keys(axis: str, value: Any) -> set[Hashable]:
+    """Two values of an axis match if they share a key: they are equal, or are spelt alike."""
+    if axis == "optimizer":
+        label = Spec.model_validate(value).label if isinstance(value, dict) else spell(value)
+        return {label.lower(), re.sub(r"^[^(]*:", "", label.lower())}
+    return {_hashable(value), spell(value)}
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, list | tuple):
+        return tuple(map(_hashable, value))
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    return value if isinstance(value, Hashable) else spell(value)
 
 
 @dataclass(frozen=True)
@@ -99,10 +108,11 @@ def cells_of(suite: Suite) -> list[Cell]:
     matrix = suite.matrix
     with located("matrix"):
         grid = list(_block(suite, Axes(), included=False))
+    lookup, excluded = _Lookup(grid), set[int]()
     for index, where in enumerate(matrix.exclude):
         with located(f"matrix.exclude[{index}]"):
-            require_match(grid, where)
-    cells = {cell.id: cell for cell in grid if not any(map(cell.matches, matrix.exclude))}
+            excluded.update(lookup.require(where))
+    cells = {cell.id: cell for position, cell in enumerate(grid) if position not in excluded}
     for index, axes in enumerate(matrix.include):
         with located(f"matrix.include[{index}]"):
             for cell in _block(suite, axes, included=True):
@@ -114,23 +124,56 @@ def cells_of(suite: Suite) -> list[Cell]:
 
 
 def select(cells: Sequence[Cell], where: Where) -> list[Cell]:
-    return [cell for cell in cells if cell.matches(where)]
+    return [cells[position] for position in _Lookup(cells).find(where)]
 
 
 def require_match(cells: Sequence[Cell], where: Where) -> list[Cell]:
     """Select cells, and refuse an axis or a value that is not in the matrix."""
-    for axis, values in where.items():
-        present = [spell(cell.axes[axis]) for cell in cells if axis in cell.axes]
-        if not present:
-            raise InputError(unknown("axis", axis, (a for cell in cells for a in cell.axes)))
-        for value in values:
-            if not any(cell.matches({axis: [value]}) for cell in cells):
-                listed = ", ".join(dict.fromkeys(present))
-                raise InputError(f"no cell has {axis} = {spell(value)}. Choose from {listed}.")
-    selected = select(cells, where)
-    if not selected:
+    return [cells[position] for position in _Lookup(cells).require(where)]
+
+
+class _Lookup:
+    """Finds the positions of the cells that a selection names, without visiting the others."""
+
+    def __init__(self, cells: Sequence[Cell]) -> None:
+        self._cells = cells
+        self._axes: dict[str, dict[Hashable, set[int]]] = {}
+
+    def _on(self, axis: str) -> dict[Hashable, set[int]]:
+        if axis not in self._axes:
+            positions = self._axes[axis] = {}
+            for position, cell in enumerate(self._cells):
+                for key in cell.keys_on(axis) if axis in cell.axes else ():
+                    positions.setdefault(key, set()).add(position)
+        return self._axes[axis]
+
+    def _having(self, axis: str, values: Sequence[Any]) -> list[set[int]]:
+        known = self._on(axis)
+        return [known[key] for value in values for key in _keys(axis, value) if key in known]
+
+    def find(self, where: Where) -> list[int]:
+        if not where:
+            return list(range(len(self._cells)))
+        by_axis = [self._having(axis, values) for axis, values in where.items()]
+        fewest, *others = sorted(by_axis, key=lambda sets: sum(map(len, sets)))
+        found = set[int]().union(*fewest)
+        for sets in others:
+            found = set[int]().union(*(found & positions for positions in sets))
+        return sorted(found)
+
+    def require(self, where: Where) -> list[int]:
+        cells = self._cells
+        for axis, values in where.items():
+            if not self._on(axis):
+                raise InputError(unknown("axis", axis, (a for cell in cells for a in cell.axes)))
+            for value in values:
+                if not self._having(axis, [value]):
+                    present = (spell(cell.axes[axis]) for cell in cells if axis in cell.axes)
+                    listed = ", ".join(dict.fromkeys(present))
+                    raise InputError(f"no cell has {axis} = {spell(value)}. Choose from {listed}.")
+        if found := self.find(where):
+            return found
         raise InputError("no cell has all of these values at once. `harness list` shows the cells.")
-    return selected
 
 
 def _block(suite: Suite, axes: Axes, included: bool) -> Iterator[Cell]:
@@ -147,9 +190,8 @@ def _block(suite: Suite, axes: Axes, included: bool) -> Iterator[Cell]:
     _refuse_too_many(count * math.prod(map(len, others.values())) * matrix.seeds)
     variants = [variant for name in names for variant in _variants(name, suite.models[name])]
     for axis, values in {"model": variants, **others}.items():
-        labels = [getattr(value, "label", value) for value in values]
-        if len(set(labels)) < len(labels):
-            twice = next(label for label in labels if labels.count(label) > 1)
+        ((twice, count),) = Counter(getattr(v, "label", v) for v in values).most_common(1)
+        if count > 1:
             raise InputError(f"{axis} {twice} is listed twice. Remove one.")
     epochs = axes.epochs or matrix.epochs
     for variant, optimizer, rate, batch_size in itertools.product(variants, *others.values()):

@@ -19,6 +19,11 @@ from harness.errors import unknown
 T = TypeVar("T")
 
 CODE_REFERENCE = re.compile(r"(.+\.py|[\w.]{2,}):[^\W\d]\w*")
+_NAME = r"[^\W\d]\w*"
+_FILE_ENDINGS = "csv|tsv|txt|log|json|h5|keras|npy|npz|ckpt"
+_REFERENCE_IN_ARGUMENT = re.compile(
+    rf"(?!\w\w+://)(.+\.py|{_NAME}(\.(?!({_FILE_ENDINGS}):){_NAME})+):{_NAME}"
+)
 PATH_ARGUMENTS = ("filepath", "filename", "log_dir", "backup_dir", "directory")
 """Those with which Keras's callbacks are told where to write."""
 
@@ -129,8 +134,11 @@ def _as_table(given: Any) -> dict[str, Any]:
 
 
 def is_reference(value: object) -> bool:
-    """Whether an argument's value names the user's function, as `file.py:name`."""
-    return isinstance(value, str) and re.fullmatch(r".+\.py:\w+", value) is not None
+    """Whether an argument's value names the user's function: `file.py:name` or `pkg.module:name`.
+
+    An argument may be any text, so "train:loss" and "train.log:best" stay text.
+    """
+    return isinstance(value, str) and _REFERENCE_IN_ARGUMENT.fullmatch(value) is not None
 
 
 def is_spec(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""Sizes that no real suite has, refused before they cost time or memory."""
+"""What is refused in a suite's raw tables: absurd sizes, and keys that saved suites may hold."""
 
 import re
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 from harness.errors import InputError
 
 MAX_DEPTH = 32
+MAX_EPOCHS = 10_000_000
 MAX_PARAMETERS = 2_000_000_000
 """Of a model given as layers; also the most values that a layer may give for one row."""
 
 _SIZES = ("units", "filters", "input_dim", "output_dim", "num_heads", "key_dim", "num_tokens")
 # tomllib's time and memory grow with the square of a dotted key's length.
 _LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
+_EPOCHS = re.compile(r"matrix\.(include\[\d+\]\.)?epochs")
 _TOO_DEEP = f"nests tables or lists more than {MAX_DEPTH} deep. Flatten it."
 
 
@@ -27,12 +29,23 @@ def refuse_absurd(value: Any, place: str = "", depth: int = 0) -> None:
         for index, item in enumerate(value):
             refuse_absurd(item, f"{place}[{index}]", depth + 1)
     elif isinstance(value, dict):
+        if place == "task":
+            _refuse_overruled_split(value)
         for key, item in value.items():
             inner = f"{place}.{key}".removeprefix(".")
-            if key in _SIZES and isinstance(item, int) and item > MAX_PARAMETERS:
+            limit = MAX_EPOCHS if _EPOCHS.fullmatch(inner) else MAX_PARAMETERS * (key in _SIZES)
+            if limit and isinstance(item, int) and item > limit:
                 raise InputError(
-                    f"{inner}: {item:,} is over the limit of {MAX_PARAMETERS:,}. Make it smaller."
+                    f"{inner}: {item:,} is over the limit of {limit:,}. Make it smaller."
                 )
             # Data from Python is no part of the suite.
             if not (place == "task" and str(key).endswith("data")):
                 refuse_absurd(item, inner, depth + 1)
+
+
+def _refuse_overruled_split(task: dict[str, Any]) -> None:
+    for key in ("split_by_time", "validation_data"):
+        if task.get("split") == "random" and task.get(key) is not None:
+            raise InputError(
+                f'task: split = "random" and {key} both choose validation rows. Keep one.'
+            )

@@ -4,7 +4,14 @@ import math
 import os
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
 
 from harness.suite.fields import CODE_REFERENCE, Count, Many, Spec, Table, as_list, code_name
 
@@ -43,6 +50,23 @@ def _column(value: object) -> object:
     return value
 
 
+def _one_target(value: object) -> object:
+    if isinstance(value, list):
+        raise ValueError("several targets at once are not supported. Name one column.")
+    return value
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "text".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(
+            f'no text encoding "{name}". Give a name that Python knows, such as "cp1252", '
+            '"latin-1", "shift_jis" or "utf-16".'
+        ) from None
+    return name
+
+
 def _class_weight(value: object) -> object:
     if isinstance(value, dict):
         for label, weight in value.items():
@@ -65,7 +89,7 @@ class Task(Table):
     data: Source = None
     validation_data: Source | None = None
     test_data: Source | None = None
-    target: Column | None = None
+    target: Annotated[Column | None, BeforeValidator(_one_target)] = None
     kind: Kind | None = None
     positive: Label | None = None
     class_weight: ClassWeight | None = None
@@ -78,7 +102,8 @@ class Task(Table):
     """Whether results may hold rows and images of the data. By default only built-in data's do."""
 
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    split: Literal["random", "tail"] = "random"
+    split: Literal["random", "tail", "time"] | None = None
+    """By default "time" where the rows are in date order or are overlapping windows."""
     split_by_group: Column | None = None
     split_by_time: Column | None = None
     scale: Literal["standard", "pixels", "none"] | None = None
@@ -96,6 +121,7 @@ class Task(Table):
     header: bool | None = None
     skip_rows: Annotated[int, Field(ge=0)] | None = None
     sheet: str | None = None
+    encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
 
     image_size: Annotated[Many[Annotated[Count, Field(le=4096)]], Field(max_length=2)] | None = None
     """Height and width, or one number for both."""
@@ -126,7 +152,8 @@ class Task(Table):
     def _splits_one_way(self) -> Self:
         ways = {
             "validation_data": self.validation_data is not None,
-            'split = "tail"': self.split == "tail",
+            # Earlier releases saved split = "random" beside each of the others.
+            f'split = "{self.split}"': self.split in ("tail", "time"),
             "split_by_group": self.split_by_group is not None,
             "split_by_time": self.split_by_time is not None,
         }

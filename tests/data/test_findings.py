@@ -177,3 +177,44 @@ def test_a_copy_of_a_rare_target_gives_it_away(rows):
         {"fair": np.random.default_rng(0).normal(size=rows), "leak": y * 1, "y": y}
     )
     assert said({"data": frame, "target": "y"})[0].startswith('"leak" alone gives')
+
+
+CODES = np.random.default_rng(1).integers(1, 11, 300)
+CLASS_OF_CODE = np.array([0, 0, 1, 2, 0, 1, 0, 2, 1, 2, 0])
+
+
+@pytest.mark.parametrize(
+    ("code", "y", "named"),
+    [
+        (CODES, CLASS_OF_CODE[CODES], True),
+        (CODES, np.sin(CODES * 5), True),
+        (CODES, np.where(X[:, 1] > 1, Y, CLASS_OF_CODE[CODES]), False),
+        (CODES, Y, False),
+        (CODES, np.arange(300) < 4, False),
+        (np.random.default_rng(1).permutation(300), Y, False),
+        (np.random.default_rng(1).permutation(100).repeat(3), Y[:100].repeat(3), False),
+        (np.where(np.arange(300) < 30, X[:, 1], 0), (np.arange(300) < 30) * Y, False),
+    ],
+)
+def test_a_code_that_gives_the_target_away_in_no_order(code, y, named):
+    serious = said({"data": pd.DataFrame({"fair": X[:, 0], "code": code, "y": y}), "target": "y"})
+    assert ('"code" alone gives' in serious[0]) == named
+    assert "fair" not in serious[0]
+
+
+def test_a_value_that_a_groups_rows_share_is_no_giveaway():
+    who = np.arange(300) // 15
+    frame = pd.DataFrame({"who": who, "age": X[who, 0], "fair": X[:, 1], "y": Y[who]})
+    assert "alone" not in said({"data": frame, "target": "y", "split_by_group": "who"})[0]
+
+
+def test_a_count_of_seeds_says_when_it_is_of_the_first_only():
+    suite = tables({"data": (X, np.repeat([0, 1, 2], [149, 149, 2]))}, {"seeds": 500})
+    suite["task"]["data"] = (np.vstack([X, X[:1]]), np.append(suite["task"]["data"][1], 0))
+    found = findings_of(suite_from_tables("suite", suite, None).suite, seeds=20)
+    assert " of the first 20 seeds" in found[0].text
+
+
+def test_later_dates_are_no_other_scale():
+    frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=300), "y": X[:, 0]})
+    assert said({"data": frame, "target": "y", "validation": 0.08})[0] == ""

@@ -160,3 +160,26 @@ def test_least_squares_and_the_stable_rate_follow_theory():
 
     bound = stable_rate_bound(dataset, split)
     assert descent_stays_finite(0.98 * bound) and not descent_stays_finite(1.02 * bound)
+
+
+WHOLE = np.random.default_rng(1)
+DIM_BORDER = np.hstack([WHOLE.integers(256, size=(80, 40)), WHOLE.integers(3, size=(80, 24))])
+
+
+@pytest.mark.parametrize(
+    ("values", "are_pixels"),
+    [
+        (DIM_BORDER, True),
+        (DIM_BORDER[:, :12], False),
+        (DIM_BORDER * 0.99, False),
+        (WHOLE.integers(1, 6, (80, 64)), False),
+        (WHOLE.integers(101, size=(80, 64)), False),
+        (WHOLE.integers(60, 250, (80, 64)), False),
+        (DIM_BORDER // ([1] * 4 + [10] * 60), False),
+    ],
+)
+def test_only_a_table_of_pixels_is_divided_by_255(values, are_pixels):
+    dataset, (split,) = divide(pd.DataFrame(values).assign(y=NOISE[:80, 0]), target="y")
+    seen, raw = split.inputs(dataset, split.train)[0], dataset.inputs[0][split.train]
+    assert np.allclose(seen, raw / 255) == are_pixels
+    assert np.allclose(seen.mean(axis=0), 0, atol=1e-5) != are_pixels

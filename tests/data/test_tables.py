@@ -1,5 +1,7 @@
 """A table gives the same numbers however it was saved, or a message that names the cause."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.data.loading import load_dataset
+from harness.data.new_rows import read_new_rows
 from harness.errors import InputError
 from harness.suite.task import Task
 
@@ -413,3 +416,46 @@ def test_two_digit_years_are_read_unless_their_century_is_in_doubt(read):
 )
 def test_only_a_name_that_means_a_date_makes_numbers_into_dates(read, name, first):
     assert read(with_column(name, range(44928, 45000, 3))).inputs[0][0, 0] == first
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_every_file_and_new_rows_are_read_in_the_named_encoding(tmp_path, encoding):
+    content = text(header=["mass \u00b0", *HEADER[1:]]).replace("wool", "wo\u00f6l")
+    (tmp_path / "pets.csv").write_bytes(content.encode(encoding))
+    files = dict.fromkeys(("data", "validation_data", "test_data"), "pets.csv")
+    task = Task(**files, target="pet", encoding=encoding.removesuffix("-sig"))
+    dataset = load_dataset(task, tmp_path, True)
+    assert dataset.feature_names[::4] == ("mass \u00b0", "coat=wo\u00f6l")
+    np.testing.assert_array_equal(dataset.inputs[0], np.array(INPUTS * 3, np.float32))
+    (new,), _ = read_new_rows(tmp_path / "pets.csv", dataset.encoding)
+    np.testing.assert_array_equal(new, np.array(INPUTS, np.float32))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_file_in_another_encoding_is_refused_with_the_line_and_the_key(tmp_path, end):
+    content = text([*ROWS * 50, ["1", "2", "wo\u00f6l", "cat"], *ROWS], end=end)
+    (tmp_path / "pets.csv").write_bytes(content.encode("latin-1"))
+    with pytest.raises(InputError, match=r"line 1202 is not UTF-8 text.*set encoding"):
+        load_dataset(Task(data="pets.csv", target="pet"), tmp_path, True)
+
+
+MESSAGES = [f"see you at gate {index} today" for index in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("others", "keys"),
+    [({}, {}), ({}, {"categories": "note"}), ({"spill": ["a", "b", "a", *[None] * 57]}, {})],
+)
+def test_a_table_of_free_text_is_refused_with_no_advice_to_make_it_categories(others, keys):
+    frame = pd.DataFrame({"note": MESSAGES, "pet": ["cat", "dog"] * 30, **others})
+    with pytest.raises(InputError, match="is free text, which is not supported") as refusal:
+        load_dataset(Task(data=frame, target="pet", **keys), Path(), True)
+    assert "list it in" not in str(refusal.value)
+
+
+def test_free_text_beside_other_columns_is_left_out():
+    frame = pd.DataFrame({"note": MESSAGES, "legs": [2, 4, 9] * 20, "pet": ["cat", "dog"] * 30})
+    dataset = load_dataset(Task(data=frame, target="pet"), Path(), True)
+    assert (
+        dataset.notes[0] == 'Left out "note": it is free text, which is not supported as an input.'
+    )

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from harness.data.loading import load_dataset
+from harness.data.splitting import make_split
 from harness.errors import InputError
 from harness.starter.initialising import initialise
 from harness.suite.loading import load_suite
@@ -48,7 +49,6 @@ def test_the_guesses_are_said_and_stand_in_the_file():
         "target": "price",
         "kind": "regression",
         "validation": 0.2,
-        "scale": "standard",
         "drop": ["id"],
         "categories": ["town", "garden"],
     }
@@ -121,6 +121,11 @@ def test_a_file_is_replaced_only_when_that_is_asked_for():
         (("homes.csv", "price", "knid=binary"), 'no key "knid". Did you mean "kind"'),
         (("homes.csv", "price", "binary"), "should look like kind=regression"),
         (("homes.csv", "price", "test_data=3"), "3: no such file"),
+        (("homes.csv", "price", "target=size"), "target is given by --target too"),
+        (("homes.csv", "price", "data=homes.csv"), "data is given by init's first argument too"),
+        (("homes.csv", None, "target=size", "target=price"), "target is given twice"),
+        (("homes.csv", None, 'target=["size", "price"]'), "several targets at once are not"),
+        (("homes.csv", "price", "scale=none", "scale=pixels"), "scale is given twice"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):
@@ -141,8 +146,44 @@ def test_both_models_train_on_images_and_arrays(run, form):
     else:
         np.savez("data.npz", x=x * 1.5, y=x[:, :2, :2] * 0.5)
     suite = init("data.d" if form == "folder" else "data.npz", None)[1]
-    assert suite["task"]["scale"] == ("standard" if form == "sequences" else "pixels")
+    assert suite["task"].get("scale") == ("standard" if form == "sequences" else None)
+    assert ('# scale = "pixels"' in Path("suite.toml").read_text()) == (form != "sequences")
     suite["matrix"] |= {"optimizer": "adam", "learning_rate": 0.003, "seeds": 1}
     losses = {trial.cell.split("/")[0]: trial.history["loss"] for trial in run(suite).trials}
     assert list(losses) == ["linear", "cnn"]
     assert all(loss[-1] < loss[0] for loss in losses.values())
+
+
+def test_repeated_metrics_are_all_kept():
+    assert init("homes.csv", "price", "metrics=mse", "metrics=mae")[1]["task"]["metrics"] == [
+        "mse",
+        "mae",
+    ]
+
+
+def test_a_table_of_pixels_is_written_as_one():
+    pixels = pd.DataFrame(GENERATOR.integers(256, size=(60, 64))).add_prefix("p")
+    pixels.assign(label=np.arange(60) % 3).to_csv("homes.csv", index=False)
+    assert init(target="label")[1]["task"]["scale"] == "pixels"
+
+
+@pytest.mark.parametrize(
+    ("form", "key", "value"),
+    [
+        ("dates", "split_by_time", "day"),
+        ("dates with a gap", "split", "time"),
+        ("windows", "split", "time"),
+    ],
+)
+def test_a_split_by_time_stands_in_the_file(form, key, value):
+    days = pd.date_range("2022-05-01", periods=120)
+    HOMES.assign(day=days.where((days != days[7]) | (form == "dates"))).to_csv("homes.csv")
+    windows = np.lib.stride_tricks.sliding_window_view(GENERATOR.normal(size=125), 6)
+    np.savez("windows.npz", x=windows[:, :5], y=windows[:, 5])
+    source = ("windows.npz", None) if form == "windows" else ("homes.csv", "price")
+    assert init(*source)[1]["task"][key] == value
+    split = make_split(load_suite("suite.toml").suite.task, dataset_of("suite.toml"), 3)
+    assert split.validation.tolist() == list(range(96, 120))
+    account, suite = init(*source, "split=random", force=True)
+    assert [key for key in suite["task"] if "split" in key] == ["split"]
+    assert "WARNING: The rows are" in account
