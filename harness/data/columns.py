@@ -20,7 +20,7 @@ MAX_CATEGORIES = 200
 ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid|index|idx)|row|no\.?|nr\.?|#|unnamed: \d+)|.*[a-z]I[dD]"
 )
-_DATE_NAME = re.compile(r"(?i:(\b|_)((date|datetime|timestamp)(\b|_)|at$))|[a-z]Date")
+_DATE_NAME = re.compile(r"(?i:(\b|_)((date|datetime|timestamp)(\b|_)|at$)|^day$)|[a-z]Date")
 _SO_FAR = re.compile(r"(?i:[ _-]to[ _-]date)|[a-z]ToDate")
 _NUMBER_WITH_UNIT = r"[-+]?\d[\d.,]* ?[^\d\s]{1,5}"
 _DATE_REMEDY = "Mend it, set date_format, or list the column in categories."

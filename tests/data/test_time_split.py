@@ -48,6 +48,11 @@ def test_the_latest_of_dated_rows_validate(order):
     assert dataset.feature_names[0] == "day"
 
 
+def test_days_that_a_spreadsheet_saved_as_numbers_order_the_split():
+    _, split = divide(dated(np.arange(45_000, 45_100)), target="y")
+    assert split.validation.tolist() == list(range(80, 100))
+
+
 def test_dates_order_the_split_though_they_are_dropped_or_have_gaps():
     frame = dated(DAYS)
     assert divide(frame, target="y", drop="day")[1].validation.tolist() == list(range(80, 100))
