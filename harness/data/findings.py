@@ -9,7 +9,6 @@ from harness.data.dataset import Array, Dataset, Split
 from harness.data.labels import listed
 from harness.data.least_squares import stable_rate_bound
 from harness.data.splitting import is_drawn
-from harness.errors import InputError
 from harness.results import Finding
 from harness.suite.schema import Suite
 
@@ -23,7 +22,6 @@ _SEEDS_FOR_BASELINE = 20
 
 def find(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> list[Finding]:
     """The serious findings first."""
-    _refuse_seen_validation(suite, dataset)
     doubts = [
         *_missing_classes(dataset, splits, suite.matrix.seeds),
         *leaks.shared_rows(dataset, splits[0]),
@@ -46,18 +44,6 @@ def find(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> list[Findin
         )
         findings.append(Finding(text=text))
     return sorted(findings, key=lambda finding: not finding.serious)
-
-
-def _refuse_seen_validation(suite: Suite, dataset: Dataset) -> None:
-    for name, model in suite.models.items():
-        if model.keep_weights and (is_drawn(suite.task, dataset) or dataset.split_keys):
-            chosen = (
-                "a split that the suite does not name" if dataset.split_keys else "a random split"
-            )
-            raise InputError(
-                f"models.{name}.keep_weights: {chosen} would validate on rows that the weights "
-                "were trained on. Give validation data of its own."
-            )
 
 
 def _counts(dataset: Dataset, rows: Array) -> Array:

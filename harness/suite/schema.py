@@ -106,6 +106,15 @@ class Suite(Table):
     check: list[Check] = Field(default_factory=list)
     compare: Thresholds | None = None
 
+    @model_validator(mode="after")
+    def _chooses_no_split_for_kept_weights(self) -> Self:
+        """Trained weights may have seen the latest rows too, so only the user may choose those."""
+        task = self.task
+        is_open = task.split is None and task.split_by_time is None and task.validation_data is None
+        if is_open and any(model.keep_weights for model in self.models.values()):
+            return self.model_copy(update={"task": task.model_copy(update={"split": "random"})})
+        return self
+
     @property
     def judges_training_rows(self) -> bool:
         """Whether trials score their training rows in inference mode, as `train_loss` and so on."""

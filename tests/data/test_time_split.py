@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.datasets import load_digits
+from support import tables
 
 from harness.data.loading import load_dataset
 from harness.data.splitting import make_split
@@ -206,6 +207,12 @@ def test_a_random_split_that_is_asked_for_is_drawn_as_for_any_rows_with_a_warnin
     noise = RANDOM.normal(size=(len(dataset), 2))
     assert split.validation.tolist() == divide((noise, noise[:, 0]), 4)[1].validation.tolist()
     assert 'split = "random" validates on rows that lie between' in dataset.doubts[0]
+
+
+def test_no_split_by_time_is_chosen_for_weights_that_may_have_seen_the_latest_rows(run):
+    models = {"m": {"file": "trained.keras", "keep_weights": True}}
+    with pytest.raises(InputError, match=r"keep_weights: .* Give validation data of its own"):
+        run(tables({"data": WINDOWS}, models=models))
 
 
 def test_a_saved_task_keeps_whether_its_split_was_named():
