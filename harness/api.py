@@ -62,7 +62,7 @@ class Result:
 
     @property
     def passed(self) -> bool:
-        """Whether every required check held and no trial ended in an error."""
+        """Whether every required check held, no trial ended in an error, and some trained."""
         from harness.analysis.checks import passed
 
         return passed(self.raw)

@@ -1,12 +1,14 @@
 """What the parent of a run and its workers tell each other."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.data.dataset import Array, Dataset, Split
 from harness.results import Engine, ModelSummary, Status, TrialResult
 from harness.suite.cells import Cell, Trial
 from harness.suite.schema import Suite
+from harness.usercode.caller import Caller
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Stream:
     reason: str
     sample_labels: Array
     """The sample's labels as the stream gives them."""
+    digest: str
+    """Of one pass over all the rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +34,9 @@ class Plan:
     folder: Path
     dataset: Dataset
     stream: Stream | None = None
-    imported_first: tuple[str, ...] = ()
-    """References to code whose import may bear on every model."""
+    loader_sets_state: bool = False
+    """Whether the loader changes a global, so that each worker must call it before it builds."""
+    caller: Caller = field(default_factory=Caller)
 
 
 @dataclass(frozen=True)
@@ -60,17 +65,23 @@ class Job:
     """Trials that one traced program can serve."""
 
     trials: list[Trial]
-    draws: dict[int, Draw]
+    draws: Mapping[int, Draw]
     engine: Engine
     cost: float
     """A guess at its seconds, from its definition alone. It orders the work and moves the bar."""
     lanes: int = 1
     """How many train at once. If several, all the job's trials have one `lockstep_key`."""
+    program: str = ""
+    """The same for jobs whose trials may share a traced program."""
+    may_take_fit: bool = False
+    """Whether `fit` takes over if the traced loop fails."""
 
     def only(self, trials: list[Trial]) -> "Job":
-        draws = {trial.seed: self.draws[trial.seed] for trial in trials}
-        cost = self.cost * len(trials) / len(self.trials)
-        return Job(trials, draws, self.engine, cost, self.lanes)
+        return replace(self, trials=trials, cost=self.cost * len(trials) / len(self.trials))
+
+    def packed(self) -> "Job":
+        """Returns the job with its own seeds' draws and no others, to be sent to a worker."""
+        return replace(self, draws={trial.seed: self.draws[trial.seed] for trial in self.trials})
 
     def failure(self, trial: Trial, cause: str) -> TrialResult:
         return TrialResult(
@@ -97,6 +108,20 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Trace:
+    """What tracing a trial's steps showed."""
+
+    fingerprint: str
+    """The same for programs that compute the same from the same variables."""
+    start: str
+    """A digest of the variables' first values."""
+    obstacle: str | None = None
+    """Why a program that serves other trials too would give wrong numbers."""
+    runs_python: bool = False
+    """Whether training also depends on something that no trace shows."""
+
+
+@dataclass(frozen=True)
 class Inspection:
     """What the preflight learnt of a model."""
 
@@ -105,20 +130,18 @@ class Inspection:
     """The names that a trial reports, without `val_` or `test_`."""
     multiplications: int
     """Roughly, in one example's forward pass."""
-    eager: bool
-    plain: bool
-    """Whether it is known to run none of the user's code in a step."""
     lanes: int
     """How many of its trials the compiled engine trains at once."""
     notes: list[str]
-    weights: str
-    """For the user's own code, a digest of what it built for the first seed."""
-
-
-@dataclass(frozen=True)
-class Probe:
-    """A short trial, as one engine trained it."""
-
-    history: dict[str, list[float]]
-    tolerance: float = 0
-    error: str | None = None
+    warnings: list[str]
+    """What casts doubt on its scores."""
+    seeds: list[Trace]
+    """Of the seeds 0 and 1."""
+    plain: bool
+    """Whether the model's configuration alone determines its program."""
+    repeatable: bool
+    """Whether one seed built the same model twice."""
+    rates: dict[float, Trace]
+    """Of the user's own optimizer, at each of its rates."""
+    batch_sizes: dict[int, str]
+    """The fingerprint for each, where the backend traces each size anew."""

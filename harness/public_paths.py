@@ -144,7 +144,13 @@ def public_results(results: Results, folder: Path) -> Results:
     fields["suite"] = without_data(results.suite)
     # A class may be called /cart/checkout, and base64 holds slashes.
     kept = {name: fields.pop(name) for name in ("source", "images")}
+    trials, cells = fields.pop("trials"), {cell: paths.text(cell) for cell in results.by_cell}
     public = paths.within(fields)
+    # There may be a million trials, and few of them hold a path.
+    public["trials"] = [
+        paths.within(trial) if trial.error or cells[trial.cell] != trial.cell else trial
+        for trial in trials
+    ]
     public["data"] = public["data"].model_copy(update={"classes": results.data.classes})
     return Results(**public | kept)
 

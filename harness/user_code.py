@@ -4,21 +4,17 @@ import importlib
 import importlib.util
 import os
 import sys
-import sysconfig
-from collections.abc import Iterable
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from harness.errors import InputError, unknown
-from harness.pinned_sources import Loader
+from harness.usercode.modules import own_modules
+from harness.usercode.sources import Loader
 
 _files: dict[Path, ModuleType] = {}
 _roots: list[Path] = []
-"""The folders searched for the present suite's code; its own comes first."""
-_added_to_path: list[str] = []
+"""The folders that are searched for the user's code."""
 _mirror: list[Path] = []
 """On another machine than the run's, the folder that holds copies of the user's files."""
 
@@ -36,17 +32,6 @@ def locate(path: Path) -> Path:
     return mirrored(_mirror[0], path) if _mirror else path
 
 
-@cache
-def _libraries() -> list[Path]:
-    paths = sysconfig.get_paths()
-    return [Path(__file__).parent, *(Path(paths[key]) for key in paths if key != "data")]
-
-
-def is_library(path: Path) -> bool:
-    installed = {"site-packages", "dist-packages"}.intersection(path.parts)
-    return bool(installed) or any(map(path.is_relative_to, _libraries()))
-
-
 def package_root(path: Path) -> Path:
     """The folder from which a file is imported."""
     root = path.parent
@@ -55,43 +40,10 @@ def package_root(path: Path) -> Path:
     return root
 
 
-def module_files() -> dict[str, Path]:
-    """Of all imported modules, by name."""
-    files = {
-        name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if module
-    }
-    return {name: Path(file) for name, file in files.items() if isinstance(file, str)}
-
-
 def local_modules() -> dict[str, Path]:
     """The imported modules that belong to the suite's project, rather than to a library."""
-    return {
-        name: path
-        for name, path in module_files().items()
-        if any(map(path.is_relative_to, _roots)) and not is_library(path) and name != "__main__"
-    }
-
-
-def import_early(references: Iterable[str], folder: Path) -> None:
-    """So that what importing does is the same in every worker, whichever cells that one trains."""
-    for reference in references:
-        # The preflight says where a mistake is.
-        with suppress(Exception, SystemExit):
-            find_code(reference, folder)
-
-
-def _work_in(folder: Path) -> None:
-    """Two suites may each have a `utils.py`, so forget one's modules before the other's import."""
-    if _roots[:1] == [folder]:
-        return
-    if _roots:
-        for name in local_modules():
-            del sys.modules[name]
-    sys.path[:] = [entry for entry in sys.path if entry not in _added_to_path]
-    for known in (_files, _roots, _added_to_path):
-        known.clear()
-    importlib.invalidate_caches()
-    _search_first(folder)
+    own = own_modules().items()
+    return {name: path for name, path in own if any(map(path.is_relative_to, _roots))}
 
 
 def find_code(reference: str, folder: Path) -> Any:
@@ -99,7 +51,7 @@ def find_code(reference: str, folder: Path) -> Any:
     source, _, name = reference.rpartition(":")
     if not source or not name.isidentifier():
         raise InputError(f'"{reference}" should look like "file.py:name".')
-    _work_in(locate(folder))
+    _search_first(locate(folder))
     if source.endswith(".py"):
         module = _import_file(locate(folder / source))
     else:
@@ -124,6 +76,7 @@ def _import_as_member(path: Path) -> ModuleType | None:
     root = package_root(path)
     _search_first(path.parent)
     _search_first(root)
+    _forget_namesakes(root)
     parts = path.relative_to(root).with_suffix("").parts
     if not all(part.isidentifier() for part in parts):
         return None
@@ -144,6 +97,14 @@ def _import_alone(path: Path) -> ModuleType:
 def _search_first(folder: Path) -> None:
     if folder not in _roots:
         _roots.append(folder)
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-        _added_to_path.append(str(folder))
+        importlib.invalidate_caches()
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+
+
+def _forget_namesakes(root: Path) -> None:
+    """Two folders may each have a `utils.py`, and each one's files mean their own."""
+    for name, path in own_modules().items():
+        top = name.partition(".")[0]
+        here = [each for each in (root / f"{top}.py", root / top / "__init__.py") if each.is_file()]
+        if here and path != here[0] and not path.is_relative_to(root / top):
+            del sys.modules[name]

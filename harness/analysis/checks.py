@@ -71,7 +71,7 @@ def nothing_trained(results: Results) -> bool:
 def _judge(results: Results, check: Check, cells: Sequence[Cell]) -> Verdict:
     named = {"metric": check.metric, "divided_by": check.divided_by}
     read = {key: figure_of(results, name) for key, name in named.items() if name in check.metrics}
-    as_read = check.model_copy(update=read)
+    as_read = check if check.running_mean else check.model_copy(update=read)
     outcomes = [_of_cell(results, as_read, *subject) for subject in subjects_of(check, cells)]
     total = len(outcomes)
     holding = sum(outcome.holds is True for outcome in outcomes)

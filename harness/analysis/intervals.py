@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from scipy import stats
@@ -32,11 +32,16 @@ def share(count: int, seeds: int) -> Estimate:
 
 def bootstrap_median(values: Sequence[float]) -> Estimate:
     """The median of finite values, with a percentile bootstrap interval from a fixed seed."""
+    return _bootstrap_median(tuple(sorted(values)))
+
+
+@lru_cache(maxsize=4096)
+def _bootstrap_median(values: tuple[float, ...]) -> Estimate:
     median = statistics.median(values)
     if len(values) < MIN_SEEDS:
         return Estimate(median)
     low, high = stats.bootstrap(
-        (np.sort(values),),
+        (np.array(values),),
         np.median,
         n_resamples=_RESAMPLES,
         batch=max(1, _VALUES_AT_ONCE // len(values)),

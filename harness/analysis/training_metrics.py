@@ -13,9 +13,4 @@ def running_means(results: Results) -> list[str]:
     """Lists the metrics that judge cells and are recorded only as Keras's running means."""
     if not any(trial.history for trial in results.trials):
         return []
-    named = dict.fromkeys(metric for _, metric in results.suite.metrics_read())
-    return [
-        metric
-        for metric in named
-        if not metric.startswith(("val_", "test_")) and figure_of(results, metric) == metric
-    ]
+    return [name for name in results.suite.training_metrics if figure_of(results, name) == name]

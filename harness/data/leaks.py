@@ -56,11 +56,13 @@ def other_scales(dataset: Dataset, split: Split) -> Iterator[str]:
                 continue
             index = int(differing.argmax())
             what = f'"{dataset.feature_names[index]}"' if dataset.feature_names else "the input"
-            text = (
-                f"The {part} rows differ in scale: {what} runs from {theirs[0, index]:.3g} to "
-                f"{theirs[1, index]:.3g} there, and from {ours[0, index]:.3g} to "
-                f"{ours[1, index]:.3g} in the training rows."
-            )
+            # A value of the column could be one person's, so only proportions are given.
+            times = np.ptp(theirs[:, index]) / np.ptp(ours[:, index])
+            how = f"spreads {times:.2g} times as widely as in"
+            if apart[index]:
+                side = "above" if theirs[0, index] > ours[0, index] else "below"
+                how = f"lies far {side} its values in"
+            text = f"The {part} rows differ in scale: {what} {how} the training rows."
             if _proportional(values[:_FEWEST_ROWS], values[rows[:_FEWEST_ROWS]]):
                 text += f" They are the training rows, rescaled: check how the {part} set is made."
             yield text

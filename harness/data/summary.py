@@ -15,6 +15,7 @@ from harness.data.dataset import Array, Dataset, Split
 from harness.data.findings import find
 from harness.data.preprocessing import scale_of
 from harness.data.samples import binned, edges_of, keeps_samples
+from harness.data.splitting import is_drawn
 from harness.results import DataSummary, PairCounts, TableSample
 from harness.suite.schema import Suite
 
@@ -41,7 +42,7 @@ def summarise(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> DataSu
             for name, part in rows.items()
             if dataset.classes
         },
-        fixed_validation=dataset.validation_rows is not None or suite.task.split == "tail",
+        fixed_validation=not is_drawn(suite.task, dataset),
         scale=scale_of(suite.task, dataset),
         target_scaled=first.target_scaling is not None,
         credit=dataset.credit,

@@ -3,12 +3,15 @@
 import math
 import os
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import cast
 
 from harness.analysis.criteria import held
 from harness.analysis.ranking import best_cell
+from harness.analysis.task_loss import comparable_loss
+from harness.data.preprocessing import scale_of
 from harness.errors import InputError, located, unknown
 from harness.exporting.manifest import (
     CODE_FOLDER,
@@ -19,14 +22,15 @@ from harness.exporting.manifest import (
     SavedScaling,
 )
 from harness.exporting.needed_code import EXPORT_FOLDER, REHEARSAL_FILE, copy_needed
-from harness.options import Backend, Device
+from harness.options import Backend, Device, Options
 from harness.plan import Job
 from harness.public_paths import PublicPaths, is_hidden
 from harness.results import Results, Status, TrialResult
 from harness.running import worker
-from harness.running.handover import write_plan
+from harness.running.draws import Draws
+from harness.running.handover import with_own_code, write_plan
 from harness.running.pool import start_pool
-from harness.running.preparation import make_draws, make_plan
+from harness.running.preparation import make_plan
 from harness.running.start_up import OwnCode
 from harness.scratch import scratch_folder
 from harness.suite.cells import Cell, Trial, cells_of
@@ -59,10 +63,16 @@ def export(
     with scratch_folder() as scratch, located(results.name):
         work, made = Path(scratch), Path(scratch, EXPORT_FOLDER)
         with start_pool(backend, device, 1, 1, OwnCode.ANY) as pool:
-            plan = make_plan(suite, folder, pool, offline)
-            draws = make_draws(suite, plan.dataset, [trial.seed], plan.stream)
-            job = Job([Trial(cell, trial.seed)], draws, trial.engine, cost=0)
-            trained = pool.ask(partial(worker.export, write_plan(plan, pool.scratch), job, work))
+            plan = make_plan(suite, folder, pool, Options(offline=offline, from_python=True))
+            if scale_of(suite.task, plan.dataset) != results.data.scale:
+                # The default for this data is no longer the one that these results were made with.
+                task = suite.task.model_copy(update={"scale": results.data.scale})
+                plan = replace(plan, suite=suite.model_copy(update={"task": task}))
+            draws = Draws(plan.suite, plan.dataset, [trial.seed], plan.stream)
+            job = Job([Trial(cell, trial.seed)], draws, trial.engine, cost=0).packed()
+            handed = write_plan(plan, pool.scratch)
+            call = with_own_code(handed, partial(worker.export, handed, job, work))
+            trained, scalings = pool.ask(call, handed)
         notes = trained.notes
         if (work / REHEARSAL_FILE).is_file():
             # The first worker has imported the loader too, and whatever that imports.
@@ -91,7 +101,7 @@ def export(
             trained=paths.within(trained),
             classes=list(plan.dataset.classes),
             encoding=plan.dataset.encoding,
-            input_scalings=[SavedScaling.of(scaling) for scaling in split.input_scalings],
+            input_scalings=[SavedScaling.of(scaling) for scaling in scalings],
             target_scaling=SavedScaling.of(split.target_scaling) if split.target_scaling else None,
             code=[path.relative_to(made).as_posix() for path in copied],
         )
@@ -153,5 +163,6 @@ def _choose_trial(results: Results, cell: Cell, seed: int | None) -> TrialResult
         raise InputError(f"{cell.id}: has {which} that ended well. See trials.csv for one.")
     criterion = results.suite.criterion
     trials = [trial for trial in trials if criterion and held(criterion, trial)] or trials
-    trials.sort(key=lambda trial: trial.final_value("val_loss"))
+    loss = comparable_loss(results)
+    trials.sort(key=lambda trial: trial.final_value(loss))
     return trials[(len(trials) - 1) // 2]

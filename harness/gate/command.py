@@ -60,7 +60,9 @@ def compare(
         if len(sources) != 2:
             raise InputError("give two result folders, BASE and HEAD, or --base GIT_REF SUITE.")
         before, after = read_sides(*map(Path, sources))
-        names = sources
+        from harness.public_paths import folder_names
+
+        names = folder_names(list(map(Path, sources)))
     else:
         from harness.gate.measuring import Request, measure_suites
 

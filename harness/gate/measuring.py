@@ -1,7 +1,6 @@
 """Training two versions one after the other, and timing their steps in turns."""
 
 import json
-import tempfile
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,10 +14,13 @@ from harness.errors import InputError
 from harness.gate.side import Side
 from harness.gate.versions import Versions, find_versions
 from harness.options import Options
+from harness.origins import origin_of
+from harness.public_paths import PublicPaths
 from harness.reporting.writing import require_writable, write_run
 from harness.results import Results
 from harness.running.launch import narrow
 from harness.running.step_timer import rotated
+from harness.scratch import scratch_folder
 from harness.suite.loading import load_suite
 from harness.turns import take_turns
 
@@ -52,7 +54,7 @@ def measure_suites(
     folders = [out / side for side in ("base", "head")] if out else []
     for folder in folders:
         require_writable(folder, names)
-    with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
+    with scratch_folder() as scratch:
         versions = find_versions(
             request.suites, request.reference, request.base_python, Path(scratch).resolve()
         )
@@ -60,13 +62,13 @@ def measure_suites(
     for folder, suites in zip(folders, sides, strict=False):
         for name, results in suites.items():
             if suites is sides[1]:
-                source = loaded[names.index(name)].source_from(folder / name)
-                results = results.replace(source=source)
+                results = results.replace(**origin_of(loaded[names.index(name)], folder / name))
             write_run(results, folder / name)
     base = f"{request.reference} ({versions.commit[:10]})" if versions.commit else "working tree"
     if request.base_python:
         base += f" under {request.base_python}"
-    return *sides, [base, "working tree"], versions.doubts
+    paths = PublicPaths(None, Path.cwd())
+    return *sides, [paths.text(base), "working tree"], paths.within(versions.doubts)
 
 
 def _measure(

@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import Distribution, distributions, packages_distributions
 from pathlib import Path
@@ -40,13 +40,10 @@ def is_project_code(path: Path, checkout: Path) -> bool:
     )
 
 
-def imported_from(checkout: Path) -> list[str]:
-    """The files of the checkout's code that this process has imported."""
-    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
+def imported_from(checkout: Path, modules: Iterable[Path]) -> list[str]:
+    """Returns those of the modules' files that are the checkout's code."""
     # Resolved, since what git ignores is linked into the base. A build's version file is harmless.
-    paths = (
-        Path(file).resolve() for file in files if isinstance(file, str) and Path(file).is_absolute()
-    )
+    paths = (file.resolve() for file in modules)
     return [str(p) for p in paths if is_project_code(p, checkout) and p.name != "_version.py"]
 
 

@@ -3,13 +3,13 @@
 import json
 import os
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.errors import InputError
 from harness.gate.project import imported_from
 from harness.options import Options
+from harness.public_paths import PublicPaths, public_results
 from harness.running.launch import narrow
 from harness.running.pool import Pool, start_pool
 from harness.running.start_up import OwnCode
@@ -55,15 +55,7 @@ class Session:
             require_data(each)
             self._prepared[each.name] = prepare(each, self._pool, given, self._store)
             if foreign:
-                self._refuse_imports_from(Path(foreign))
-
-    def _refuse_imports_from(self, checkout: Path) -> None:
-        calls = [partial(imported_from, checkout) for _ in self._pool.slots()]
-        if files := [file for found in self._pool.run_all(calls) for file in found]:
-            raise InputError(
-                f"imports {files[0]} from the working tree, so both sides would run the same "
-                "code. Name the suite's code by relative paths, and commit what it imports."
-            )
+                _refuse_imports_from(Path(foreign), self._prepared[each.name])
 
     def train(self) -> None:
         from harness.running.runner import Runner
@@ -77,7 +69,8 @@ class Session:
         fresh = self._stack.enter_context(self._pool.for_timing())
         fresh.wait_until_idle()
         for name, prepared in self._prepared.items():
-            cells = {cell.step_id: cell for cell in prepared.loaded.cells}
+            paths = PublicPaths(prepared.loaded.suite, prepared.loaded.folder)
+            cells = {paths.text(cell.step_id): cell for cell in prepared.loaded.cells}
             self._timers[name] = StepTimer(prepared, [cells[step] for step in steps[name]], fresh)
 
     def measure_once(self, suite: str, address: str, order: list[str]) -> None:
@@ -90,7 +83,18 @@ class Session:
             )
             for name, timer in self._timers.items()
         }
-        return {name: results.to_json() for name, results in (self._results | timed).items()}
+        return {
+            name: public_results(results, self._prepared[name].loaded.folder).to_json()
+            for name, results in (self._results | timed).items()
+        }
+
+
+def _refuse_imports_from(checkout: Path, prepared: "Prepared") -> None:
+    if files := imported_from(checkout, prepared.dependencies.sources):
+        raise InputError(
+            f"imports {files[0]} from the working tree, so both sides would run the same "
+            "code. Name the suite's code by relative paths, and commit what it imports."
+        )
 
 
 def serve() -> None:

@@ -8,6 +8,7 @@ from harness.analysis.intervals import bootstrap_median
 from harness.analysis.overview import Overview
 from harness.analysis.step_times import step_time, time_ratio
 from harness.public_paths import folder_names
+from harness.reporting.caveats import name_of
 from harness.reporting.markdown import bullets, code, join, table, text
 from harness.reporting.plain import estimate, listed
 from harness.reporting.report import verdict_word
@@ -134,7 +135,7 @@ def _training(overviews: Mapping[str, Overview]) -> list[str]:
     for name, overview in overviews.items():
         row = {"side": name, "verdict": verdict_word(overview), "best cell": "none"}
         if best := overview.best:
-            row["best cell"] = code(best.cell.id)
+            row["best cell"] = code(name_of(overview, best.cell))
             if overview.results.suite.criterion:
                 row["held the target"] = f"{best.held}/{best.seeds}"
             for metric in [] if overview.stops_at_target else overview.main_metrics:

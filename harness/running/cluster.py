@@ -10,7 +10,7 @@ import threading
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -156,8 +156,10 @@ class Cluster(Workers):
         every = [(member, slot) for member in members for slot in range(member.slots)]
         return every[: self._options.jobs]
 
-    def exchange(self, slot: tuple[_Member, int], call: bytes, limit: float) -> Iterator[bytes]:
-        replies, crash = self._supplied_call(slot[0], outpost.exchange, slot[1], call, limit)
+    def exchange(
+        self, slot: tuple[_Member, int], call: bytes, limit: float, scope: Hashable
+    ) -> Iterator[bytes]:
+        replies, crash = self._supplied_call(slot[0], outpost.exchange, slot[1], call, limit, scope)
         yield from replies
         if crash:
             raise crash

@@ -17,3 +17,12 @@ def file_digest(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return "unreadable"
+
+
+def stamp(path: Path) -> tuple[int, ...]:
+    """Returns the file's size and time of change, or nothing where it is missing."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return ()
+    return status.st_size, status.st_mtime_ns

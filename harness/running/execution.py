@@ -1,13 +1,17 @@
 """Training on workers the trials that the store does not hold."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from harness.analysis.criteria import judge
 from harness.errors import cause
-from harness.plan import Draw, Job
-from harness.results import Status, TrialResult
+from harness.options import Options
+from harness.plan import Job
+from harness.results import Engine, Status, TrialResult
 from harness.running import worker
+from harness.running.draws import Draws
+from harness.running.inspection import task_for
 from harness.running.preparation import Prepared
 from harness.running.process import Crash, Killed, TimedOut
 from harness.running.progress import Bar
@@ -15,6 +19,8 @@ from harness.running.scheduling import Queue, make_jobs, make_lockstep_jobs, tri
 from harness.running.store import Store
 from harness.running.workers import LEAST_TIME_LIMIT, Task, Workers
 from harness.suite.cells import Cell, Trial
+from harness.suite.code import Scope
+from harness.usercode.reads import Reads
 
 _LIMIT_OVER_GUESS = 200
 
@@ -22,7 +28,9 @@ _LIMIT_OVER_GUESS = 200
 def cost_of(prepared: Prepared, cell: Cell) -> float:
     """A guess at one trial's seconds, the same on every machine."""
     multiplications = prepared.inspections[cell.model.label].multiplications
-    return trial_cost(cell, prepared.draws[0], prepared.engine_of(cell), multiplications)
+    return trial_cost(
+        cell, prepared.draws[0], prepared.identities.of(cell, 0).engine, multiplications
+    )
 
 
 class Training:
@@ -32,19 +40,24 @@ class Training:
         self,
         prepared: Prepared,
         cells: Sequence[Cell],
-        draws: Mapping[int, Draw],
+        draws: Draws,
         workers: Workers,
         store: Store,
-        time_limit: float | None = None,
+        options: Options,
     ) -> None:
         self._prepared = prepared
         self._cells = cells
         self._draws = draws
         self._workers = workers
         self._store = store
-        self._time_limit = time_limit
+        self._options = options
         self.machines: set[str] = set()
         """The fingerprints of those on which the trials ran."""
+        self._identity = prepared.identities.of
+        prepared.identities.trace(workers, cells, draws)
+        if options.fresh:
+            # Or a run that went on from this one, once interrupted, would reuse them.
+            store.forget({self._identity(cell, seed).key for cell in cells for seed in draws})
         self._finished = {(trial.cell, trial.seed): trial for trial in self._stored()}
         self.reused = len(self._finished)
         self.missing = len(cells) * len(draws) - self.reused
@@ -53,9 +66,10 @@ class Training:
         prepared, workers = self._prepared, self._workers
         machines = {workers.machine(slot).fingerprint for slot in workers.slots()}
         for cell in self._cells:
-            stored = self._store.trials(prepared.definitions[cell.id].key, machines)
-            for seed in stored.keys() & self._draws.keys():
-                (machine, trial), target = stored[seed], self._draws[seed].target
+            keys = {seed: self._identity(cell, seed).key for seed in self._draws}
+            stored = {key: self._store.trials(key, machines) for key in set(keys.values())}
+            for seed in (seed for seed, key in keys.items() if seed in stored[key]):
+                (machine, trial), target = stored[keys[seed]][seed], self._draws.target(seed)
                 self.machines.add(machine)
                 status, epochs = judge(prepared.loaded.suite.criterion, target, trial.history)
                 judged = {"status": status, "epochs_to_target": epochs, "target": target}
@@ -77,20 +91,26 @@ class Training:
 
     def _train(self, jobs: list[Job], bar: Bar, most: int | None = None) -> list[tuple[Job, Crash]]:
         """Returns, as a job each, the trials that were running when a process died."""
-        queue, crashed = Queue(jobs), list[tuple[Job, Crash]]()
+        queue, crashed = Queue(jobs, self._scope), list[tuple[Job, Crash]]()
+        plan = self._prepared.plan
 
         def take(slot: Hashable) -> Task[Job] | None:
             if (job := queue.take(slot)) is None:
                 return None
-            return Task(job, partial(worker.train, self._prepared.plan, job), self._limit(job))
+            call = partial(worker.train, plan, job.packed())
+            return task_for(job, call, plan, self._scope(job), self._limit(job))
 
         for reply in self._workers.drain(take, most):
             job, error = reply.item, reply.error
-            if not reply.last:
-                self._keep(reply.value, reply.slot)
+            if isinstance(reply.value, Reads):
+                self._prepared.dependencies.add(self._scope(job), reply.value)
+            elif not reply.last:
+                self._keep(job, reply.value, reply.slot)
                 bar.advance(1, job.cost / len(job.trials))
-            elif error:
-                left = [t for t in job.trials if (t.cell.id, t.seed) not in self._finished]
+            elif left := [t for t in job.trials if (t.cell.id, t.seed) not in self._finished]:
+                if error is None:
+                    queue.put(job.only(left))
+                    continue
                 running = [job.only([trial]) for trial in left[: job.lanes]]
                 if rest := left[job.lanes :]:
                     queue.put(job.only(rest))
@@ -103,16 +123,20 @@ class Training:
                         crashed.append((each, error))
         return crashed
 
-    def _limit(self, job: Job) -> float:
-        return self._time_limit or max(LEAST_TIME_LIMIT, _LIMIT_OVER_GUESS * job.cost)
+    def _scope(self, job: Job) -> Scope | None:
+        return self._prepared.identities.group(job.trials[0].cell).scope
 
-    def _keep(self, trial: TrialResult, slot: Hashable) -> None:
+    def _limit(self, job: Job) -> float:
+        return self._options.time_limit or max(LEAST_TIME_LIMIT, _LIMIT_OVER_GUESS * job.cost)
+
+    def _keep(self, job: Job, trial: TrialResult, slot: Hashable) -> None:
         self._prepared.luggage.require_unchanged()
         machine = self._workers.machine(slot)
         self.machines.add(machine.fingerprint)
         trial = trial.model_copy(update={"ran_on": machine.place})
         if trial.status is not Status.ERROR:
-            self._store.add(self._prepared.definitions[trial.cell].key, machine.fingerprint, trial)
+            cell = next(each.cell for each in job.trials if each.cell.id == trial.cell)
+            self._store.add(self._identity(cell, trial.seed).key, machine.fingerprint, trial)
         self._finished[trial.cell, trial.seed] = trial
 
     def _fail(self, job: Job, reason: str, bar: Bar) -> None:
@@ -123,15 +147,19 @@ class Training:
     def _jobs(self) -> Iterable[Job]:
         prepared, draws = self._prepared, self._draws
         costs = {cell.id: cost_of(prepared, cell) for cell in self._cells}
-        by_program: dict[object, list[Trial]] = {}
+        by_program: dict[tuple[str, Engine], list[Trial]] = {}
         for cell in self._cells:
             for seed in draws:
                 if (cell.id, seed) not in self._finished:
-                    by_program.setdefault(cell.program, []).append(Trial(cell, seed))
-        for trials in by_program.values():
-            cell = trials[0].cell
-            engine, lanes = prepared.engine_of(cell), prepared.inspections[cell.model.label].lanes
-            if engine == "compiled" and lanes > 1:
-                yield from make_lockstep_jobs(trials, draws, costs, lanes)
-            else:
-                yield from make_jobs(trials, draws, engine, costs)
+                    identity = self._identity(cell, seed)
+                    trials = by_program.setdefault((identity.program, identity.engine), [])
+                    trials.append(Trial(cell, seed))
+        for (program, engine), trials in by_program.items():
+            lanes = prepared.identities.inspection(trials[0].cell).lanes
+            jobs: Iterable[Job] = (
+                make_lockstep_jobs(trials, draws, costs, lanes)
+                if engine == "compiled" and lanes > 1
+                else make_jobs(trials, draws, engine, costs)
+            )
+            may_take_fit = self._options.engine == "auto"
+            yield from (replace(job, program=program, may_take_fit=may_take_fit) for job in jobs)

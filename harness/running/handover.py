@@ -1,10 +1,14 @@
 """Passing a plan to workers through files, so that those of a machine map one copy of the data."""
 
+import os
 import pickle
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
+from modulefinder import ModuleFinder
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +17,14 @@ import joblib
 
 from harness import user_code
 from harness.errors import InputError
-from harness.pinned_sources import pin
 from harness.plan import Plan
+from harness.running.digests import stamp
+from harness.suite.code import is_own
+from harness.suite.schema import Suite
+from harness.usercode.caller import Caller
+from harness.usercode.reads import Watcher
+from harness.usercode.sources import pin
+from harness.usercode.state import take_over
 
 _MIRROR = "files"
 _SEARCHED = "searched"
@@ -39,50 +49,115 @@ class Luggage:
                 raise InputError(f"{path}: changed during the run. Run it again.")
 
 
-def stamp(path: Path) -> tuple[int, ...]:
-    try:
-        status = path.stat()
-    except OSError:
-        return ()
-    return status.st_size, status.st_mtime_ns
-
-
-def write_plan(plan: Plan, scratch: Path, luggage: Luggage | None = None) -> Path:
+def write_caller(caller: Caller, scratch: Path) -> Path:
+    """Returns a new folder with all that a worker needs to run the user's code."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    (folder / "sources").write_bytes(pickle.dumps(luggage.sources if luggage else {}))
-    # cloudpickle can carry a function that was defined in a notebook.
-    suite = plan.suite.model_copy(update={"task": plan.suite.task.without_data()})
-    rest = vars(plan) | {"suite": suite, "dataset": None}
+    (folder / "caller").write_bytes(pickle.dumps(caller))
+    write_sources(folder, {})
+    return folder
+
+
+def write_sources(folder: Path, sources: Mapping[Path, bytes]) -> None:
+    """Makes the workers that start from now on import these, whatever the files then hold."""
+    (folder / "sources").write_bytes(pickle.dumps(sources))
+
+
+def write_plan(plan: Plan, scratch: Path) -> Path:
+    folder = write_caller(plan.caller, scratch)
+    # Unpickling imports, so no file holds the objects of two models that are the user's own.
+    for name in {_file_for(plan.suite, name) for name in plan.suite.models}:
+        rest = vars(plan) | {"suite": _for_file(plan.suite, name), "dataset": None, "caller": None}
+        (folder / name).write_bytes(sendable(rest))
+    files = {name: _file_for(plan.suite, name) for name in plan.suite.models}
+    (folder / "models").write_bytes(pickle.dumps(files))
+    joblib.dump(plan.dataset, folder / "dataset")
+    return folder
+
+
+def _file_for(suite: Suite, model: str) -> str:
+    return f"suite-{list(suite.models).index(model)}" if is_own(suite.models[model]) else "suite"
+
+
+def _for_file(suite: Suite, file: str) -> Suite:
+    """A cell brings its own arguments and optimizer."""
+    models = {
+        name: model.model_copy(update={"arguments": {}})
+        for name, model in suite.models.items()
+        if _file_for(suite, name) == file
+    }
+    matrix = suite.matrix.model_copy(update={"optimizer": [], "include": [], "exclude": []})
+    changes = {"task": suite.task.without_data(), "models": models, "matrix": matrix}
+    return suite.model_copy(update=changes)
+
+
+def sendable(value: object) -> bytes:
+    """cloudpickle can carry a function that was defined in a notebook."""
     try:
-        (folder / "suite").write_bytes(cloudpickle.dumps(rest))
+        return bytes(cloudpickle.dumps(value))
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(
             f"a function in the suite holds something that cannot reach a worker ({error}). "
             "Make that inside the function."
         ) from error
-    joblib.dump(plan.dataset, folder / "dataset")
-    return folder
 
 
-def read_plan(folder: Path) -> Plan:
-    if _received:
-        folder = _received[0] / folder.name
-    sources = pickle.loads((folder / "sources").read_bytes())
-    pin({str(user_code.locate(path)): source for path, source in sources.items()})
-    rest = pickle.loads((folder / "suite").read_bytes())
-    plan = Plan(**rest | {"dataset": joblib.load(folder / "dataset", mmap_mode="r")})
-    user_code.import_early(plan.imported_first, plan.folder)
-    return plan
+def with_own_code(folder: Path, call: Callable[[], Any]) -> Callable[[], Any]:
+    """Returns the call in a form that is unpickled only once the worker is ready to import."""
+    return partial(_call_when_ready, folder, sendable(call))
+
+
+def _call_when_ready(folder: Path, call: bytes) -> Any:
+    ready_for_own_code(folder)
+    return pickle.loads(call)()
+
+
+def _here(folder: Path) -> Path:
+    return _received[0] / folder.name if _received else folder
+
+
+@cache
+def ready_for_own_code(folder: Path) -> tuple[Caller, Watcher]:
+    """Makes this process import the user's modules as the run has them, and watch what it reads."""
+    caller = pickle.loads((_here(folder) / "caller").read_bytes())
+    sources = pickle.loads((_here(folder) / "sources").read_bytes())
+    states = {os.path.realpath(user_code.locate(path)): v for path, v in caller.modules.items()}
+    pin(
+        {str(user_code.locate(path)): source for path, source in sources.items()},
+        partial(take_over, states),
+    )
+    return caller, Watcher([_here(folder).parent.resolve()])
+
+
+def read_plan(folder: Path, model: str) -> Plan:
+    """Returns a plan whose suite has this model, and perhaps others that need no code."""
+    folder = _here(folder)
+    file = pickle.loads((folder / "models").read_bytes())[model]
+    rest = pickle.loads((folder / file).read_bytes())
+    dataset = joblib.load(folder / "dataset", mmap_mode="r")
+    return Plan(**rest | {"dataset": dataset, "caller": Caller()})
 
 
 def pack(plan: Path, luggage: Luggage) -> dict[str, bytes]:
     """A plan's files and the user's, by their paths within another machine's folder."""
     files = {f"{plan.name}/{path.name}": path.read_bytes() for path in plan.iterdir()}
-    own = {**luggage.sources, **{path: path.read_bytes() for path in luggage.named}}
-    files |= {user_code.mirrored(Path(_MIRROR), path).as_posix(): own[path] for path in own}
     holding = {folder for path in luggage.sources for folder in path.parents}
+    later = {path: path.read_bytes() for path in _imported_later(luggage)}
+    own = {**later, **luggage.sources, **{path: path.read_bytes() for path in luggage.named}}
+    files |= {user_code.mirrored(Path(_MIRROR), path).as_posix(): own[path] for path in own}
     always = [str(folder) for folder in luggage.searched if folder in holding]
     return files | {f"{plan.name}/{_SEARCHED}": "\n".join(always).encode()}
+
+
+def _imported_later(luggage: Luggage) -> set[Path]:
+    """Returns the modules that functions import, some of which run only during training."""
+    found: set[Path] = set()
+    for path in luggage.sources:
+        finder = ModuleFinder(list({str(path.parent), str(user_code.package_root(path))}))
+        with suppress(Exception):
+            finder.run_script(str(path))
+        files = (getattr(module, "__file__", None) for module in finder.modules.values())
+        found.update(Path(file) for file in files if file)
+    return found
 
 
 def unpack(files: Mapping[str, bytes], folder: Path) -> None:

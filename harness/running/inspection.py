@@ -1,162 +1,169 @@
-"""The parent's side of the preflight: build every model and optimizer, and choose the engines."""
+"""The parent's side of the preflight, in which workers build and trace every model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple
 
-import numpy as np
+from pydantic import TypeAdapter
 
+from harness.data.dataset import Split
 from harness.errors import InputError, unknown
 from harness.options import Options
-from harness.plan import Draw, Inspection, Probe, Stream
+from harness.plan import Inspection, Trace
 from harness.reporting.report import prepare_to_draw
-from harness.results import Engine, Record
 from harness.running import worker
 from harness.running.definitions import Definitions
+from harness.running.dependencies import Dependencies
 from harness.running.digests import digest
+from harness.running.handover import with_own_code
 from harness.running.process import Crash
 from harness.running.store import Store
-from harness.running.witness import witnessed
-from harness.running.workers import Workers
+from harness.running.workers import LEAST_TIME_LIMIT, Task, Workers
+from harness.suite.cells import Cell
+from harness.suite.code import Scope, scope_of
 from harness.suite.loading import LoadedSuite
+from harness.suite.schema import Suite
+from harness.usercode.reads import Reads
 
-_LEAST_SECONDS_TO_BUILD = 120
+_SAVED = TypeAdapter(Inspection)
+_SEEDS_A_CALL = 50
 
 
-class Findings(Record):
-    inspections: dict[str, Inspection]
-    reasons_for_fit: list[tuple[str, str, str]]
-    """Each model and optimizer that the compiled engine would get wrong, and why."""
-    files_read: set[str]
-    """Their digests. Only doubtful code is watched."""
+class Group(NamedTuple):
+    """The cells of one model that may share a process, and so are inspected together."""
+
+    model: str
+    scope: Scope | None
+
+
+def group_of(suite: Suite, cell: Cell) -> Group:
+    return Group(cell.model.label, scope_of(suite, cell))
+
+
+def task_for(
+    item: Any, call: Callable[[], Any], plan: Path, scope: Scope | None, limit: float
+) -> Task[Any]:
+    """Returns a task that only a process of this scope will take."""
+    if scope is None:
+        return Task(item, call, limit)
+    return Task(item, with_own_code(plan, call), limit, (plan, scope))
 
 
 @dataclass
 class Preflight:
     loaded: LoadedSuite
     plan: Path
-    stream: Stream | None
-    draw: Draw
-    workers: Workers
+    split: Split
     options: Options
-    _watched: bool = False
-    _files_read: set[str] = field(default_factory=set)
+    dependencies: Dependencies
 
-    def findings(self, definitions: Definitions, store: Store) -> Findings:
-        """Recalled where nothing has changed: a run with nothing to train needs no Keras."""
-        programs = {cell.program[:2]: definitions.of_program(cell) for cell in self.loaded.cells}
-        self._watched = any(each.doubt for each in programs.values())
-        asked = [(*pair, each.key) for pair, each in programs.items()]
-        machine = self.workers.machine().fingerprint
-        question = digest(
-            ["preflight", machine, self.options.engine, definitions.optimizers, asked]
-        )
-        if not self._watched and (answer := store.recall(question)):
-            found = Findings.model_validate_json(answer)
-            self._require_metrics(found.inspections)
-            return found
-        if self.options.out:
-            # While the workers still import Keras.
-            prepare_to_draw()
-        try:
-            inspections = self._inspect()
-            self._require_metrics(inspections)
-            reasons = self._reasons_for_fit(inspections)
-        except Crash as crash:
-            raise InputError(f"while building the models, a worker's process {crash}.") from None
-        found = Findings(
-            inspections=inspections,
-            reasons_for_fit=[(*pair, reason) for pair, reason in reasons.items()],
-            files_read=self._files_read,
-        )
-        if not self._watched:
-            store.remember(question, found.model_dump_json().encode())
-        return found
-
-    def _run_all(self, calls: list[Callable[[], Any]]) -> list[Any]:
-        limit = self.options.time_limit and max(self.options.time_limit, _LEAST_SECONDS_TO_BUILD)
-        if not self._watched:
-            return self.workers.run_all(calls, limit)
-        seen = self.workers.run_all([partial(witnessed, self.plan, call) for call in calls], limit)
-        self._files_read.update(*(files for _, files in seen))
-        return [value for value, _ in seen]
-
-    def _inspect(self) -> dict[str, Inspection]:
-        examples = {cell.model.label: cell for cell in self.loaded.cells}
-        _, *inspections = self._run_all(
-            [
-                partial(worker.check_optimizers_and_callbacks, self.plan),
-                *(
-                    partial(worker.inspect_model, self.plan, c, self.draw)
-                    for c in examples.values()
-                ),
-            ]
-        )
-        return dict(zip(examples, inspections, strict=True))
-
-    def _require_metrics(self, inspections: dict[str, Inspection]) -> None:
-        suite = self.loaded.suite
-        for inspection in inspections.values():
-            known = [prefix + name for prefix in ("val_", "") for name in inspection.metrics]
-            if suite.criterion:
-                _require_metric("criterion.metric", suite.criterion.metric, known)
-            if self.draw.split.test is not None:
-                known += [f"test_{name}" for name in inspection.metrics]
-            for place, metric in suite.metrics_read():
-                _require_metric(place, metric, known)
-
-    def _reasons_for_fit(self, inspections: dict[str, Inspection]) -> dict[tuple[str, str], str]:
-        if self.options.engine == "fit":
-            return {}
-        suite, stream = self.loaded.suite, self.stream
-        custom_task = suite.task.has_custom_scoring
-        reasons, doubtful = {}, {}
+    def __post_init__(self) -> None:
+        self.groups: dict[Group, list[Cell]] = {}
         for cell in self.loaded.cells:
-            pair = cell.program[:2]
-            if stream:
-                reasons[pair] = (
-                    f"its {stream.rows:,} training rows are streamed, since they {stream.reason}; "
-                    f"scaling and findings rest on a sample of {len(stream.sample_labels):,}"
-                )
-            elif suite.callback:
-                reasons[pair] = "the suite has callbacks"
-            elif inspections[cell.model.label].eager:
-                reasons[pair] = "it runs eagerly, or cannot be traced"
-            elif custom_task or cell.optimizer.is_custom or not inspections[cell.model.label].plain:
-                doubtful[pair] = cell
-        probes = self._run_all(
-            [
-                partial(worker.probe, self.plan, engine, cell, self.draw)
-                for cell in doubtful.values()
-                for engine in get_args(Engine)
-            ]
+            self.groups.setdefault(group_of(self.loaded.suite, cell), []).append(cell)
+
+    def findings(
+        self, workers: Workers, definitions: Definitions, store: Store
+    ) -> dict[Group, Inspection]:
+        """Recalls those of Keras's own models, so that their reruns need not start Keras."""
+        found, questions = {}, {}
+        for group, cells in self.groups.items():
+            if group.scope is None:
+                optimizers = sorted({cell.optimizer.label for cell in cells})
+                asked = [workers.machine().fingerprint, definitions.of_model(cells[0]), optimizers]
+                questions[group] = digest(["preflight", group.model, asked])
+                if answer := store.recall(questions[group]):
+                    found[group] = _SAVED.validate_json(answer)
+        if unknown_groups := [group for group in self.groups if group not in found]:
+            if self.options.out:
+                # While the workers still import Keras.
+                prepare_to_draw()
+            for group, inspection in self.inspect(workers, unknown_groups).items():
+                found[group] = inspection
+                if group in questions:
+                    store.remember(questions[group], _SAVED.dump_json(inspection))
+        for inspection in found.values():
+            self._require_metrics(inspection)
+        return {group: found[group] for group in self.groups}
+
+    def inspect(self, workers: Workers, groups: Sequence[Group]) -> dict[Group, Inspection]:
+        places = _places_of_optimizers(self.loaded.suite)
+        calls: list[tuple[Group, Callable[[], Any]]] = []
+        for group in groups:
+            cells = self.groups[group]
+            optimizers = {places[cell.optimizer.label]: cell for cell in reversed(cells)}
+            optimizers = dict(sorted(optimizers.items()))
+            call = partial(worker.inspect_model, self.plan, cells, optimizers, self.split)
+            calls.append((group, call))
+        return dict(self._replies(workers, calls))
+
+    def trace_seeds(
+        self, workers: Workers, wanted: dict[Group, tuple[list[int], Trace | None]]
+    ) -> Iterator[tuple[Group, tuple[int, Trace]]]:
+        """`wanted` holds each group's seeds, and the trace of its model if that is plain."""
+        calls: list[tuple[Group, Callable[[], Any]]] = []
+        share = -(-len(workers.slots()) // max(1, len(wanted)))
+        for group, (seeds, plain) in wanted.items():
+            parts = min(len(seeds), max(share, len(seeds) // _SEEDS_A_CALL))
+            trace = partial(worker.trace_seeds, self.plan, self.groups[group][0], self.split)
+            calls += ((group, partial(trace, seeds[part::parts], plain)) for part in range(parts))
+        return self._replies(workers, calls)
+
+    def _replies(
+        self, workers: Workers, calls: Sequence[tuple[Group, Callable[[], Any]]]
+    ) -> Iterator[tuple[Group, Any]]:
+        """Yields what the calls yield. Where several fail, the first one's error is raised."""
+        limit = self.options.time_limit or LEAST_TIME_LIMIT
+        waiting = deque(
+            task_for(index, call, self.plan, group.scope, limit)
+            for index, (group, call) in enumerate(calls)
         )
-        verdicts = zip(doubtful, map(why_not_compiled, probes[::2], probes[1::2]), strict=True)
-        reasons |= {pair: why for pair, why in verdicts if why}
-        if reasons and self.options.engine == "compiled":
-            (model, _), reason = next(iter(reasons.items()))
-            raise InputError(
-                f"{model} cannot take the compiled engine: {reason}. Use --engine auto."
+        errors: dict[int, BaseException] = {}
+        for reply in workers.drain(lambda _: waiting.popleft() if waiting else None):
+            group = calls[reply.item][0]
+            if reply.error:
+                waiting.clear()
+                errors[reply.item] = reply.error
+            elif isinstance(reply.value, Reads):
+                self.dependencies.add(group.scope, reply.value)
+            elif reply.value is not None:
+                yield group, reply.value
+        if errors:
+            group, error = calls[min(errors)][0], errors[min(errors)]
+            if not isinstance(error, Crash):
+                raise error
+            optimizer = (
+                f" with {group.scope.optimizer}" if group.scope and group.scope.optimizer else ""
             )
-        return reasons
+            raise InputError(
+                f"models.{group.model}{optimizer}: while it was built, its process {error}."
+            )
+
+    def _require_metrics(self, inspection: Inspection) -> None:
+        suite = self.loaded.suite
+        known = [prefix + name for prefix in ("val_", "") for name in inspection.metrics]
+        if suite.criterion:
+            _require_metric("criterion.metric", suite.criterion.metric, known)
+        if self.split.test is not None:
+            known += [f"test_{name}" for name in inspection.metrics]
+        for place, metric in suite.metrics_read():
+            _require_metric(place, metric, known)
 
 
-def why_not_compiled(compiled: Probe, fit: Probe) -> str | None:
-    """The user's code may draw unseeded numbers or keep constants, which a trace would freeze."""
-    if compiled.error:
-        return f"it cannot run in a traced loop ({compiled.error})"
-    if compiled.history.keys() == fit.history.keys() and all(
-        len(compiled.history[name]) == len(values)
-        and np.allclose(compiled.history[name], values, fit.tolerance, 1e-7, equal_nan=True)
-        for name, values in fit.history.items()
-    ):
-        return None
-    return (
-        "a reused program gave other numbers than `fit`, "
-        "as unseeded randomness or constants drawn while building would cause"
-    )
+def _places_of_optimizers(suite: Suite) -> dict[str, str]:
+    """Returns where each optimizer is first named, by its label."""
+    blocks = {"matrix": suite.matrix.optimizer} | {
+        f"matrix.include[{index}]": axes.optimizer or []
+        for index, axes in enumerate(suite.matrix.include)
+    }
+    places: dict[str, str] = {}
+    for block, specs in blocks.items():
+        for index, spec in enumerate(specs):
+            places.setdefault(spec.label, f"{block}.optimizer[{index}]")
+    return places
 
 
 def _require_metric(place: str, metric: str, known: list[str]) -> None:

@@ -1,23 +1,22 @@
 """The one way into a run, for the command and for Python."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
 from rich.console import Console
 
 from harness.errors import InputError, located
-from harness.options import Backend, Options
-from harness.running.code_survey import Survey
+from harness.options import Options
 from harness.running.pool import start_pool
 from harness.running.start_up import OwnCode, no_collections
 from harness.running.workers import Workers
 from harness.suite.cells import require_match
-from harness.suite.fields import CODE_REFERENCE, as_list
+from harness.suite.code import all_code
+from harness.suite.fields import as_list
 from harness.suite.loading import LoadedSuite
 
 if TYPE_CHECKING:
@@ -31,27 +30,8 @@ def narrow(loaded: LoadedSuite, where: Mapping[str, Any] | None) -> LoadedSuite:
         return dataclasses.replace(loaded, cells=require_match(loaded.cells, selection))
 
 
-def own_code_of(loaded: LoadedSuite, backend: Backend) -> OwnCode:
-    suite = loaded.suite
-    named = list(_code_in((suite.task.without_data(), suite.models, suite.matrix, suite.callback)))
-    for code in named:
-        if not isinstance(code, str) or backend != "tensorflow":
-            return OwnCode.ANY
-        source, _, name = code.rpartition(":")
-        (survey := Survey(loaded.folder)).add_reference(source)
-        if survey.doubt(name):
-            return OwnCode.ANY
-    return OwnCode.SURVEYED if named else OwnCode.NONE
-
-
-def _code_in(value: object) -> Iterator[object]:
-    if isinstance(value, BaseModel | dict):
-        value = list(dict(value).values())
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _code_in(item)
-    elif callable(value) or (isinstance(value, str) and CODE_REFERENCE.fullmatch(value)):
-        yield value
+def own_code_of(loaded: LoadedSuite) -> OwnCode:
+    return OwnCode.ANY if all_code(loaded.suite) else OwnCode.NONE
 
 
 def launch(
@@ -65,7 +45,7 @@ def launch(
             raise InputError(f'two suites are called "{loaded.name}". Rename one file.')
     trials = sum(len(loaded.cells) * loaded.suite.matrix.seeds for loaded in suites)
     console = Console(stderr=True, quiet=options.quiet, markup=False, highlight=False, emoji=False)
-    code = max(own_code_of(loaded, options.backend) for loaded in suites)
+    code = max(map(own_code_of, suites))
     say = partial(console.print, soft_wrap=True)
     with _start_workers(options, trials, code, say) as pool:
         # Imported only now, so that the workers' own slow imports have begun.

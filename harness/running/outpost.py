@@ -7,7 +7,7 @@ and recycling as on one machine, and a crash costs no Dask worker.
 import pickle
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -85,12 +85,15 @@ def receive(name: str, files: Mapping[str, bytes]) -> None:
         unpack(files, outpost.pool.scratch)
 
 
-def exchange(name: str, slot: int, call: bytes, limit: float) -> tuple[list[bytes], Crash | None]:
+def exchange(
+    name: str, slot: int, call: bytes, limit: float, scope: Hashable
+) -> tuple[list[bytes], Crash | None]:
     """The replies that came before any crash."""
     replies: list[bytes] = []
     with _using(name) as outpost:
         try:
-            for reply in outpost.pool.exchange(slot, pickle.dumps(outpost.wrapped(call)), limit):
+            wrapped = pickle.dumps(outpost.wrapped(call))
+            for reply in outpost.pool.exchange(slot, wrapped, limit, scope):
                 replies.append(reply)
         except Crash as crash:
             return replies, crash

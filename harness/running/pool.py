@@ -1,6 +1,6 @@
 """Workers on this machine. Each is a process of its own, so that a crash takes no other with it."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from harness.errors import InputError
 from harness.options import Backend, Device
-from harness.running import start_up
+from harness.running import serving, start_up
 from harness.running.capacity import free_memory, worker_count
 from harness.running.devices import Runtime, find_gpus, require_installed
 from harness.running.fresh import FreshProcesses, can_fork
@@ -27,23 +27,28 @@ _ALLOWED_GROWTH = {True: 64 << 20, False: 256 << 20}
 
 
 class _Slot:
-    """Replaces its process when that has died, or has grown since its first calls."""
+    """Replaces its process when that has died or grown, or has served another scope."""
 
     def __init__(self, spawner: Spawner, allowed_growth: int) -> None:
         self.spawner = spawner
         self.process: Process | None = None
         self._allowed_growth = allowed_growth
         self._calls = self._settled = 0
+        self._scope: Hashable = None
 
-    def exchange(self, call: bytes, limit: float) -> Iterator[bytes]:
-        if self.process and self._is_spent(self.process.memory()):
+    def exchange(self, call: bytes, limit: float, scope: Hashable) -> Iterator[bytes]:
+        if self.process and (scope != self._scope or self._is_spent(self.process.memory())):
             self.end()
         if self.process is None:
-            self.process, self._calls = self.spawner.start(), 0
+            self.process, self._calls, self._scope = self.spawner.start(), 0, scope
         self._calls += 1
         try:
             self.process.send(call)
-            yield from self.process.replies(limit)
+            for reply in self.process.replies(limit):
+                # The user's code may have failed halfway through setting something.
+                if reply[:1] == serving.LAST_VALUE or (scope and reply[:1] == serving.ERROR):
+                    self.end()
+                yield reply
         except Crash:
             self.process = None
             raise
@@ -94,8 +99,8 @@ class Pool(Workers):
     def slots(self) -> range:
         return range(self._used)
 
-    def exchange(self, slot: int, call: bytes, limit: float) -> Iterator[bytes]:
-        return self._slots[slot].exchange(call, limit)
+    def exchange(self, slot: int, call: bytes, limit: float, scope: Hashable) -> Iterator[bytes]:
+        return self._slots[slot].exchange(call, limit, scope)
 
     def machine(self, slot: object = None) -> "Machine":
         return self._machine

@@ -10,13 +10,13 @@ from harness.analysis.overview import Overview
 from harness.analysis.ranking import best_cell, cells_to_time
 from harness.errors import DataUnavailableError, InputError
 from harness.options import Options
-from harness.plan import Draw
 from harness.reporting.plain import counted
 from harness.reporting.report import Figures, draw_figures
-from harness.results import Results
+from harness.results import Results, TrialResult
 from harness.running import worker
+from harness.running.draws import Draws
 from harness.running.execution import Training, cost_of
-from harness.running.preparation import Prepared, make_draws, prepare
+from harness.running.preparation import Prepared, prepare
 from harness.running.progress import progress_bar
 from harness.running.publishing import publish_run, require_room, results_of, with_predictions_of
 from harness.running.step_timer import with_timings
@@ -65,9 +65,6 @@ def run_suites(
                 if not skip_missing_data:
                     raise
                 not_run[loaded.name] = str(error).removeprefix(f"{loaded.place}: task.data: ")
-        if options.fresh:
-            # Or a run that went on from this one, once interrupted, would reuse them.
-            store.forget(d.key for each in ready for d in each.definitions.values())
         finished = list(map(runner.train, ready))
         if options.conformance:
             say("checking Keras against the formulas")
@@ -80,7 +77,7 @@ def run_suites(
         finished = list(map(runner.conclude, ready, finished))
         folders = runner.publish(ready, finished, not_run, out) if out else []
         # These were kept only so that an interrupted run could go on.
-        store.forget(d.key for each in ready for d in each.definitions.values() if d.doubt)
+        store.forget(key for each in ready for key in each.identities.unkept)
     return Run(finished, not_run, folders)
 
 
@@ -92,6 +89,21 @@ def require_data(loaded: LoadedSuite) -> None:
         )
 
 
+def _with_task_loss(trials: list[TrialResult], like: list[TrialResult]) -> list[TrialResult]:
+    """A trial records its task loss only where that is not its val_loss. A run has all or none."""
+    wanted = any(trial.task_loss is not None for trial in like)
+
+    def task_loss(trial: TrialResult) -> float | None:
+        if trial.is_broken or not wanted:
+            return None
+        return trial.final_value("val_loss") if trial.task_loss is None else trial.task_loss
+
+    changed = ((trial, task_loss(trial)) for trial in trials)
+    return [
+        t if t.task_loss == new else t.model_copy(update={"task_loss": new}) for t, new in changed
+    ]
+
+
 @dataclass(frozen=True)
 class Runner:
     pool: Workers
@@ -100,21 +112,23 @@ class Runner:
     say: Callable[[str], None]
     _drawn: dict[str, Future[Figures]] = field(default_factory=dict)
 
-    def _training(self, prepared: Prepared, cells: list[Cell], draws: dict[int, Draw]) -> Training:
-        return Training(prepared, cells, draws, self.pool, self.store, self.options.time_limit)
+    def _training(self, prepared: Prepared, cells: list[Cell], draws: Draws) -> Training:
+        return Training(prepared, cells, draws, self.pool, self.store, self.options)
 
     def train(self, prepared: Prepared) -> Results:
         name = prepared.loaded.name
         training = self._training(prepared, prepared.loaded.cells, prepared.draws)
         reused = f", reused {training.reused:,}" if training.reused else ""
         self.say(f"{name}: training {counted(training.missing, 'trial')}{reused}")
-        doubts = dict.fromkeys(each.doubt for each in prepared.definitions.values() if each.doubt)
+        doubts = dict.fromkeys(prepared.identities.unkept.values())
         for doubt in doubts if self.options.store and not self.options.fresh else ():
             self.say(f"{name}: {doubt}, so its trials are kept only until this run ends.")
         for note in prepared.notes:
             self.say(f"{name}: {note}")
         with progress_bar(name, "trials", self.options.quiet) as bar:
-            results = results_of(prepared, training.run(bar), self.pool, self.options)
+            trials = training.run(bar)
+        trials = _with_task_loss(trials, like=trials)
+        results = results_of(prepared, trials, self.pool, self.options)
         if training.machines - {self.pool.machine().fingerprint}:
             results = results.replace(notes=[*results.notes, _UNLIKE_MACHINES])
         return results
@@ -147,7 +161,7 @@ class Runner:
         ):
             if self.options.out and training.missing:
                 self._drawn[results.name] = beside.submit(draw_figures, Overview(results))
-            return results.replace(confirmation=training.run(bar))
+            return results.replace(confirmation=_with_task_loss(training.run(bar), results.trials))
 
     def publish(
         self, ready: list[Prepared], finished: list[Results], not_run: dict[str, str], out: Path
@@ -162,7 +176,7 @@ class Runner:
         allowed = max(_CHEAP_SECONDS, _CHEAP_SHARE_OF_MATRIX * matrix)
         if len(cells) == 1 or seeds < MIN_SEEDS or seeds * cost_of(prepared, best) > allowed:
             return None
-        draws = make_draws(
+        draws = Draws(
             prepared.loaded.suite, prepared.dataset, range(seeds, 2 * seeds), prepared.stream
         )
         return self._training(prepared, [best], draws)

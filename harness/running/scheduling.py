@@ -1,7 +1,7 @@
 """Cutting trials into jobs, and choosing each worker's next one."""
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from harness.plan import Draw, Job, lockstep_key
 from harness.results import Engine
@@ -34,7 +34,7 @@ def make_jobs(
         batch.append(trial)
         cost += costs[trial.cell.id]
         if cost >= _JOB or trial is ordered[-1]:
-            jobs.append(Job(batch, {t.seed: draws[t.seed] for t in batch}, engine, cost))
+            jobs.append(Job(batch, draws, engine, cost))
             batch, cost = [], 0.0
     return jobs
 
@@ -50,21 +50,29 @@ def make_lockstep_jobs(
         for start in range(0, len(group), lanes):
             batch = group[start : start + lanes]
             cost = sum(costs[trial.cell.id] for trial in batch)
-            yield Job(batch, {t.seed: draws[t.seed] for t in batch}, "compiled", cost, lanes)
+            yield Job(batch, draws, "compiled", cost, lanes)
 
 
 class Queue:
-    """A worker keeps to the program that it has traced, then takes the one with most work left."""
+    """A worker keeps to the program that it has traced, then takes the one with most work left.
 
-    def __init__(self, jobs: Iterable[Job]) -> None:
+    It prefers a program of the same scope, for which it needs no new process.
+    """
+
+    def __init__(
+        self, jobs: Iterable[Job], scope: Callable[[Job], object] = lambda _: None
+    ) -> None:
         self._jobs: dict[object, deque[Job]] = {}
         self._left: dict[object, float] = {}
         self._current: dict[Hashable, object] = {}
+        self._scope = scope
+        self._scopes: dict[object, object] = {}
         for job in jobs:
             self.put(job)
 
     def put(self, job: Job) -> None:
-        program = job.trials[0].cell.program
+        program = job.trials[0].cell.program, job.program
+        self._scopes[program] = self._scope(job)
         self._jobs.setdefault(program, deque()).append(job)
         self._left[program] = self._left.get(program, 0) + job.cost
 
@@ -73,8 +81,10 @@ class Queue:
             return None
         program = self._current.get(worker)
         if program not in self._jobs:
-            taken = set(self._current.values())
-            program = max(self._jobs, key=lambda p: (p not in taken, self._left[p]))
+            taken, own = set(self._current.values()), self._scopes.get(program)
+            program = max(
+                self._jobs, key=lambda p: (p not in taken, self._scopes[p] == own, self._left[p])
+            )
             self._current[worker] = program
         job = self._jobs[program].popleft()
         self._left[program] -= job.cost

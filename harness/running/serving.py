@@ -21,11 +21,17 @@ import cloudpickle
 
 from harness.errors import cause
 
-ITEM, VALUE, ERROR = b"+", b"=", b"!"
+ITEM, VALUE, LAST_VALUE, ERROR = b"+", b"=", b".", b"!"
 """The first byte of a reply. A call that is a generator gives items before its value."""
 
 _PR_SET_PDEATHSIG = 1
 _connections: list[Any] = []
+_retired = threading.Event()
+
+
+def retire() -> None:
+    """Asks the parent to replace this process once the present call has ended."""
+    _retired.set()
 
 
 def serve(connection: Any, parent: int, scratch: str | None) -> NoReturn:
@@ -60,7 +66,7 @@ def _replies(call: bytes) -> Iterator[bytes]:
         if isinstance(value, GeneratorType):
             yield from (ITEM + pickle.dumps(item) for item in value)
             value = None
-        yield VALUE + cloudpickle.dumps(value)
+        yield (LAST_VALUE if _retired.is_set() else VALUE) + cloudpickle.dumps(value)
     except (Exception, SystemExit) as error:
         yield ERROR + _portable(error)
 

@@ -11,18 +11,16 @@ from contextlib import contextmanager
 from enum import IntEnum
 
 # Keras imports these where it finds them, which takes over a third of its start. They serve
-# utilities that only code which reaches beyond Keras and NumPy could call.
+# utilities that only the user's code could call.
 _KERAS_EXTRAS = ("IPython", "matplotlib", "pandas", "pydot", "sklearn")
 _UNUSED_BY = {"tensorflow": ("jax", "scipy"), "jax": ("tensorflow",)}
 
 
 class OwnCode(IntEnum):
-    """How much of the user's code a process may have to run."""
+    """Whether a process may have to run the user's code."""
 
     NONE = 0
-    SURVEYED = 1
-    """It calls for none of the libraries that Keras can do without."""
-    ANY = 2
+    ANY = 1
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Timing steps in fresh processes, one process at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,11 +11,13 @@ from harness.options import Options
 from harness.plan import Step
 from harness.results import Results, Timing
 from harness.running.fresh import Fresh
-from harness.running.handover import read_plan
+from harness.running.handover import with_own_code
 from harness.running.process import Crash
 from harness.running.progress import progress_bar
+from harness.running.worker import workplace
 from harness.running.workers import LEAST_TIME_LIMIT
 from harness.suite.cells import Cell
+from harness.suite.code import Scope, scope_of
 from harness.turns import Meeting
 
 if TYPE_CHECKING:
@@ -37,14 +39,18 @@ class StepTimer:
         """By step's id, why it could not be timed. Such a step is in no timing."""
 
     def measure_once(self, meeting: Meeting | None = None) -> None:
-        """One fresh process times every step. Each time, another step goes first."""
+        """A fresh process for each scope times its steps. Each time, another step goes first."""
         steps = {step.id: step for step in self._steps if step.id not in self.errors}
         if not steps:
             return
         order = meeting.order if meeting else rotated(list(steps), self._measured)
         self._measured += 1
         ordered = [steps[name] for name in order if name in steps]
-        for name, outcome in self._measure(ordered, meeting).items():
+        scopes: dict[Scope | None, list[Step]] = {}
+        for step in ordered:
+            scopes.setdefault(self._scope(step), []).append(step)
+        measured = [self._measure(group, meeting) for group in scopes.values()]
+        for name, outcome in (pair for outcomes in measured for pair in outcomes.items()):
             earlier = self.found.pop(name, None)
             if isinstance(outcome, str):
                 self.errors[name] = outcome
@@ -56,9 +62,15 @@ class StepTimer:
         found = (self.found[step.id] for step in self._steps if step.id in self.found)
         return [timing.model_copy(update={"interleaving": interleaving}) for timing in found]
 
+    def _scope(self, step: Step) -> Scope | None:
+        return scope_of(self._prepared.loaded.suite, step.cell)
+
     def _measure(self, steps: list[Step], meeting: Meeting | None) -> dict[str, Timing | str]:
         prepared = self._prepared
+        work: Callable[[], dict[str, Timing | str]]
         work = partial(_time_steps, prepared.plan, steps, prepared.draws[0].split, meeting)
+        if self._scope(steps[0]) is not None:
+            work = with_own_code(prepared.plan, work)
         try:
             outcomes = self._fresh.call(work, LEAST_TIME_LIMIT)
         except Crash as crash:
@@ -83,7 +95,7 @@ def _time_steps(
     from harness.training import timing
 
     try:
-        return timing.time_steps(read_plan(plan), steps, split, meeting)
+        return timing.time_steps(workplace(plan, steps[0].cell).plan, steps, split, meeting)
     except (Exception, SystemExit) as error:
         return {step.id: cause(error) for step in steps}
 

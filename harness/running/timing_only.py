@@ -40,7 +40,7 @@ def time_suite(
     if options.out is not None:
         require_writable(options.out, [loaded.name])
         require_no_trials(options.out / loaded.name)
-    code = own_code_of(loaded, options.backend)
+    code = own_code_of(loaded)
     with (
         start_pool(options.backend, options.device, 1, 1, code) as pool,
         FreshProcesses(pool.runtime, code) as fresh,
@@ -50,7 +50,6 @@ def time_suite(
         def save(results: Results) -> Path | None:
             return options.out and publish(loaded, results, options.out, store, None, say)[0]
 
-        # With `fit` chosen, nothing is probed for the compiled engine.
         prepared = prepare(loaded, pool, dataclasses.replace(options, engine="fit"), store)
         pool.rest()
         results = results_of(prepared, [], pool, options)

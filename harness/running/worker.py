@@ -1,27 +1,99 @@
 """What a worker process can be asked to do. The parent imports this too, so Keras comes late."""
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from harness.data.dataset import Array
+from harness.data.dataset import Array, Scaling, Split
+from harness.errors import blamed_on
 from harness.exporting.manifest import Manifest, Trained
-from harness.plan import Draw, Inspection, Job, Probe, Stream
-from harness.results import Conformance, Engine, TrialResult
-from harness.running.handover import read_plan
+from harness.plan import Inspection, Job, Plan, Stream, Trace
+from harness.results import Conformance, TrialResult
+from harness.running import serving
+from harness.running.handover import read_plan, ready_for_own_code
 from harness.suite.cells import Cell
-from harness.suite.fields import Code
+from harness.suite.code import code_of, scope_of
+from harness.suite.fields import Code, code_name
+from harness.user_code import find_code
+from harness.usercode.caller import Caller, keras_settings, set_keras_settings
+from harness.usercode.reads import Reads
+from harness.usercode.state import present_state
 
 if TYPE_CHECKING:
     from harness.training.trainer import Trainer
 
+T = TypeVar("T")
 
-@lru_cache(maxsize=1)
-def _trainer(plan: Path) -> "Trainer":
-    from harness.training.trainer import Trainer
 
-    return Trainer(read_plan(plan))
+def _import(codes: Sequence[object], folder: Path, caller: Caller) -> None:
+    """Imports in one order, so that what importing sets is the same in every worker."""
+    for code in codes:
+        # Where the code is used, a mistake in it is reported with its place in the suite.
+        with suppress(Exception, SystemExit):
+            if isinstance(code, str):
+                find_code(code, folder)
+    if any(map(caller.made, codes)):
+        set_keras_settings(caller.keras)
+
+
+class Workplace:
+    """A worker's plan, with the user's code for one scope imported."""
+
+    def __init__(self, folder: Path, cell: Cell) -> None:
+        self.folder = folder
+        self.plan: Plan = read_plan(folder, cell.model.name)
+        self._code = code_of(self.plan.suite, cell)
+        self._watcher = None
+        if scope_of(self.plan.suite, cell) is not None:
+            caller, self._watcher = ready_for_own_code(folder)
+            _import(self._code, self.plan.folder, caller)
+            if self.plan.loader_sets_state:
+                from harness.training import loaders
+
+                with blamed_on(f"task.data: {code_name(self.plan.suite.task.data)}"):
+                    loaders.call_loader(self.plan.suite.task.data, self.plan.folder)
+        self._clean: object = None
+
+    @cached_property
+    def trainer(self) -> "Trainer":
+        from harness.training.trainer import Trainer
+
+        return Trainer(self.plan)
+
+    def reporting(self, items: Iterator[T]) -> Iterator[T | Reads]:
+        """Yields each item after whatever was read to make it."""
+        for item in items:
+            if self._watcher and (reads := self._watcher.take()):
+                yield reads
+            yield item
+
+    def prepare(self, cell: Cell, split: Split) -> None:
+        """Builds the model, and notes the state in which that leaves the user's code."""
+        self.trainer.blueprint(cell.model, split)
+        if self._watcher and self._clean is None:
+            self._clean = present_state(*self._code)
+
+    def is_spoilt(self) -> bool:
+        """Whether the user's code has kept something that a later trial could meet.
+
+        If so, this process takes no further call.
+        """
+        spoilt = self._clean is not None and present_state(*self._code) != self._clean
+        if spoilt:
+            serving.retire()
+        return spoilt
+
+
+_workplaces: list[Workplace] = []
+
+
+def workplace(plan: Path, cell: Cell) -> Workplace:
+    if not any(w.folder == plan and cell.model.name in w.plan.suite.models for w in _workplaces):
+        _workplaces[:] = [Workplace(plan, cell)]
+    return _workplaces[0]
 
 
 def measure_conformance() -> list[Conformance]:
@@ -30,39 +102,70 @@ def measure_conformance() -> list[Conformance]:
     return conformance.measure()
 
 
-def call_loader(loader: Code, folder: Path) -> tuple[dict[str, Any], Stream | None]:
+def call_loader(
+    handed: Path, loader: Code, folder: Path
+) -> tuple[dict[str, Any], Stream | None, bool, Reads]:
+    """Returns the data, its stream, whether the call changed a global, and what it read."""
     from harness.training import loaders
 
-    return loaders.read_loader(loader, folder)
+    caller, watcher = ready_for_own_code(handed)
+    _import([loader], folder, caller)
+    before = present_state(loader), keras_settings()
+    given, stream = loaders.read_loader(loader, folder)
+    return given, stream, (present_state(loader), keras_settings()) != before, watcher.take()
 
 
-def check_optimizers_and_callbacks(plan: Path) -> None:
+def inspect_model(
+    plan: Path, cells: Sequence[Cell], optimizers: Mapping[str, Cell], split: Split
+) -> Iterator[Inspection | Reads | None]:
+    """The cells have one model and one scope. `optimizers` holds one of each by its place."""
     from harness.training import preflight
 
-    preflight.check_optimizers_and_callbacks(_trainer(plan).plan)
+    here = workplace(plan, cells[0])
+    preflight.check_optimizers(here.plan, optimizers)
+    yield None
+    here.prepare(cells[0], split)
+    yield None
+    scope = scope_of(here.plan.suite, cells[0])
+    own = next(iter(optimizers)) if scope and scope.optimizer else None
+    blueprint = here.trainer.blueprint(cells[0].model, split)
+    yield from here.reporting(preflight.inspect_model(blueprint, cells, split, own))
+    here.is_spoilt()
 
 
-def inspect_model(plan: Path, cell: Cell, draw: Draw) -> Inspection:
-    from harness.training import preflight
+def trace_seeds(
+    plan: Path, cell: Cell, split: Split, seeds: Sequence[int], plain: Trace | None
+) -> Iterator[tuple[int, Trace] | Reads]:
+    from harness.training.traces import trace_seed
 
-    return preflight.inspect_model(_trainer(plan).blueprint(cell.model, draw.split), cell, draw)
-
-
-def probe(plan: Path, engine: Engine, cell: Cell, draw: Draw) -> Probe:
-    from harness.training import preflight
-
-    run = preflight.probe_fit if engine == "fit" else preflight.probe_compiled
-    return run(_trainer(plan), cell, draw)
-
-
-def train(plan: Path, job: Job) -> Iterator[TrialResult]:
-    yield from _trainer(plan).train(job)
+    here = workplace(plan, cell)
+    here.prepare(cell, split)
+    blueprint = here.trainer.blueprint(cell.model, split)
+    splits = (dataclasses.replace(split, seed=seed) for seed in seeds)
+    yield from here.reporting((s.seed, trace_seed(blueprint, cell, s, plain)) for s in splits)
+    here.is_spoilt()
 
 
-def export(plan: Path, job: Job, out: Path) -> Trained:
+def train(plan: Path, job: Job) -> Iterator[TrialResult | Reads]:
+    """Ends early if a trial spoils the process. The parent gives the rest to another."""
+    first = job.trials[0]
+    here = workplace(plan, first.cell)
+    here.prepare(first.cell, job.draws[first.seed].split)
+    for item in here.reporting(here.trainer.train(job)):
+        yield item
+        # The compiled engine runs no Python of the user's between building and scoring.
+        if isinstance(item, TrialResult) and item.engine == "fit" and here.is_spoilt():
+            return
+
+
+def export(plan: Path, job: Job, out: Path) -> tuple[Trained, tuple[Scaling, ...]]:
+    """Returns also the scalings of the inputs that this model was trained with."""
     from harness.training import export
 
-    return export.train_and_save(_trainer(plan), job, out)
+    [trial] = job.trials
+    trainer, split = workplace(plan, trial.cell).trainer, job.draws[trial.seed].split
+    scalings = trainer.blueprint(trial.cell.model, split).scalings(split)
+    return export.train_and_save(trainer, job, out), scalings
 
 
 def predict(

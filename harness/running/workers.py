@@ -40,6 +40,8 @@ class Task(Generic[Item]):
     item: Item
     call: Callable[[], object]
     limit: float
+    scope: Hashable = None
+    """A process takes tasks of one scope only. None is for those that run no code of the user's."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Workers(ABC):
         """At least one. They may change between calls."""
 
     @abstractmethod
-    def exchange(self, slot: Any, call: bytes, limit: float) -> Iterator[bytes]:
+    def exchange(self, slot: Any, call: bytes, limit: float, scope: Hashable) -> Iterator[bytes]:
         """A call's replies, each within `limit` seconds. Raises `Crash` or `Lost`."""
 
     @abstractmethod
@@ -132,17 +134,19 @@ class Workers(ABC):
         self, slot: Hashable, task: Task[Item], call: bytes, put: Callable[[Reply[Item]], None]
     ) -> None:
         try:
-            for reply in self.exchange(slot, call, task.limit):
+            for reply in self.exchange(slot, call, task.limit, task.scope):
                 if reply[:1] == serving.ITEM:
                     put(Reply(task.item, slot, False, value_of(reply)))
             put(Reply(task.item, slot, True, value_of(reply)))
         except BaseException as error:
             put(Reply(task.item, slot, True, error=error))
 
-    def run_all(self, calls: Iterable[Callable[[], T]], limit: float | None = None) -> list[T]:
+    def run_all(
+        self, calls: Iterable[Callable[[], T]], limit: float | None = None, scope: Hashable = None
+    ) -> list[T]:
         """The calls' results in order. Where several fail, the first one's error is raised."""
         waiting = deque(
-            Task(index, call, limit or LEAST_TIME_LIMIT) for index, call in enumerate(calls)
+            Task(index, call, limit or LEAST_TIME_LIMIT, scope) for index, call in enumerate(calls)
         )
         ended: list[Reply[int]] = []
         for reply in self.drain(lambda _: waiting.popleft() if waiting else None):
@@ -154,9 +158,9 @@ class Workers(ABC):
             raise error
         return [reply.value for reply in ended]
 
-    def ask(self, call: Callable[[], T]) -> T:
+    def ask(self, call: Callable[[], T], scope: Hashable = None) -> T:
         """The result of one call that runs the user's code or model, however long it takes."""
         try:
-            return self.run_all([call], float("inf"))[0]
+            return self.run_all([call], float("inf"), scope)[0]
         except Crash as crash:
             raise InputError(f"the worker's process {crash}.") from None

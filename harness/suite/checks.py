@@ -96,6 +96,8 @@ class Check(Table):
     metric: str | None = None
     divided_by: str | None = None
     epoch: Count | None = None
+    running_mean: bool | None = None
+    """Whether a training metric is read as `fit` prints it, and not in inference mode."""
     at_least: float | None = None
     at_most: float | None = None
     trend: Literal["falls", "rises", "never_falls", "never_rises"] | None = None
@@ -118,6 +120,8 @@ class Check(Table):
             raise ValueError('name what is measured, as in metric = "val_loss"')
         elif self.metric in (*COSTS, *CELL_MEASURES) or self.metric.startswith("test_"):
             self._refuse(f"{self.metric}, which has no value for each epoch", "epoch", "trend")
+        if all(name.startswith(("val_", "test_")) for name in self.metrics):
+            self._refuse("a check that reads no metric of the training rows", "running_mean")
         if self.trend:
             self._refuse("trend", "epoch", "divided_by")
         if self.metric in (*COSTS, *CELL_MEASURES):

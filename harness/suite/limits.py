@@ -29,8 +29,6 @@ def refuse_absurd(value: Any, place: str = "", depth: int = 0) -> None:
         for index, item in enumerate(value):
             refuse_absurd(item, f"{place}[{index}]", depth + 1)
     elif isinstance(value, dict):
-        if place == "task":
-            _refuse_overruled_split(value)
         for key, item in value.items():
             inner = f"{place}.{key}".removeprefix(".")
             limit = MAX_EPOCHS if _EPOCHS.fullmatch(inner) else MAX_PARAMETERS * (key in _SIZES)
@@ -41,11 +39,3 @@ def refuse_absurd(value: Any, place: str = "", depth: int = 0) -> None:
             # Data from Python is no part of the suite.
             if not (place == "task" and str(key).endswith("data")):
                 refuse_absurd(item, inner, depth + 1)
-
-
-def _refuse_overruled_split(task: dict[str, Any]) -> None:
-    for key in ("split_by_time", "validation_data"):
-        if task.get("split") == "random" and task.get(key) is not None:
-            raise InputError(
-                f'task: split = "random" and {key} both choose validation rows. Keep one.'
-            )

@@ -92,6 +92,11 @@ def _validate(tables: dict[str, Any], seeds: int | None) -> tuple[Suite, list[Ce
         suite = Suite.model_validate(tables)
     except ValidationError as error:
         raise InputError(_first_problem(error)) from None
+    for key in ("split_by_time", "validation_data"):
+        if suite.task.split == "random" and getattr(suite.task, key) is not None:
+            raise InputError(
+                f'task: split = "random" and {key} both choose validation rows. Keep one.'
+            )
     cells = cells_of(suite)
     if suite.recipe is not None:
         with located("recipe"):

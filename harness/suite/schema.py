@@ -106,21 +106,17 @@ class Suite(Table):
     check: list[Check] = Field(default_factory=list)
     compare: Thresholds | None = None
 
-    @model_validator(mode="after")
-    def _chooses_no_split_for_kept_weights(self) -> Self:
-        """Trained weights may have seen the latest rows too, so only the user may choose those."""
-        task = self.task
-        is_open = task.split is None and task.split_by_time is None and task.validation_data is None
-        if is_open and any(model.keep_weights for model in self.models.values()):
-            return self.model_copy(update={"task": task.model_copy(update={"split": "random"})})
-        return self
-
     @property
     def judges_training_rows(self) -> bool:
         """Whether trials score their training rows in inference mode, as `train_loss` and so on."""
-        named = [metric for _, metric in self.metrics_read()]
-        named += [self.criterion.metric] if self.criterion else []
-        return not all(name.startswith(("val_", "test_")) for name in named)
+        return bool(self.training_metrics or (self.criterion and self.criterion.on_training_rows))
+
+    @property
+    def training_metrics(self) -> list[str]:
+        """The metrics of the training rows that checks or the ranking read in inference mode."""
+        checks = [check for check in self.check if not check.running_mean]
+        named = (name for _, name in self.model_copy(update={"check": checks}).metrics_read())
+        return [name for name in dict.fromkeys(named) if not name.startswith(("val_", "test_"))]
 
     def metrics_read(self) -> list[tuple[str, str]]:
         """Each metric that judges cells after training, with the place that names it."""

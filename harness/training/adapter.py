@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 import keras
 
 from harness.data.dataset import Array
+from harness.plan import Trace
 
 Batch = tuple[Any, ...]
 """Inputs and labels; in training with class weights, also each row's weight."""
@@ -50,6 +51,9 @@ class Program(Protocol):
 
 
 class Adapter(Protocol):
+    TRACES_EACH_SIZE: bool
+    """Whether a program is made for one batch size, and so may depend on it."""
+
     def configure(self, repeatable: bool, own_code: bool = True) -> None:
         """Call this before anything runs. Repeatable is one thread, and a GPU's exact kernels."""
 
@@ -73,12 +77,24 @@ class Adapter(Protocol):
     def step_once(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, Any]:
         """Keras's logs of one step. This builds the model's loss and metrics."""
 
+    def fingerprint(
+        self,
+        model: keras.Model,
+        units: list[keras.Variable],
+        example: Batch,
+        rows: int | None,
+        whole: bool,
+    ) -> Trace:
+        """Of the training step on batches of `rows`; with `whole`, of all the model's steps."""
+
     def trace(
         self, model: keras.Model, units: list[keras.Variable], example: Batch, mode: Mode
     ) -> Program: ...
 
 
 ALL_CORES = "one a core"
+RUNS_PYTHON = "its steps call back into Python"
+OTHER_LOGS = "its steps report other figures than its metrics"
 
 LANES = 32
 """Under `vmap`. Unused lanes are padded: another number would change a trial's rounding."""

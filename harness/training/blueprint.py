@@ -1,25 +1,32 @@
 """One model of a suite, ready to be built and compiled for any trial."""
 
+import dataclasses
+import warnings
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import keras
 import numpy as np
 
-from harness.data.dataset import Array, Split
+from harness.data.dataset import Array, Scaling, Split
 from harness.errors import InputError, blamed_on
 from harness.plan import Plan
 from harness.suite.cells import Cell, Variant
+from harness.suite.code import is_own, shared_code
+from harness.suite.fields import with_arguments
 from harness.training.adapter import LANES, Batch
 from harness.training.backend import backend
-from harness.training.models import ModelSource, multiplications, summarise_layers
+from harness.training.input_scaling import OwnScaling, observe_scaling
+from harness.training.models import ModelSource, multiplications, overrides, summarise_layers
 from harness.training.objective import Objective
 from harness.training.optimizers import make_optimizer
 from harness.training.outputs import probe_output
-from harness.training.plain_models import is_plain
+from harness.training.plain_models import configuration
 from harness.training.pooling_first import with_pooling_first
 
 _COMPILE_SETTINGS = {"jit_compile", "steps_per_execution", "run_eagerly"}
+_SCORING = ("test_step", "predict_step", "compute_metrics")
 _EXAMPLE_ROWS = 4
 _EVALUATION_ROWS = 256
 _EVALUATION_VALUES = 1 << 16
@@ -30,31 +37,34 @@ class Blueprint:
         self.plan = plan
         self._split = split
         self._example_rows = split.train[:_EXAMPLE_ROWS]
-        self.example_inputs = self.inputs(split, self._example_rows)
-        self.source = ModelSource(plan, variant, self.example_inputs)
+        self._own_scaling: OwnScaling | None = None
+        self.judges_training_rows = plan.suite.judges_training_rows
+        self.source = ModelSource(plan, variant, self.inputs(split, self._example_rows))
         self.source.refuse_absurd_size()
+        self.has_code = is_own(self.source.spec) or bool(shared_code(plan.suite))
+        """Whether the user's code or file may bear on the model's steps."""
         scaled = split.target_scaling is not None
         model = self.source.build(seed=0)
+        self.configuration = configuration(model) if self.has_code else None
+        self.compiled_with = _compiled_with(model)
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
         with blamed_on(self.source.place):
             if not model.trainable_weights:
                 raise InputError("has no weights to train. Add a layer that has some.")
-            self.is_plain = not self.source.spec.is_custom
-            """Whether the model is known to run none of the user's code in a step."""
             if self.source.spec.builder is not None:
-                _require_own_weights(model, other := self.source.build(seed=1))
-                self.is_plain = is_plain(model, other)
+                self.source.note_shared(model, self.source.build(seed=1))
                 _require_scorable(model, scaled)
-            output = probe_output(model, self.example_inputs, plan.dataset, scaled)
+            self._observe_scaling(model, variant.label)
+            self.example_inputs = self.inputs(split, self._example_rows)
+            output = probe_output(model, self.example_inputs, plan, scaled)
         spec = self.source.spec
-        # Of Keras's own layers, one after another, and scored by Keras's own code.
-        self._is_chain = not self.is_custom or (
-            self.is_plain
-            and type(model) is keras.Sequential
-            and hasattr(model, "input_shape")
-            and not any(isinstance(layer, keras.Model) for layer in model.layers)
-            and not plan.suite.task.has_custom_scoring
+        self._is_chain = not plan.suite.task.has_custom_scoring and (
+            not spec.is_custom or (spec.builder is not None and _is_plain_chain(model))
         )
-        self.came_compiled: bool = model.compiled
+        """Whether it is Keras's own layers, one after another, and scored by Keras's own code."""
+        self.has_own_scoring = bool(overrides(model, _SCORING))
+        self._adds_to_loss = bool(model.losses or overrides(model, ("test_step", "compute_loss")))
         self.settings = {key: getattr(model, key) for key in _COMPILE_SETTINGS if model.compiled}
         self.settings |= spec.model_dump(include=_COMPILE_SETTINGS, exclude_none=True)
         self.layers = summarise_layers(model)
@@ -66,10 +76,35 @@ class Blueprint:
             self.settings |= {"run_eagerly": True, "jit_compile": False}
         self.objective = Objective(plan, output, scaled)
 
-    @cached_property
-    def is_custom(self) -> bool:
-        """Whether the user's code takes part in a step, the optimizer aside."""
-        return self.source.spec.is_custom or self.plan.suite.task.has_custom_scoring
+    def _observe_scaling(self, model: keras.Model, label: str) -> None:
+        dataset, task = self.plan.dataset, self.plan.suite.task
+        scaling = self._split.input_scalings[0]
+        unscaled = scaling.scale is None or task.scale == "none"
+        if len(dataset.inputs) > 1 or unscaled or self.source.spec.keep_weights:
+            return
+        found = observe_scaling(model, dataset, scaling)
+        if found.scales_itself and task.scale:
+            self.warnings.append(
+                f'{label} scales its inputs itself, and scale = "{task.scale}" scales them first. '
+                "Remove scale from [task]."
+            )
+            found = OwnScaling(found.codes)
+        if found.scales_itself:
+            self.notes.append(f"{label} scales its inputs itself, so it gets them unscaled.")
+        elif found.codes is not None:
+            self.notes.append(f"{label} looks up codes, so it gets those inputs unscaled.")
+        if found.scales_itself or found.codes is not None:
+            self._own_scaling = found
+
+    def scalings(self, split: Split) -> tuple[Scaling, ...]:
+        """Returns each input's scaling for this model and this split."""
+        own = self._own_scaling
+        return tuple(map(own.lifted_from, split.input_scalings)) if own else split.input_scalings
+
+    @property
+    def val_loss_is_comparable(self) -> bool:
+        """Whether Keras's val_loss is the suite's loss alone, whatever the batch size."""
+        return self.objective.loss_is_row_by_row and not self._adds_to_loss
 
     @property
     def lanes(self) -> int:
@@ -83,8 +118,13 @@ class Blueprint:
     def example(self, weighted: bool) -> Batch:
         return self.batch(self._split, self._example_rows, weighted)
 
+    def scaled(self, split: Split, rows: Array) -> list[Array]:
+        if self._own_scaling:
+            split = dataclasses.replace(split, input_scalings=self.scalings(split))
+        return split.inputs(self.plan.dataset, rows)
+
     def inputs(self, split: Split, rows: Array) -> Any:
-        return self.plan.dataset.arrange(split.inputs(self.plan.dataset, rows))
+        return self.plan.dataset.arrange(self.scaled(split, rows))
 
     def batch(self, split: Split, rows: Array, weighted: bool = False) -> Batch:
         target = self.plan.dataset.target.take(rows, axis=0)
@@ -98,7 +138,7 @@ class Blueprint:
 
     def evaluation_batch_size(self, cell: Cell) -> int:
         """Large where the batch cannot change a score, which only Keras's own code promises."""
-        if not self._is_chain or "reduction" in self.objective.loss_spec.arguments:
+        if not (self._is_chain and self.objective.loss_is_row_by_row):
             return cell.batch_size
         within_cache = min(_EVALUATION_ROWS, _EVALUATION_VALUES // self.row_values)
         return max(within_cache, min(cell.batch_size, 32))
@@ -106,7 +146,7 @@ class Blueprint:
     def compiled_model(self, cell: Cell, split: Split, rearranged: bool = False) -> keras.Model:
         """A new model, at the start of the trial of `cell` with this split's seed."""
         model = self.source.build(split.seed)
-        if rearranged and self._is_chain:
+        if rearranged and self._is_chain and (self.source.spec.layers or _is_plain_chain(model)):
             sequential = isinstance(model, keras.Sequential)
             model = with_pooling_first(model, model.layers[0 if sequential else 1 :])
         objective = self.objective
@@ -124,12 +164,39 @@ class Blueprint:
         return model
 
 
-def _require_own_weights(model: keras.Model, other: keras.Model) -> None:
-    if set(map(id, model.trainable_weights)) & set(map(id, other.trainable_weights)):
-        raise InputError(
-            "its builder gives the same trainable layers each time, so one trial would start from "
-            "another's training. Make or load them inside the builder."
-        )
+def _is_plain_chain(model: keras.Model) -> bool:
+    return (
+        type(model) is keras.Sequential
+        and hasattr(model, "input_shape")
+        and not any(isinstance(layer, keras.Model) for layer in model.layers)
+        and configuration(model) is not None
+    )
+
+
+def _compiled_with(model: keras.Model) -> dict[str, str] | None:
+    if not model.compiled:
+        return None
+    config: dict[str, Any] = {}
+    # Keras warns of a lambda, and cannot describe every object.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        config = model.get_compile_config() or {}
+    parts = ("optimizer", "loss", "loss_weights", "metrics")
+    return {part: _described(config[part]) for part in parts if config.get(part) is not None}
+
+
+def _described(config: Any) -> str:
+    """Spells a serialised Keras object as `Adam(learning_rate=0.1,...)`."""
+    if isinstance(config, list | tuple):
+        return f"[{', '.join(map(_described, config))}]"
+    if not isinstance(config, dict):
+        return f"{config:.6g}" if isinstance(config, float) else str(config)
+    kind, inner = config.get("class_name", ""), config.get("config", config)
+    if kind == "__lambda__":
+        return "lambda"
+    if not isinstance(inner, dict):
+        return _described(inner)
+    shown = {key: each for key, each in inner.items() if key != "name" and each is not None}
+    return with_arguments(kind, {key: _described(each) for key, each in shown.items()})
 
 
 def _require_scorable(model: keras.Model, scaled: bool) -> None:

@@ -96,12 +96,12 @@ class _Lane:
             model = self._engine.model
             model.optimizer.finalize_variable_values(model.trainable_weights)
 
-    def evaluate(self, rows: Array) -> dict[str, Any]:
+    def evaluate(self, rows: Array, size: int | None = None) -> dict[str, Any]:
         def loop(slabs: list[Batch], size: int, restart: bool) -> dict[str, Any]:
             return self._engine.program.evaluate_shown(slabs[0], size, restart)
 
         self.show()
-        return _pass(self._blueprint, loop, [self._split], [rows], self._size, False)
+        return _pass(self._blueprint, loop, [self._split], [rows], size or self._size, False)
 
     def predict(self, rows: Array) -> Array:
         self.show()
@@ -111,7 +111,7 @@ class _Lane:
 
 
 class CompiledEngine:
-    """Trains the cells that share one `Cell.program`, one group of trials after another."""
+    """Trains the trials that share one `Job.program`, one group after another."""
 
     def __init__(
         self, blueprint: Blueprint, weights: InitialWeights, cell: Cell, split: Split
@@ -124,7 +124,9 @@ class CompiledEngine:
         self._rate_position = next(
             (i for i, v in enumerate(model.optimizer.variables) if v.name == "learning_rate"), None
         )
-        self._optimizer_is_constant = self._starts_alike_for_all_trials(cell)
+        self._optimizer_is_constant = not (
+            cell.optimizer.is_custom
+        ) and self._starts_alike_for_all_trials(cell)
         # This builds the loss and the metrics, which cannot be done inside the loop.
         backend.step_once(model, blueprint.example(weighted=False), training=False)
         units = blueprint.objective.unit_variables

@@ -64,13 +64,11 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         whole = _save(plain, out)
     recording = Recording(blueprint, cell, draw, FitLearner(blueprint, cell, draw.split, scored))
     scores = recording.score("val_", draw.split.validation)
-    losses = np.array(result.history["val_loss"])
-    # A callback may have restored an earlier epoch's weights.
-    matching = np.flatnonzero(np.isclose(losses, scores["val_loss"], rtol=1e-5, atol=0))
+    epochs = len(result.history["val_loss"])
     code, notes = _Code(plan), []
     try:
         rehearsed = work / REHEARSAL_FOLDER
-        write_script(blueprint, cell, draw, len(losses), out, rehearsed, code.reference)
+        write_script(blueprint, cell, draw, epochs, out, rehearsed, code.reference)
     except NoScriptError as error:
         code = _Code(plan)
         notes.append(f"No training script is written: {error}.")
@@ -93,7 +91,7 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
             else "The model needs classes that are in no file: give them as custom_objects."
         )
     saved = Trained(
-        epoch=int(matching[-1]) + 1 if len(matching) else len(losses),
+        epoch=result.restored_epoch or epochs,
         scores=scores | result.test,
         last_val_loss=result.final_value("val_loss"),
         outputs=blueprint.objective.output.meaning,
@@ -102,7 +100,7 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         notes=notes,
     )
     if code.references:
-        example = draw.split.inputs(plan.dataset, draw.split.train[:_EXAMPLE_ROWS])
+        example = blueprint.scaled(draw.split, draw.split.train[:_EXAMPLE_ROWS])
         rehearsal = Rehearsal(
             plan.folder, code.references, code.places, saved, plan.dataset.input_names, example
         )
@@ -255,4 +253,6 @@ def predict(
         model = _load(path, manifest.trained, find, input_names, batch(0), custom_objects)
         starts = range(0, len(inputs[0]), _PREDICTED_ROWS)
         batches = (tensors(arrange(input_names, batch(start))) for start in starts)
-        return np.concatenate([keras.ops.convert_to_numpy(model(x)) for x in batches])
+        # Left to itself, a layer that augments would do so here too.
+        answers = (model(x, training=False) for x in batches)
+        return np.concatenate([keras.ops.convert_to_numpy(each) for each in answers])

@@ -3,23 +3,19 @@
 import re
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
 from harness.data.dataset import Array, Split
-from harness.errors import InputError, blamed_on
-from harness.plan import Draw, Plan
+from harness.plan import Draw
 from harness.results import TrialResult
 from harness.suite.cells import Cell
-from harness.suite.fields import PATH_ARGUMENTS, Spec
-from harness.training import names
 from harness.training.adapter import Batch
 from harness.training.blueprint import Blueprint, epoch_order
+from harness.training.callbacks import log_folders, make_callbacks
 from harness.training.loaders import stream_batches
-from harness.training.objective import EXACT_METRICS
 from harness.training.recording import Recording
 
 
@@ -41,38 +37,6 @@ class _Batches(keras.utils.PyDataset):
         return self._prepare(self.rows[index * self._size : (index + 1) * self._size])
 
 
-def make_callbacks(plan: Plan, trial_name: str) -> list[keras.callbacks.Callback]:
-    callbacks = []
-    for index, spec in enumerate(plan.suite.callback):
-        with blamed_on(f"callback[{index}]"):
-            made = names.create("callback", with_own_paths(spec, trial_name), plan.folder)
-            for callback in keras.tree.flatten(made):
-                if not isinstance(callback, keras.callbacks.Callback):
-                    raise InputError(f"gave {type(callback).__name__}, not a Keras callback.")
-                monitor = str(getattr(callback, "monitor", "")).removeprefix("val_")
-                if monitor in EXACT_METRICS and getattr(callback, "mode", None) == "auto":
-                    callback.mode = "max"
-                callbacks.append(callback)
-    return callbacks
-
-
-def with_own_paths(spec: Spec, trial_name: str) -> Spec:
-    """Trials run at once, so those that shared a file would overwrite, or restore, each other's."""
-    paths = {key: str(value) for key, value in spec.arguments.items() if key in PATH_ARGUMENTS}
-    for key, path in paths.items():
-        if "{trial}" not in path:
-            raise InputError(f'{key}: all trials would write there. Put "{{trial}}" in the path.')
-    own = {key: path.replace("{trial}", trial_name) for key, path in paths.items()}
-    return Spec(**dict(spec) | own)
-
-
-def log_folders(plan: Plan, trial_name: str) -> list[Path]:
-    """CSVLogger, unlike Keras's other callbacks, does not make its folder."""
-    specs = (with_own_paths(spec, trial_name) for spec in plan.suite.callback)
-    files = (spec.arguments["filename"] for spec in specs if "filename" in spec.arguments)
-    return [Path(file).parent for file in files if "://" not in file]
-
-
 class FitLearner:
     """Asks a compiled model through `evaluate` and `predict`."""
 
@@ -81,8 +45,9 @@ class FitLearner:
         size = blueprint.evaluation_batch_size(cell)
         self.batches = partial(_Batches, blueprint, split, size=size)
 
-    def evaluate(self, rows: Array) -> Mapping[str, Any]:
-        return dict(self._model.evaluate(self.batches(rows), verbose=0, return_dict=True))
+    def evaluate(self, rows: Array, size: int | None = None) -> Mapping[str, Any]:
+        batches = self.batches(rows, size=size) if size else self.batches(rows)
+        return dict(self._model.evaluate(batches, verbose=0, return_dict=True))
 
     def predict(self, rows: Array) -> Array:
         return np.asarray(self._model.predict(self.batches(rows), verbose=0))
@@ -115,7 +80,10 @@ class FitTrial:
             validation_data=learner.batches(split.validation),
             epochs=cell.epochs,
             shuffle=False,
-            callbacks=[recorder, *make_callbacks(blueprint.plan, name)],
+            callbacks=[
+                recorder,
+                *make_callbacks(blueprint.plan, name, blueprint.objective.directed),
+            ],
             verbose=0,
         )
 

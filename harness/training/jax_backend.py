@@ -1,6 +1,8 @@
 """All that is particular to JAX. There Keras's steps are pure functions of the model's state."""
 
+import hashlib
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
@@ -11,7 +13,19 @@ import keras
 import numpy as np
 
 from harness.data.dataset import Array
-from harness.training.adapter import ALL_CORES, LANES, Batch, Logs, Mode, tensors
+from harness.plan import Trace
+from harness.training.adapter import (
+    ALL_CORES,
+    LANES,
+    OTHER_LOGS,
+    RUNS_PYTHON,
+    Batch,
+    Logs,
+    Mode,
+    tensors,
+)
+
+TRACES_EACH_SIZE = True
 
 # Below this many multiplications an epoch, calls and launches cost more than the arithmetic of
 # all lanes, padding included.
@@ -51,7 +65,7 @@ def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any], w
     if settings.get("run_eagerly"):
         return "eager"
     try:
-        jax.eval_shape(partial(_forward, model), _weights(model), example)
+        jax.eval_shape(partial(_predict_step, model), _weights(model), example)
     except Exception:
         # It has run eagerly on this example, so it is tracing that it cannot bear.
         return "eager"
@@ -63,11 +77,34 @@ def step_once(model: keras.Model, batch: Batch, training: bool) -> dict[str, Any
     outputs = model(inputs)
     model.compute_loss(inputs, labels, outputs, *weights)
     model.compute_metrics(inputs, labels, outputs, *weights)
-    state = (*_weights(model), _values(model.optimizer.variables), _values(model.metrics_variables))
+    state = _state(model)
     step = partial(_train_step if training else _test_step, model)
     # Tracing finds the same faults as running would, and compiles nothing.
     logs, _ = step(state, batch) if model.run_eagerly else jax.eval_shape(step, state, batch)
     return dict(logs)
+
+
+def fingerprint(
+    model: keras.Model, units: list[keras.Variable], example: Batch, rows: int | None, whole: bool
+) -> Trace:
+    def steps(state: Any, unit_values: list[Any], batch: Batch) -> Any:
+        with _holding(units, unit_values):
+            results = [_train_step(model, state, batch)]
+            if whole:
+                results.append(_test_step(model, state, batch[:2]))
+                results.append(_predict_step(model, state[:2], batch[0]))
+        return results
+
+    shapes = jax.tree.map(
+        lambda a: jax.ShapeDtypeStruct((rows or len(a), *a.shape[1:]), a.dtype), example
+    )
+    lowered = jax.jit(steps, keep_unused=True).lower(_state(model), _values(units), shapes)
+    text = lowered.as_text()
+    logs = [sorted(logs) for logs, _ in lowered.out_info[:2]]
+    python = re.search(r"custom_call @\w*python\w*callback", text) is not None
+    others = any(names != sorted(model.get_metrics_result()) for names in logs)
+    obstacle = RUNS_PYTHON if python else OTHER_LOGS if others else None
+    return Trace(hashlib.sha256(text.encode()).hexdigest(), "", obstacle, python)
 
 
 def trace(model: keras.Model, units: list[keras.Variable], example: Batch, mode: Mode) -> "Program":
@@ -82,8 +119,12 @@ def _weights(model: keras.Model) -> tuple[list[Any], list[Any]]:
     return _values(model.trainable_variables), _values(model.non_trainable_variables)
 
 
-def _forward(model: keras.Model, weights: Any, inputs: Any) -> Any:
-    return model.stateless_call(*weights, inputs)[0]
+def _state(model: keras.Model) -> tuple[list[Any], ...]:
+    return *_weights(model), _values(model.optimizer.variables), _values(model.metrics_variables)
+
+
+def _predict_step(model: keras.Model, weights: Any, inputs: Any) -> Any:
+    return model.predict_step(tuple(weights), (inputs,))
 
 
 def _train_step(model: keras.Model, state: Any, batch: Batch) -> Any:
@@ -127,7 +168,7 @@ class Program:
         self._train = self._jit(_train_step, across_lanes=mode == "vmap")
         self._evaluate_one = self._jit(_test_step, across_lanes=False)
         self._evaluate = self._jit(_test_step, True) if mode == "vmap" else self._evaluate_one
-        self._forward = jax.jit(partial(_forward, model))
+        self._predict = jax.jit(partial(_predict_step, model))
 
     def executing(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -159,6 +200,7 @@ class Program:
         ]
 
     def show(self, lane: int) -> None:
+        self._lane = lane
         for group, values in zip(self._groups, self._state, strict=True):
             for variable, value in zip(group, values, strict=True):
                 variable.assign(np.asarray(value)[lane] if self.mode == "vmap" else value)
@@ -167,10 +209,22 @@ class Program:
         if restart:
             self._shown = [_values(group) for group in self._groups]
         self._shown, logs = self._evaluate_one(self._shown, rows, restart, size)
+        self._keep(self._shown[1])
         return dict(zip(self._names, np.asarray(logs), strict=True))
 
     def predict_shown(self, inputs: Any) -> Array:
-        return np.asarray(self._forward(_weights(self._model), inputs))
+        outputs, others = self._predict(_weights(self._model), inputs)
+        self._keep(others)
+        return np.asarray(outputs)
+
+    def _keep(self, others: list[Any]) -> None:
+        """Inference may change the untrained variables, as when it draws Dropout's masks."""
+        for place, (variable, value) in enumerate(zip(self._groups[1], others, strict=True)):
+            if self.mode != "vmap":
+                self._state[1][place] = value
+            elif not np.array_equal(variable.value, value):
+                self._state[1][place] = self._state[1][place].at[self._lane].set(value)
+            variable.assign(value)
 
     def _stacked(self, lanes: list[Any]) -> Any:
         if self.mode != "vmap":

@@ -26,7 +26,7 @@ _SAMPLE_BYTES = 1 << 26
 _READ_ROWS = 128
 
 
-def _call(loader: Code, folder: Path) -> dict[str, Any]:
+def call_loader(loader: Code, folder: Path) -> dict[str, Any]:
     """What the loader returns, by part; or a dictionary with the keys of an .npz file."""
     function = names.resolve(loader, folder)
     # Always the same seed: a loader that splits its rows at random must do so alike on each call.
@@ -48,7 +48,7 @@ def _is_part(given: object) -> bool:
 def read_loader(loader: Code, folder: Path) -> tuple[dict[str, Any], Stream | None]:
     """The loader's data as arrays. Of training rows that must stream, only a sample."""
     with blamed_on(code_name(loader)):
-        given = _call(loader, folder)
+        given = call_loader(loader, folder)
         if "train" not in given:
             return given, None
         parts, stream = {}, None
@@ -62,7 +62,7 @@ def read_loader(loader: Code, folder: Path) -> tuple[dict[str, Any], Stream | No
                 parts[part] = tuple(data)
                 continue
             with located(part):
-                parts[part], reason, rows = _read(data)
+                parts[part], reason, read = _read(data)
                 if reason and part != "train":
                     raise InputError(
                         f"the rows {reason}, so scores could not be compared. Look for "
@@ -71,7 +71,7 @@ def read_loader(loader: Code, folder: Path) -> tuple[dict[str, Any], Stream | No
                 if reason and "validation" not in given:
                     raise InputError(f"the rows {reason}. Return validation data beside them.")
             if reason:
-                stream = Stream(rows, reason, parts[part][1])
+                stream = Stream(read.rows, reason, parts[part][1], f"{read.digest:x}")
         return parts, stream
 
 
@@ -116,7 +116,7 @@ def _two_passes(data: Any) -> Iterator[Iterator[Any]]:
         yield (batch for _, batch in numbered)
 
 
-def _read(data: Any) -> tuple[Any, str | None, int]:
+def _read(data: Any) -> tuple[Any, str | None, _Pass]:
     """The rows as arrays, or a sample of them with the reason that they must stream."""
     passes = _two_passes(data)
     read = _pass_over(next(passes, ()), _SAMPLE_BYTES)
@@ -131,7 +131,7 @@ def _read(data: Any) -> tuple[Any, str | None, int]:
     else:
         read = whole
     arrays = keras.tree.map_structure(lambda *each: np.concatenate(each), *read.batches)
-    return arrays, reason, read.rows
+    return arrays, reason, read
 
 
 def _label_keys(labels: Array) -> Array:
@@ -144,14 +144,14 @@ def stream_batches(blueprint: Blueprint, split: Split, cell: Cell) -> Iterator[B
     """Every epoch's batches, from a pipeline that the loader makes anew."""
     plan, dataset = blueprint.plan, blueprint.plan.dataset
     assert plan.stream is not None
-    data = _call(plan.suite.task.data, plan.folder)["train"]
+    data = call_loader(plan.suite.task.data, plan.folder)["train"]
     known, first = np.unique(_label_keys(plan.stream.sample_labels), return_index=True)
     for _, (given, target) in batches_of(data, cell.batch_size, cell.epochs):
         arrays = [given[n] for n in dataset.input_names or ()] or keras.tree.flatten(given)
         inputs = [
             scaling.apply(values.reshape(-1, *like.shape[1:]))
             for scaling, values, like in zip(
-                split.input_scalings, arrays, dataset.inputs, strict=True
+                blueprint.scalings(split), arrays, dataset.inputs, strict=True
             )
         ]
         if dataset.classes:

@@ -3,7 +3,7 @@
 import io
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import cached_property
 from pathlib import Path
@@ -37,6 +37,31 @@ def all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
         yield layer
 
 
+def inner_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Returns the layers that this one holds itself, each once."""
+
+    def held(value: object) -> Iterator[keras.Layer]:
+        if isinstance(value, keras.Layer):
+            yield value
+        elif isinstance(value, list | tuple | set | dict):
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from held(item)
+
+    own = set(map(id, layer.variables))
+    # A layer may also refer to its parent, which has variables that it lacks.
+    inner = (each for each in held(vars(layer)) if own.issuperset(map(id, each.variables)))
+    return list({id(each): each for each in inner if each is not layer}.values())
+
+
+def overrides(model: keras.Model, methods: Iterable[str]) -> list[str]:
+    """Returns those of the methods that this model has other code for than Keras's."""
+    return [
+        name
+        for name in methods
+        if name in vars(model) or getattr(type(model), name) is not getattr(keras.Model, name)
+    ]
+
+
 def _of_learning_layers(model: keras.Model) -> set[int]:
     """The ids of the weights of each layer, at any depth, that has a trainable one of its own.
 
@@ -46,8 +71,7 @@ def _of_learning_layers(model: keras.Model) -> set[int]:
     waiting, seen = [model], {id(model)}
     while waiting:
         layer = waiting.pop()
-        held = keras.tree.flatten(list(vars(layer).values()))
-        inner = {id(each): each for each in held if isinstance(each, keras.Layer)}
+        inner = {id(each): each for each in inner_layers(layer)}
         theirs = {id(weight) for each in inner.values() for weight in each.weights}
         own = [weight for weight in layer.weights if id(weight) not in theirs]
         if any(id(weight) in trainable for weight in own):
@@ -93,6 +117,7 @@ class ModelSource:
         self._example = example
         self._builder = None
         self._has_built = False
+        self._shared: list[tuple[keras.Variable, Array]] = []
         with blamed_on(f"{self.place}.builder"):
             if self.spec.builder is not None:
                 self._builder = names.resolve(self.spec.builder, plan.folder)
@@ -118,12 +143,25 @@ class ModelSource:
 
     def build(self, seed: int) -> keras.Model:
         """What a plain script gets from `keras.utils.set_random_seed(seed)` and then building."""
+        for variable, value in self._shared:
+            variable.assign(value)
         with self._own_policy(clear_session=True):
             model = self._construct(seed)
             if not model.built:
                 with blamed_on(self.place):
                     model(tensors(self._example))
         return model
+
+    def note_shared(self, model: keras.Model, other: keras.Model) -> None:
+        """Makes each build reset the variables that these two builds have in common."""
+        others = set(map(id, other.variables))
+        shared = [variable for variable in model.variables if id(variable) in others]
+        if set(map(id, shared)) & set(map(id, model.trainable_weights)):
+            raise InputError(
+                "its builder gives the same trainable layers each time, so one trial would start "
+                "from another's training. Make or load them inside the builder."
+            )
+        self._shared = list(zip(shared, values_of(shared), strict=True))
 
     def initial_values(self, seed: int) -> list[Array]:
         """Of `build(seed).variables`: unlike its weights, those include Dropout's generator."""

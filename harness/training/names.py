@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -77,7 +78,9 @@ def create(noun: str, spec: Spec, folder: Path, **settings: Any) -> Any:
     arguments = {key: _argument(key, value, folder) for key, value in spec.arguments.items()}
     arguments |= settings
     if not isinstance(maker, _FAMILIES[noun][1]):
-        return _call(maker, arguments)
+        if noun == "layer" or maker not in keras_classes(noun).values():
+            return _call(maker, arguments)
+        return _call_strictly(maker, arguments)
     # An object in use holds state, so each trial gets a copy.
     if hasattr(maker, "get_config"):
         return type(maker).from_config(maker.get_config() | arguments)
@@ -94,6 +97,20 @@ def _call(maker: Callable[..., Any], arguments: dict[str, Any]) -> Any:
             if key not in known:
                 raise InputError(unknown("argument", key, known)) from None
         raise
+
+
+def _call_strictly(maker: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Keras drops some settings that it does not know, with a warning or without."""
+    with warnings.catch_warnings(record=True, action="always") as said:
+        made = _call(maker, arguments)
+    for warning in said:
+        if warning.category is UserWarning:
+            raise InputError(f"Keras would ignore this: {warning.message} Change or remove it.")
+    known = parameters(maker)
+    for key in arguments:
+        if key not in known:
+            raise InputError(unknown("argument", key, known))
+    return made
 
 
 def parameters(maker: Callable[..., Any]) -> list[str]:

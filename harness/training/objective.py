@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
+from keras import losses, ops
 
 from harness.data.dataset import Array, Split
 from harness.errors import InputError, blamed_on
@@ -18,6 +18,16 @@ from harness.training.outputs import Output
 
 EXACT_METRICS = ("auc", "pr_auc")
 """Computed from all predictions at once, where Keras's AUC would bin them."""
+
+_ROW_BY_ROW = (
+    *(losses.MeanSquaredError, losses.MeanAbsoluteError, losses.MeanAbsolutePercentageError),
+    *(losses.MeanSquaredLogarithmicError, losses.Huber, losses.LogCosh, losses.Poisson),
+    *(losses.BinaryCrossentropy, losses.BinaryFocalCrossentropy, losses.KLDivergence),
+    *(losses.CategoricalCrossentropy, losses.CategoricalFocalCrossentropy),
+    *(losses.SparseCategoricalCrossentropy, losses.Hinge, losses.SquaredHinge),
+)
+"""The losses whose value for a batch is the mean of its rows' own, unless told otherwise."""
+_POOLING_ARGUMENTS = {"reduction", "axis", "ignore_class"}
 
 Adapter = Callable[[Any, Any], tuple[Any, Any]]
 
@@ -67,6 +77,29 @@ class Objective:
             for shape in (output.shape, ())
             if scaled
         ]
+        # Keras numbers a metric that has no name, so these are made first, as in a trial.
+        made = self._metrics()
+        self.whole = [metric.name for spec, metric in made if self._needs_whole_set(spec)]
+        """The metrics that a mean over batches might get wrong."""
+        self.directed = {"loss", *(each.name for _, each in made if hasattr(each, "_direction"))}
+        """The metrics of which Keras's callbacks know whether higher is better."""
+
+    @cached_property
+    def loss_is_row_by_row(self) -> bool:
+        pools = _POOLING_ARGUMENTS & self.loss_spec.arguments.keys()
+        return type(self.loss()) in _ROW_BY_ROW and not pools
+
+    def _needs_whole_set(self, spec: Spec) -> bool:
+        if spec.is_custom or "axis" in spec.arguments:
+            return True
+        named = spec.label not in ("accuracy", "acc")
+        return named and inspect.isfunction(names.find("metric", spec, self._folder))
+
+    def whole_metrics(self) -> dict[str, keras.metrics.Metric]:
+        """Returns new objects for the metrics in `whole`."""
+        made = self._metrics() if self.whole else []
+        chosen = (metric for spec, metric in made if self._needs_whole_set(spec))
+        return dict(zip(self.whole, chosen, strict=True))
 
     def unit_values(self, split: Split) -> list[Array]:
         """The values that `unit_variables` take for a seed."""
@@ -109,7 +142,14 @@ class Objective:
             remedy = "mse" if meaning == "values" else "binary_crossentropy"
             raise InputError(f"{name} needs one output a class. Use {remedy}.")
         logits = meaning == "logits"
-        if meaning != "values" and "from_logits" in names.parameters(maker):
+        if "from_logits" in names.parameters(maker):
+            if meaning == "values":
+                if not (self.output.bounded or "from_logits" in self.loss_spec.arguments):
+                    raise InputError(
+                        f"{name} needs probabilities, and a model's outputs are not between 0 and "
+                        "1. End the model in sigmoid, or give the loss from_logits = true."
+                    )
+                return {}
             if self.loss_spec.arguments.get("from_logits", logits) != logits:
                 raise InputError(f"a model gives {meaning}. Remove from_logits: it is worked out.")
             return {"from_logits": logits}
@@ -118,11 +158,14 @@ class Objective:
         return {}
 
     def metrics(self) -> list[keras.metrics.Metric]:
+        return [metric for _, metric in self._metrics()]
+
+    def _metrics(self) -> list[tuple[Spec, keras.metrics.Metric]]:
         made = []
         for index, spec in enumerate(self.metric_specs):
             if spec.label not in EXACT_METRICS:
                 with blamed_on(f"task.metrics[{index}]"):
-                    made.append(self._adapted(self._metric(spec), spec.is_custom))
+                    made.append((spec, self._adapted(self._metric(spec), spec.is_custom)))
         return made
 
     def _metric(self, spec: Spec) -> keras.metrics.Metric:
@@ -146,6 +189,13 @@ class Objective:
         return names.create("metric", spec, self._folder, **settings)
 
     def _adapted(self, metric: keras.metrics.Metric, custom: bool) -> keras.metrics.Metric:
+        fitted = self._fitted(metric, custom)
+        if self.output.shape != () or custom:
+            return fitted
+        # Keras would take a batch of flat outputs for one row, and weigh every batch alike.
+        return AdaptedMetric(fitted, lambda true, given: (true[:, None], given[:, None]))
+
+    def _fitted(self, metric: keras.metrics.Metric, custom: bool) -> keras.metrics.Metric:
         if self.unit_variables:
             offset, scale = self.unit_variables
 

@@ -10,6 +10,7 @@ import numpy as np
 from harness.answers import Meaning
 from harness.data.dataset import Array, Dataset
 from harness.errors import InputError
+from harness.plan import Plan
 from harness.training.adapter import tensors
 
 
@@ -17,15 +18,17 @@ from harness.training.adapter import tensors
 class Output:
     shape: tuple[int, ...]
     meaning: Meaning
+    bounded: bool
+    """Whether it always lies between 0 and 1."""
 
     @cached_property
     def units(self) -> int:
         return int(np.prod(self.shape))
 
 
-def probe_output(model: keras.Model, example: Any, dataset: Dataset, scaled: bool) -> Output:
+def probe_output(model: keras.Model, example: Any, plan: Plan, scaled: bool) -> Output:
     """Learn from its answers what a model gives, however it was written. Ruins its weights."""
-    answers = [_answer(model, example)]
+    dataset, answers = plan.dataset, [_answer(model, example)]
     for sign in (1, -1):
         # Pushing the last weights each way takes an unbounded output far outside 0..1.
         for weight in model.trainable_weights[-2:]:
@@ -37,14 +40,31 @@ def probe_output(model: keras.Model, example: Any, dataset: Dataset, scaled: boo
     if seen.size and np.prod(shape) == 1 and np.all(seen == 1):
         remedy = "Use sigmoid." if dataset.classes else "Remove the activation."
         raise InputError(f"softmax on one unit always gives 1. {remedy}")
+    bounded = bool(np.all((seen >= 0) & (seen <= 1)))
     if dataset.classes:
-        return Output(shape, "probabilities" if np.all((seen >= 0) & (seen <= 1)) else "logits")
+        return Output(shape, _meaning(plan, bounded), bounded)
     if scaled and seen.size and (seen.min() > -1.01 or seen.max() < 1.01) and _ends_bounded(model):
         raise InputError(
             "its last activation cannot reach a standardised target, which takes any value. "
             "Remove the activation, or set scale_target = false in [task]."
         )
-    return Output(shape, "values")
+    return Output(shape, "values", bounded)
+
+
+def _meaning(plan: Plan, bounded: bool) -> Meaning:
+    """Keras's losses are told what the output is. The user's own reads it as it was written to."""
+    task = plan.suite.task
+    if task.loss is None or not task.loss.is_custom:
+        if task.from_logits is not None:
+            raise InputError("task.from_logits is for your own loss. Remove it: it is worked out.")
+        return "probabilities" if bounded else "logits"
+    logits = task.from_logits
+    if logits is None:
+        # An object given in Python, such as a subclass of one of Keras's losses, may say.
+        logits = task.loss.arguments.get(
+            "from_logits", getattr(task.loss.type, "from_logits", None)
+        )
+    return "logits" if logits else "probabilities" if bounded else "scores"
 
 
 def _ends_bounded(model: keras.Model) -> bool:
@@ -56,7 +76,7 @@ def _ends_bounded(model: keras.Model) -> bool:
 
 
 def _answer(model: keras.Model, example: Any) -> Array:
-    answer = model(tensors(example))
+    answer = model(tensors(example), training=False)
     if keras.tree.is_nested(answer):
         raise InputError("has several outputs, and the task has one target. Return one tensor.")
     return np.asarray(keras.ops.convert_to_numpy(answer), np.float32)

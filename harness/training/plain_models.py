@@ -1,4 +1,4 @@
-"""Telling that a builder's model is all Keras's own, and differs by seed only in its variables."""
+"""Telling that a builder's model is all Keras's own, so that its configuration describes it."""
 
 import warnings
 from collections.abc import Iterator
@@ -17,20 +17,18 @@ _STEP_METHODS = {
 }
 
 
-def is_plain(model: keras.Model, other_seed: keras.Model) -> bool:
-    """A trace of such a model freezes nothing that another trial would need changed."""
+def configuration(model: keras.Model) -> list[object] | None:
+    """Returns all that the model's program depends on, or None if it may hold the user's code."""
     parts = [model, *model.layers, *all_layers(model)]
-    shared = set(map(id, model.variables)) & set(map(id, other_seed.variables))
-    if shared or any(_STEP_METHODS & vars(part).keys() for part in parts):
-        return False
+    if any(_STEP_METHODS & vars(part).keys() for part in parts):
+        return None
     try:
         # Keras warns of any lambda that it finds.
         with warnings.catch_warnings(action="ignore"):
-            configs = map(keras.saving.serialize_keras_object, (model, other_seed))
-            first, second = (list(_entries(config)) for config in configs)
+            entries = list(_entries(keras.saving.serialize_keras_object(model)))
     except Exception:
-        return False
-    return first == second and not any(entry is _FOREIGN for entry in first)
+        return None
+    return None if any(entry is _FOREIGN for entry in entries) else entries
 
 
 def _entries(config: Any) -> Iterator[object]:

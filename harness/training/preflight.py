@@ -1,119 +1,153 @@
 """Building every model and optimizer before the first trial, so that bad input costs no time."""
 
 import dataclasses
-import hashlib
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import keras
 import numpy as np
 
-from harness.errors import InputError, blamed_on, unknown
-from harness.plan import Draw, Inspection, Job, Plan, Probe
-from harness.results import ModelSummary
-from harness.suite.cells import Cell, Trial
+from harness.data.dataset import Split
+from harness.errors import InputError, blamed_on, located, unknown
+from harness.plan import Inspection, Plan, Trace
+from harness.results import TASK_LOSS, ModelSummary
+from harness.suite.cells import Cell
 from harness.training.backend import backend
 from harness.training.blueprint import Blueprint
-from harness.training.fit_engine import FitTrial, make_callbacks
-from harness.training.models import all_layers
+from harness.training.callbacks import lacks_direction, make_callbacks
 from harness.training.optimizers import make_optimizer
-from harness.training.trainer import Trainer
+from harness.training.traces import trace_optimizer, trace_trial, with_stand_in_optimizer
+
+_SETS_RATE = keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler
 
 
-def check_optimizers_and_callbacks(plan: Plan) -> None:
-    matrix = plan.suite.matrix
-    blocks = {"matrix": matrix.optimizer} | {
-        f"matrix.include[{index}]": axes.optimizer or []
-        for index, axes in enumerate(matrix.include)
-    }
-    for place, specs in blocks.items():
-        for index, spec in enumerate(specs):
-            with blamed_on(f"{place}.optimizer[{index}]"):
-                optimizer = make_optimizer(spec, matrix.learning_rate[0], plan.folder)
-                optimizer.build([keras.Variable(np.ones((2, 2), np.float32))])
-    for callback in make_callbacks(plan, "preflight"):
-        sets_rate = keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler
-        scheduled = any("schedule" in spec.arguments for specs in blocks.values() for spec in specs)
-        if scheduled and isinstance(callback, sets_rate):
-            raise InputError(
-                f"callback: {type(callback).__name__} and a schedule both set the rate. Keep one."
-            )
+def check_optimizers(plan: Plan, cells: Mapping[str, Cell]) -> None:
+    """`cells` holds one for each optimizer, by the optimizer's place in the suite."""
+    for place, cell in cells.items():
+        with blamed_on(place):
+            optimizer = make_optimizer(cell.optimizer, cell.learning_rate, plan.folder)
+            optimizer.build([keras.Variable(np.ones((2, 2), np.float32))])
 
 
-def inspect_model(blueprint: Blueprint, cell: Cell, draw: Draw) -> Inspection:
-    model = blueprint.compiled_model(cell, draw.split)
-    built = [np.asarray(v).tobytes() for v in model.variables] if blueprint.is_custom else []
+def inspect_model(
+    blueprint: Blueprint, cells: Sequence[Cell], split: Split, own_optimizer: str | None
+) -> Iterator[Inspection | None]:
+    """Yields None after each stage, since a time limit holds for each, and then the findings.
+
+    The cells have one model. `own_optimizer` is the place of the user's, if they all have that.
+    """
+    cell, label = cells[0], cells[0].model.label
+    metrics = _metrics(blueprint, cell, split)
+    _check_callbacks(blueprint, cells, metrics)
+    notes, warnings = list(blueprint.notes), list(blueprint.warnings)
+    if blueprint.compiled_with is not None:
+        notes.append(
+            f"{label} came compiled. Its jit_compile, steps_per_execution and run_eagerly are "
+            "kept; its optimizer, loss and metrics are the suite's."
+        )
+    seeds, stand_in = list[Trace](), with_stand_in_optimizer(cell)
+    for seed in (0, 1, 0) if blueprint.has_code else (0, 1):
+        yield None
+        with blamed_on(blueprint.source.place):
+            its_split = dataclasses.replace(split, seed=seed)
+            twice = blueprint.has_code and not seeds
+            seeds.append(trace_trial(blueprint, stand_in, its_split, twice=twice))
+    first, again = seeds[0], seeds[2 if blueprint.has_code else 0]
+    same_program = first.runs_python or first.fingerprint == again.fingerprint
+    if not (repeatable := same_program and first.start == again.start):
+        what = "weights" if same_program else "models"
+        warnings.append(
+            f"{label} built different {what} twice for one seed, so its trials cannot be repeated "
+            "and are not paired with other cells'. Inside the builder, draw random numbers from "
+            "keras.random or np.random's own functions, which each trial seeds."
+        )
+    if not same_program:
+        seeds[0] = dataclasses.replace(first, obstacle="one seed builds different models")
+    rates: dict[float, Trace] = {}
+    for each in {each.learning_rate: each for each in cells if own_optimizer}.values():
+        yield None
+        with blamed_on(str(own_optimizer)):
+            rates[each.learning_rate] = trace_optimizer(blueprint, each, split)
+    if own_optimizer and repeatable:
+        with located(own_optimizer):
+            warnings += _require_rate_used(blueprint, cell, split, rates)
+    sizes = {}
+    if backend.TRACES_EACH_SIZE and blueprint.has_code:
+        for size in {each.batch_size for each in cells}:
+            yield None
+            rows = min(size, len(blueprint.plan.dataset))
+            sizes[size] = trace_trial(blueprint, stand_in, split, rows).fingerprint
+    yield Inspection(
+        summary=ModelSummary(
+            parameters=blueprint.parameters,
+            layers=blueprint.layers,
+            outputs=blueprint.objective.output.meaning,
+            compiled_with=blueprint.compiled_with,
+        ),
+        metrics=metrics,
+        multiplications=blueprint.multiplications,
+        lanes=blueprint.lanes,
+        notes=notes,
+        warnings=warnings,
+        seeds=seeds[:2],
+        plain=blueprint.configuration is not None
+        and not blueprint.plan.suite.task.has_custom_scoring
+        and seeds[0].fingerprint == seeds[1].fingerprint,
+        repeatable=repeatable,
+        rates=rates,
+        batch_sizes=sizes,
+    )
+
+
+def _metrics(blueprint: Blueprint, cell: Cell, split: Split) -> list[str]:
+    """Takes a step of each kind, and returns the names that a trial will report."""
+    model = blueprint.compiled_model(cell, split)
     with blamed_on(blueprint.source.place):
         backend.step_once(model, blueprint.example(weighted=True), training=True)
         logs = backend.step_once(model, blueprint.example(weighted=False), training=False)
         if "loss" not in logs:
             raise InputError('its test_step reports no "loss". Return one.')
     for name, value in logs.items():
+        if f"val_{name}" == TASK_LOSS:
+            raise InputError(f"task.metrics: the harness reports {TASK_LOSS} itself. Rename yours.")
         if getattr(value, "shape", ()) != ():
             raise InputError(
                 f"task.metrics: {name} gives several numbers. "
                 'Ask for one, as in { type = "F1Score", average = "macro" }.'
             )
-    summary = ModelSummary(
-        parameters=blueprint.parameters,
-        layers=blueprint.layers,
-        outputs=blueprint.objective.output.meaning,
-    )
-    notes = []
-    if blueprint.came_compiled:
-        notes.append(
-            f"{cell.model.label} came compiled. Its jit_compile, steps_per_execution and "
-            "run_eagerly are kept; its optimizer, loss and metrics are the suite's."
-        )
-    metrics = [*logs, *blueprint.objective.exact]
+    return [*logs, *blueprint.objective.exact]
+
+
+def _check_callbacks(blueprint: Blueprint, cells: Sequence[Cell], metrics: list[str]) -> None:
     known = [prefix + name for prefix in ("val_", "") for name in metrics]
-    for callback in make_callbacks(blueprint.plan, "preflight"):
-        monitor = getattr(callback, "monitor", "loss")
-        if type(callback).__module__.startswith("keras.") and monitor not in known:
+    directed = blueprint.objective.directed
+    for callback in make_callbacks(blueprint.plan, "preflight", directed):
+        kind, monitor = type(callback), getattr(callback, "monitor", "loss")
+        if isinstance(callback, _SETS_RATE) and any(cell.is_scheduled for cell in cells):
+            raise InputError(
+                f"callback: {kind.__name__} and a schedule both set the rate. Keep one."
+            )
+        if kind.__module__.startswith("keras.") and monitor not in known:
             raise InputError(f"callback: monitor: {unknown('metric', monitor, known)}")
-    return Inspection(
-        summary,
-        metrics,
-        blueprint.multiplications,
-        blueprint.mode == "eager",
-        blueprint.is_plain,
-        blueprint.lanes,
-        notes,
-        hashlib.sha256(b"".join(built)).hexdigest(),
-    )
+        if lacks_direction(callback, directed):
+            raise InputError(
+                f"callback: {kind.__name__} cannot tell whether a higher {monitor} is better. "
+                'Give it mode = "max" or mode = "min".'
+            )
 
 
-def _probe_trials(cell: Cell, draw: Draw) -> list[tuple[Cell, Draw]]:
-    """The second has another seed and rate than the first, with which a program is traced."""
-    split = draw.split
-    short = dataclasses.replace(
-        split, train=_spread(split.train), validation=_spread(split.validation), test=None
-    )
-    return [
-        (
-            dataclasses.replace(cell, learning_rate=rate, batch_size=4, epochs=2),
-            Draw(dataclasses.replace(short, seed=seed), draw.target),
-        )
-        for seed, rate in [(1, 1e-3), (2, 1e-3 if cell.is_scheduled else 3e-3)]
-    ]
-
-
-def _spread(rows: Any) -> Any:
-    return rows[:: -(-len(rows) // 11)]
-
-
-def probe_fit(trainer: Trainer, cell: Cell, draw: Draw) -> Probe:
-    blueprint = trainer.blueprint(cell.model, draw.split)
-    with blamed_on(f"{blueprint.source.place} with {cell.optimizer.label}"):
-        trial = FitTrial(blueprint, *_probe_trials(cell, draw)[1])
-        half_precision = any("16" in layer.compute_dtype for layer in all_layers(trial.model))
-        return Probe(trial.result().history, 2e-2 if half_precision else 1e-4)
-
-
-def probe_compiled(trainer: Trainer, cell: Cell, draw: Draw) -> Probe:
-    """The trainer keeps the program, for the trials to come."""
-    for each, its_draw in _probe_trials(cell, draw):
-        seed = its_draw.split.seed
-        [result] = trainer.train(Job([Trial(each, seed)], {seed: its_draw}, "compiled", cost=0))
-        if result.error:
-            break
-    return Probe(result.history, error=result.error)
+def _require_rate_used(
+    blueprint: Blueprint, cell: Cell, split: Split, rates: Mapping[float, Trace]
+) -> list[str]:
+    """Returns a warning where there is one rate, which is then only a wrong label."""
+    traces = set(rates.values())
+    if len(traces) > 1 or any(trace.runs_python for trace in traces):
+        return []
+    problem = f"{cell.optimizer.label} ignores the learning_rate that it is given"
+    if len(rates) > 1:
+        raise InputError(f"{problem}, so every rate would train alike. Pass the rate on.")
+    halved = dataclasses.replace(cell, learning_rate=cell.learning_rate / 2)
+    try:
+        same = trace_optimizer(blueprint, halved, split) in traces
+    except Exception:
+        return []
+    return [f"{problem}, so its cells do not train at lr={cell.learning_rate}."] if same else []

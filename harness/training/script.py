@@ -23,7 +23,7 @@ from harness.suite.cells import Cell
 from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, is_reference, is_spec
 from harness.training import names
 from harness.training.blueprint import Blueprint
-from harness.training.fit_engine import with_own_paths
+from harness.training.callbacks import with_own_paths
 from harness.training.objective import EXACT_METRICS
 from harness.training.optimizers import with_rate
 
@@ -227,7 +227,7 @@ class _Writer:
             "scale": "{x} / {value}",
         }
         for name, step in steps.items():
-            if (value := getattr(self._split.input_scalings[index], name)) is not None:
+            if (value := getattr(self._blueprint.scalings(self._split)[index], name)) is not None:
                 self.arrays[f"{variable}_{name}"] = value
                 saved = f'data["{variable}_{name}"]'
                 lines.append(f"{variable} = {step.format(x=variable, value=saved)}")

@@ -13,7 +13,10 @@ import tensorflow as tf
 
 from harness.data.dataset import Array
 from harness.training.adapter import ALL_CORES, Batch, Logs, Mode, switch, tensors
+from harness.training.tensorflow_fingerprint import fingerprint as fingerprint
 from harness.training.tensorflow_loop import Loop, signature_of, traced
+
+TRACES_EACH_SIZE = False
 
 # For small operations Grappler and oneDNN's rewriting cost more than they gain, so `lean` does
 # without them. These operations, and large models, are much faster with them.
@@ -89,7 +92,7 @@ def trace(model: keras.Model, units: list[keras.Variable], example: Batch, mode:
 
 
 def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any], work: int) -> Mode:
-    if settings.get("run_eagerly"):
+    if settings.get("run_eagerly") or tf.config.functions_run_eagerly():
         return "eager"
     try:
         forward = traced(lambda inputs: model.predict_step((inputs,)), signature_of(example))

@@ -1,6 +1,7 @@
 """A worker's state for one suite: the models that it knows, and the program that it has traced."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import keras
 
@@ -21,6 +22,7 @@ class Trainer:
         self.plan = plan
         self._models: dict[str, tuple[Blueprint, InitialWeights]] = {}
         self._engine: tuple[object, CompiledEngine] | None = None
+        self._failed_programs: set[str] = set()
 
     def blueprint(self, variant: Variant, split: Split) -> Blueprint:
         if variant.label not in self._models:
@@ -50,9 +52,15 @@ class Trainer:
         return result, engine.model
 
     def _train(self, job: Job, trials: list[Trial]) -> list[TrialResult]:
-        if job.engine == "fit":
-            return [self.train_one(job, trial)[0] for trial in trials]
-        return self._engine_for(job).train([(t.cell, job.draws[t.seed]) for t in trials])
+        if job.engine == "compiled" and job.program not in self._failed_programs:
+            try:
+                return self._engine_for(job).train([(t.cell, job.draws[t.seed]) for t in trials])
+            except Exception:
+                if not job.may_take_fit:
+                    raise
+                # A step that can be traced alone may still fail in a loop, or under `vmap`.
+                self._failed_programs.add(job.program)
+        return [self.train_one(replace(job, engine="fit"), trial)[0] for trial in trials]
 
     def _engine_for(self, job: Job) -> CompiledEngine:
         first = job.trials[0]
@@ -61,7 +69,8 @@ class Trainer:
         weights = self._models[cell.model.label][1]
         # Seeding empties TensorFlow's cache of programs, so do it for the whole job at once.
         weights.prepare(job.draws)
-        if self._engine is None or self._engine[0] != cell.program:
+        program = cell.program, job.program
+        if self._engine is None or self._engine[0] != program:
             self._engine = None
-            self._engine = cell.program, CompiledEngine(blueprint, weights, cell, split)
+            self._engine = program, CompiledEngine(blueprint, weights, cell, split)
         return self._engine[1]

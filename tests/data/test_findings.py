@@ -76,7 +76,10 @@ def test_one_column_in_other_units():
     frame = pd.DataFrame({"a": X[:, 0], "height": 1.7 + X[:, 1] / 10, "y": X[:, 2]})
     other = frame[200:].assign(height=frame["height"] * 100)
     serious = said({"data": frame[:200], "validation_data": other, "target": "y"})[0]
-    assert serious.startswith('The validation rows differ in scale: "height" runs from 1')
+    assert serious == (
+        'The validation rows differ in scale: "height" lies far above its values in the training '
+        "rows."
+    )
     assert "rescaled" not in serious
 
 

@@ -17,7 +17,9 @@ import harness
 from harness import InputError
 from harness.api import Result
 from harness.exporting.predict import write_predictions
-from harness.running.preparation import make_draws, make_plan
+from harness.options import Options
+from harness.running.draws import Draws
+from harness.running.preparation import make_plan
 
 OWN = Path(__file__).parents[1] / "training" / "own_code.py"
 
@@ -53,8 +55,8 @@ def exported(run, suite, folder, **choice):
     result = Result(run(suite), Path.cwd())
     manifest = result.export(folder, with_data=True, **choice)
     [trial] = [t for t in result.raw.by_cell[manifest.cell] if t.seed == manifest.seed]
-    plan = make_plan(result.raw.suite, Path.cwd(), None, offline=True)
-    rows = make_draws(result.raw.suite, plan.dataset, [trial.seed])[trial.seed].split.validation
+    plan = make_plan(result.raw.suite, Path.cwd(), None, Options(offline=True))
+    rows = Draws(result.raw.suite, plan.dataset, [trial.seed])[trial.seed].split.validation
     return result, manifest, trial, rows
 
 

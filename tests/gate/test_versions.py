@@ -1,7 +1,6 @@
 import json
 import sys
 from pathlib import Path
-from types import ModuleType
 
 import pytest
 
@@ -120,9 +119,6 @@ def test_another_environment_settles_changed_pins(repository, versions):
     assert (found.doubts, Path(found.base.python).parent.parent) == ([], Path(sys.prefix))
 
 
-def test_code_that_was_imported_from_the_checkout_is_noticed(tmp_path, monkeypatch):
-    for name in ("nets", ".venv/lib/site-packages/library"):
-        module = ModuleType(name)
-        module.__file__ = str(tmp_path / f"{name}.py")
-        monkeypatch.setitem(sys.modules, name, module)
-    assert imported_from(tmp_path) == [str(tmp_path / "nets.py")]
+def test_code_that_was_imported_from_the_checkout_is_noticed(tmp_path):
+    files = [tmp_path / "nets.py", tmp_path / ".venv/lib/site-packages/library.py"]
+    assert imported_from(tmp_path, files) == [str(tmp_path / "nets.py")]

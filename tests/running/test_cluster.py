@@ -12,7 +12,7 @@ import tomli_w
 from support import tables
 
 import harness
-from harness.running import preparation
+from harness.running.cluster import Cluster
 from harness.running.store import Store
 
 BUILDER = """
@@ -72,11 +72,11 @@ def test_a_worker_is_killed_midway_and_the_numbers_are_the_local_run_s(
     (project / "s.toml").write_text(tomli_w.dumps(suite))
     local = run(project / "s.toml").trials
 
-    write_plan, add, places = preparation.write_plan, Store.add, set()
+    share, add, places = Cluster.share, Store.add, set()
 
-    def write_plan_and_hide_the_project(*arguments):
+    def share_and_hide_the_project(*arguments):
+        share(*arguments)
         shutil.rmtree(project)
-        return write_plan(*arguments)
 
     def add_and_kill(store, definition, machine, trial):
         places.add(trial.ran_on.split()[0])
@@ -85,7 +85,7 @@ def test_a_worker_is_killed_midway_and_the_numbers_are_the_local_run_s(
             threading.Timer(0.1, processes["a"].kill).start()
         add(store, definition, machine, trial)
 
-    monkeypatch.setattr(preparation, "write_plan", write_plan_and_hide_the_project)
+    monkeypatch.setattr(Cluster, "share", share_and_hide_the_project)
     monkeypatch.setattr(Store, "add", add_and_kill)
     found = harness.run(project / "s.toml", scheduler=address, processes=1, quiet=True).raw
     assert processes["a"].poll() is not None

@@ -60,6 +60,20 @@ REFUSED = {
     'criterion.metric: no metric "val_acc". Did you mean "val_accuracy"?': tables(
         criterion={"metric": "val_acc", "at_least": 0.9}
     ),
+    "matrix.optimizer[0]: Keras would ignore this: Argument `decay`": tables(
+        matrix={"optimizer": {"type": "RMSprop", "decay": 1e-6}}
+    ),
+    'callback[0]: no argument "patiance". Did you mean "patience"?': tables(
+        callback=[{"type": "ReduceLROnPlateau", "patiance": 2}]
+    ),
+    'cannot tell whether a higher val_misses is better. Give it mode = "max"': tables(
+        CANCER | {"metrics": {"type": lambda true, given: true - given, "name": "misses"}},
+        layers=[dense(1)],
+        callback=[{"type": "EarlyStopping", "monitor": "val_misses"}],
+    ),
+    "binary_crossentropy needs probabilities": tables(
+        PRICE | {"loss": "binary_crossentropy"}, layers=[dense(1)]
+    ),
     'callback[0]: no callback "EarlyStop". Did you mean "EarlyStopping"?': tables(
         callback=["EarlyStop"]
     ),

@@ -10,8 +10,11 @@ import tomli_w
 from support import dense, tables
 
 from harness import InputError
+from harness.data.built_in import EMBEDDED
 from harness.options import Options
 from harness.results import Status
+from harness.running.draws import Draws
+from harness.running.execution import Training
 from harness.running.runner import run_suites
 from harness.running.store import STORE_FILE, open_store
 from harness.suite.loading import load_suite, suite_from_tables
@@ -100,7 +103,7 @@ def test_another_machine_library_or_variable_trains_anew(monkeypatch, pool):
     assert len(seen) == 5
 
 
-def test_an_edit_to_the_data_the_builder_or_its_import_changes_the_results(again, pool, tmp_path):
+def test_an_edit_to_the_data_the_builder_or_its_import_changes_the_results(again, tmp_path):
     x = np.random.default_rng(0).normal(size=(40, 3))
     np.savez(tmp_path / "rows.npz", x=x, y=np.arange(40) % 3)
     (tmp_path / "sizes.py").write_text("UNITS = 4")
@@ -120,47 +123,120 @@ def test_an_edit_to_the_data_the_builder_or_its_import_changes_the_results(again
         [trial], said = again(tmp_path / "s.toml")
         assert said == "training 1 trial"
         histories.add(str(trial.history))
-        # As in a new run, which has new workers.
-        pool._slots[0].end()
     assert again(tmp_path / "s.toml")[1] == "training 0 trials, reused 1"
     assert len(histories) == 4
 
 
-def test_a_closure_is_not_reused_once_its_run_has_ended_but_the_other_models_are(again):
-    units = 4
+def test_a_notebook_s_function_is_reused_until_what_it_computes_changes(again):
+    def suite(slope):
+        def build(input_shape, outputs):
+            from keras import Input, Sequential, layers
 
-    def build(input_shape, outputs):
-        import keras
+            bent = layers.Lambda(lambda x: x * x * slope)
+            return Sequential([Input(input_shape), bent, layers.Dense(outputs)])
 
-        layers = [keras.layers.Dense(units), keras.layers.Dense(outputs)]
-        return keras.Sequential([keras.Input(input_shape), *layers])
+        return tables(models={"mine": {"builder": build}})
 
-    suite = tables()
-    suite["models"]["mine"] = {"builder": build}
-    again(suite, engine="fit")
-    assert again(suite, engine="fit")[1] == "training 1 trial, reused 1"
+    said = [again(suite(slope))[1] for slope in (0.5, 0.5, 0.25)]
+    assert said == ["training 1 trial", "training 0 trials, reused 1", "training 1 trial"]
 
 
-def test_an_interrupted_run_of_doubtful_code_goes_on_unless_what_it_read_has_changed(
+CONFIGURED = """
+import json, os, pathlib, keras, numpy as np
+import registers_an_activation
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+HERE = pathlib.Path(__file__).parent
+SETTINGS = {"units": 2}
+
+def load():
+    SETTINGS.update(json.loads((HERE / "config.json").read_text()))
+    return np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % 3
+
+def build(input_shape, outputs):
+    dropout = keras.layers.Dropout(float(os.environ.get("APP_" + "DROPOUT", 0.1)))
+    hidden = keras.layers.Dense(SETTINGS["units"], keras.saving.get_registered_object("bent"))
+    head = keras.layers.Dense(outputs)
+    return keras.Sequential([keras.Input(input_shape), hidden, dropout, head])
+"""
+ACTIVATION = "import keras\nkeras.saving.get_custom_objects()['bent'] = lambda x: x * {}"
+
+
+def test_a_trial_is_keyed_by_what_its_code_computes_and_not_by_its_text(again, tmp_path):
+    files = {"project.py": CONFIGURED, "config.json": '{"units": 4}'}
+    files["registers_an_activation.py"] = ACTIVATION.format(2)
+    suite = tables(
+        {"data": f"{tmp_path}/project.py:load"},
+        models={"m": {"builder": f"{tmp_path}/project.py:build"}},
+    )
+
+    def trains_after(changes):
+        for name, text in (files | changes).items():
+            (tmp_path / name).write_text(text)
+        return "reused" not in again(suite)[1]
+
+    assert trains_after({})
+    assert not trains_after({"project.py": CONFIGURED + "# A comment.\ndef unused(): open('x')"})
+    assert trains_after({"config.json": '{"units": 5}'})
+    assert trains_after({"registers_an_activation.py": ACTIVATION.format(3)})
+
+
+def test_every_worker_builds_with_what_the_loader_has_set(run, tmp_path):
+    (tmp_path / "project.py").write_text(CONFIGURED)
+    (tmp_path / "config.json").write_text('{"units": 7}')
+    (tmp_path / "registers_an_activation.py").write_text(ACTIVATION.format(2))
+    models = {"m": {"builder": f"{tmp_path}/project.py:build"}}
+    results = run(tables({"data": f"{tmp_path}/project.py:load"}, models=models))
+    assert results.models["m"].parameters == 4 * 7 + 8 * 3
+
+
+def test_an_interrupted_callback_goes_on_unless_what_it_read_in_training_has_changed(
     again, tmp_path, monkeypatch
 ):
     rate = tmp_path / "rate.txt"
-    (tmp_path / "steps.py").write_text(
-        "import keras\n"
-        "def make(learning_rate):\n"
-        f"    return keras.optimizers.SGD(learning_rate * float(open({str(rate)!r}).read()))\n"
+    (tmp_path / "rates.py").write_text(
+        "import os\n"
+        "def rate(epoch):\n"
+        "    os.environ.get('APP_' + 'SETTING')\n"
+        f"    return float(open({str(rate)!r}).read())\n"
     )
-    suite = tables(matrix={"optimizer": f"{tmp_path}/steps.py:make"})
+    callback = {"type": "LearningRateScheduler", "schedule": f"{tmp_path}/rates.py:rate"}
+    suite = tables(matrix={"epochs": 1}, callback=[callback])
 
-    def interrupted(factor):
-        rate.write_text(factor)
+    def resumes(text, interrupted=True):
+        rate.write_text(text)
         with monkeypatch.context() as patch:
-            patch.setattr("harness.running.store.Store.forget", lambda *_: None)
-            return again(suite, engine="fit")[1]
+            if interrupted:
+                patch.setattr("harness.running.store.Store.forget", lambda *_: None)
+            return "reused" in again(suite)[1]
 
-    assert [interrupted(factor) for factor in "112"] == [
-        *("training 1 trial", "training 0 trials, reused 1", "training 1 trial")
-    ]
+    assert [resumes("0.1"), resumes("0.1"), resumes("0.2")] == [False, True, False]
+    monkeypatch.setenv("APP_SETTING", "other")
+    assert not resumes("0.2")
+    # A run that ends forgets such trials, since no trace shows what they computed.
+    assert [resumes("0.2", interrupted=False), resumes("0.2")] == [True, False]
+
+
+def test_a_file_that_changes_under_a_run_stops_it(run, tmp_path, monkeypatch):
+    (width := tmp_path / "width.txt").write_text("4")
+    source = BUILDER.format("relu").replace("from sizes import UNITS", "")
+    (tmp_path / "nets.py").write_text(source.replace("UNITS", f"int(open({str(width)!r}).read())"))
+    jobs = Training._jobs
+
+    def edit_and_begin(training):
+        width.write_text("12")
+        return jobs(training)
+
+    monkeypatch.setattr(Training, "_jobs", edit_and_begin)
+    with pytest.raises(InputError, match=r"width\.txt: changed during the run"):
+        run(tables(models={"net": {"builder": f"{tmp_path}/nets.py:build"}}))
+
+
+def test_the_splits_of_many_seeds_are_drawn_only_when_asked_for(monkeypatch):
+    suite = suite_from_tables("s", tables(criterion={"metric": "loss", "at_most": 0.5}), None).suite
+    drawn = []
+    monkeypatch.setattr("harness.running.draws.make_split", lambda *given: drawn.append(given[2]))
+    draws = Draws(suite, EMBEDDED["wine"](), range(100_000))
+    assert (len(draws), draws.target(99_999), draws[7].target, drawn) == (100_000, 0.5, 0.5, [7])
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ from harness.suite.loading import suite_from_tables
 
 def test_a_loader_or_a_builder_counts_as_the_users_code(tmp_path):
     def code_of(**parts):
-        return own_code_of(suite_from_tables("suite", tables(**parts), None), "tensorflow")
+        return own_code_of(suite_from_tables("suite", tables(**parts), None))
 
     (tmp_path / "load.py").write_text("def load():\n    return [[0], [1]], [0, 1]\n")
     assert code_of() is OwnCode.NONE
-    assert code_of(task={"data": f"{tmp_path}/load.py:load"}) is OwnCode.SURVEYED
+    assert code_of(task={"data": f"{tmp_path}/load.py:load"}) is OwnCode.ANY
     assert code_of(models={"m": {"builder": lambda shape, outputs: None}}) is OwnCode.ANY
 
 

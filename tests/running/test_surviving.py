@@ -1,5 +1,6 @@
 """Crashes, hangs, leaks, kills and full disks."""
 
+import json
 import os
 import signal
 import sqlite3
@@ -60,6 +61,24 @@ def test_each_fault_is_its_own_trial_s_error_and_is_tried_again(run, tmp_path, s
     ]
     assert trials[-1].status is Status.FINISHED
     assert len(stored(store)) == 2
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"task": {"data": "{}:hang"}}, r"task\.data: .*hang: the loader's .* time limit of 2 s"),
+        ({"models": {"slow": {"builder": "{}:hang"}}}, r"models\.slow: .* time limit of 2 s"),
+        ({"models": {"bad": {"builder": "{}:crash"}}}, r"models\.bad: .*Segmentation fault"),
+    ],
+    ids=["loader", "builder", "crash"],
+)
+def test_code_that_hangs_or_crashes_before_training_is_named(run, tmp_path, parts, message):
+    (tmp_path / "stuck.py").write_text(
+        "import os, time\ndef hang(*_): time.sleep(600)\ndef crash(*_): os.kill(os.getpid(), 11)"
+    )
+    parts = json.loads(json.dumps(parts).replace("{}:", f"{tmp_path}/stuck.py:"))
+    with pytest.raises(InputError, match=message):
+        run(tables(**parts), time_limit=2 if "limit" in message else None)
 
 
 def test_a_worker_that_keeps_growing_is_replaced(pool):

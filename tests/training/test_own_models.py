@@ -46,12 +46,16 @@ def test_a_subclass_with_its_own_step_an_own_loss_and_an_own_optimizer_is_compil
 
 @pytest.mark.parametrize(
     ("layer", "reason"),
-    [("Shifted", "other numbers"), ("Noisy", "other numbers"), ("Untraceable", "cannot be traced")],
+    [("Noisy", "draw from tf.random"), ("Untraceable", "cannot be traced")],
 )
 def test_code_that_a_trace_would_freeze_takes_fit_and_the_run_says_why(run, layer, reason):
     results = run(tables(layers=[{"type": OWN + layer}, HEAD], matrix={"batch_size": 64}))
     assert [(trial.engine, trial.status) for trial in results.trials] == [("fit", Status.FINISHED)]
     assert reason in results.notes[0]
+
+
+def test_a_constant_drawn_while_building_is_traced_anew_for_each_seed(run):
+    assert_like_fit(run, tables(layers=[{"type": OWN + "Shifted"}, HEAD]), "compiled")
 
 
 def test_the_users_compile_settings_are_kept(run):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from keras import layers, ops
 
-from harness.training.plain_models import is_plain
+from harness.training.plain_models import configuration
 
 
 class Own(layers.Layer):
@@ -35,7 +35,8 @@ def judged(middle):
         inputs = keras.Input((4, 2))
         return keras.Model(inputs, layers.Dense(2)(middle(inputs)))
 
-    return is_plain(build(0), build(1))
+    first, second = (configuration(build(seed)) for seed in (0, 1))
+    return first is not None and first == second
 
 
 def test_keras_s_own_layers_and_operations_are_plain():
@@ -57,9 +58,8 @@ def test_keras_s_own_layers_and_operations_are_plain():
         lambda flow: flow + np.random.normal(size=2).astype("f"),  # noqa: NPY002
         adapted,
         patched,
-        layers.Dropout(0.1),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_the_user_s_code_and_drawn_constants_are_not(middle):
     assert not judged(middle)

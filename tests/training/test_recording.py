@@ -46,9 +46,9 @@ def test_a_criterion_on_training_rows_is_judged_without_dropout(bench):
 
 
 def test_a_score_is_not_rounded_below_its_bound():
-    from harness.training.recording import _shortest
+    from harness.training.predictions import shortest
 
-    assert _shortest(9 / 10) >= 0.9
+    assert shortest(9 / 10) >= 0.9
 
 
 @ENGINES

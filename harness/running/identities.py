@@ -1,0 +1,139 @@
+"""What each trial computes, from which follow its engine, its program and its key in the store."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from harness.errors import InputError, located
+from harness.plan import Inspection, Stream, Trace
+from harness.results import Engine
+from harness.running.definitions import Definitions
+from harness.running.digests import digest
+from harness.running.inspection import Group, Preflight
+from harness.running.store import Store
+from harness.running.workers import Workers
+from harness.suite.cells import Cell
+
+
+@dataclass(frozen=True)
+class Identity:
+    key: str
+    """With the seed and the machine, it names the trial in the store."""
+    program: str
+    """The same for trials that one traced program computes rightly."""
+    engine: Engine
+
+
+class Identities:
+    """Of one suite's trials."""
+
+    def __init__(
+        self,
+        preflight: Preflight,
+        inspections: dict[Group, Inspection],
+        definitions: Definitions,
+        stream: Stream | None,
+        store: Store,
+    ) -> None:
+        self._preflight = preflight
+        self._inspections = inspections
+        self._definitions = definitions
+        self._stream = stream
+        self._store = store
+        self._groups = {c.id: group for group, cells in preflight.groups.items() for c in cells}
+        self._seeds = {group: dict(enumerate(each.seeds)) for group, each in inspections.items()}
+        self._known: dict[tuple[str, Trace], Identity] = {}
+        self._tokens: dict[Group, str] = {}
+        self.unkept: dict[str, str] = {}
+        """The keys of trials that a finished run must forget, each with the reason."""
+        for cell in preflight.loaded.cells:
+            self.of(cell, 0)
+
+    def group(self, cell: Cell) -> Group:
+        return self._groups[cell.id]
+
+    def inspection(self, cell: Cell) -> Inspection:
+        return self._inspections[self.group(cell)]
+
+    def trace(self, workers: Workers, cells: Sequence[Cell], seeds: Collection[int]) -> None:
+        """Has workers build and trace the user's own models for those seeds that are new."""
+        wanted = {}
+        for group in dict.fromkeys(map(self.group, cells)):
+            new = [seed for seed in seeds if seed not in self._seeds[group]]
+            inspection = self._inspections[group]
+            # Where Python runs in training anyway, what it reads stands for all seeds.
+            if new and group.scope is not None and not self._python_in(inspection.seeds[0]):
+                wanted[group] = new, inspection.seeds[0] if inspection.plain else None
+        with located(self._preflight.loaded.place):
+            for group, (seed, trace) in self._preflight.trace_seeds(workers, wanted):
+                self._seeds[group][seed] = trace
+
+    def of(self, cell: Cell, seed: int) -> Identity:
+        """`trace` must have been called for the seed."""
+        traces = self._seeds[self.group(cell)]
+        trace = traces.get(seed) if self.group(cell).scope is not None else None
+        if trace is None:
+            # Keras's own layers can differ between seeds only by constants drawn from them.
+            alike = traces[0].fingerprint == traces[1].fingerprint
+            trace = traces[0] if alike else dataclasses.replace(traces[0], fingerprint=str(seed))
+        if (cell.id, trace) not in self._known:
+            self._known[cell.id, trace] = self._identify(cell, trace)
+        return self._known[cell.id, trace]
+
+    def _identify(self, cell: Cell, model: Trace) -> Identity:
+        options, inspection = self._preflight.options, self.inspection(cell)
+        optimizer = inspection.rates.get(cell.learning_rate)
+        reason = None if options.engine == "fit" else self._reason_for_fit(cell, model)
+        if reason and options.engine == "compiled":
+            raise InputError(
+                f"{cell.model.label} cannot take the compiled engine: {reason}. Use --engine auto."
+            )
+        engine: Engine = "fit" if reason or options.engine == "fit" else "compiled"
+        computed = [
+            *([each.fingerprint, each.start] for each in (model, optimizer) if each),
+            inspection.batch_sizes.get(cell.batch_size),
+        ]
+        doubt = self._python_in(inspection.seeds[0], model, optimizer)
+        if doubt is None and not inspection.repeatable:
+            doubt = f"{cell.model.label} is built differently each time"
+        token = self._token(cell) if doubt else None
+        key = digest([self._definitions.of(cell), engine, computed, token])
+        if doubt:
+            self.unkept[key] = doubt
+        program = digest([cell.program, model.fingerprint, optimizer and optimizer.fingerprint])
+        return Identity(key, program if engine == "compiled" else digest(cell.program), engine)
+
+    def _python_in(self, *traces: Trace | None) -> str | None:
+        """Returns why training depends on more than these traces show."""
+        hidden = ("a model runs Python as it trains" for t in traces if t and t.runs_python)
+        return self._definitions.python_in_training or next(hidden, None)
+
+    def _token(self, cell: Cell) -> str:
+        if (group := self.group(cell)) not in self._tokens:
+            given = [self._definitions.of_model(cell), self._definitions.of_objects(cell), group]
+            dependencies = self._preflight.dependencies
+            self._tokens[group] = dependencies.token(digest(given), group.scope, self._store)
+        return self._tokens[group]
+
+    def _reason_for_fit(self, cell: Cell, model: Trace) -> str | None:
+        if stream := self._stream:
+            return (
+                f"its {stream.rows:,} training rows are streamed, since they {stream.reason}; "
+                f"scaling and findings rest on a sample of {len(stream.sample_labels):,}"
+            )
+        if self._preflight.loaded.suite.callback:
+            return "the suite has callbacks"
+        inspection = self.inspection(cell)
+        traces = (inspection.seeds[0], model, inspection.rates.get(cell.learning_rate))
+        return next((trace.obstacle for trace in traces if trace and trace.obstacle), None)
+
+    def notes(self) -> Iterator[str]:
+        """Yields a sentence for each model that `auto` keeps from the compiled engine."""
+        optimizers: dict[tuple[str, str], dict[str, None]] = {}
+        for cell in (
+            self._preflight.loaded.cells if self._preflight.options.engine == "auto" else ()
+        ):
+            if reason := self._reason_for_fit(cell, self.inspection(cell).seeds[0]):
+                optimizers.setdefault((cell.model.label, reason), {})[cell.optimizer.label] = None
+        for (model, reason), names in optimizers.items():
+            yield f"{model} with {', '.join(names)} trains through model.fit: {reason}."

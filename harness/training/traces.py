@@ -1,0 +1,107 @@
+"""Fingerprints of what a trial computes, and what keeps it from the compiled engine."""
+
+import dataclasses
+import hashlib
+import random
+from collections.abc import Iterable
+
+import keras
+import numpy as np
+
+from harness.data.dataset import Split
+from harness.errors import cause
+from harness.plan import Trace
+from harness.running.digests import digest
+from harness.suite.cells import Cell
+from harness.suite.fields import Spec
+from harness.training.backend import backend
+from harness.training.blueprint import Blueprint
+from harness.training.models import overrides, values_of
+from harness.training.optimizers import make_optimizer
+from harness.training.plain_models import configuration
+
+_LOOPS = (
+    *("fit", "evaluate", "predict"),
+    *("make_train_function", "make_test_function", "make_predict_function"),
+)
+_DRAWS = "its steps draw numbers from Python or NumPy, which a trace would freeze"
+
+
+def with_stand_in_optimizer(cell: Cell) -> Cell:
+    """A model is traced for each seed and an optimizer for each rate, not both for each trial."""
+    return dataclasses.replace(cell, optimizer=Spec(type="sgd"), learning_rate=0.01)
+
+
+def trace_trial(
+    blueprint: Blueprint, cell: Cell, split: Split, rows: int | None = None, twice: bool = False
+) -> Trace:
+    """Builds the trial's model and traces its steps, on batches of `rows` where that matters."""
+    model = blueprint.compiled_model(cell, split)
+    start = _digest_of([*model.variables, *model.optimizer.variables])
+    if blueprint.mode == "eager":
+        return Trace("", start, "it runs eagerly, or cannot be traced", runs_python=True)
+    if own := overrides(model, _LOOPS):
+        return Trace("", start, f"it has its own {own[0]}", runs_python=True)
+    example = blueprint.example(weighted=True)
+    try:
+        # This builds the loss and the metrics.
+        backend.step_once(model, example[:2], training=False)
+        before = _generators()
+        traces = [
+            backend.fingerprint(
+                model, blueprint.objective.unit_variables, example, rows, blueprint.has_code
+            )
+            for _ in range(1 + twice)
+        ]
+        drew = _generators() != before or traces[0] != traces[-1]
+        resets = _values_after_reset(model)
+    except Exception as error:
+        return Trace("", start, f"it cannot be traced ({cause(error)})", runs_python=True)
+    obstacle = traces[0].obstacle or (_DRAWS if drew else None)
+    if resets[0] != resets[1]:
+        obstacle = obstacle or "a metric keeps values from one epoch to the next"
+    settings = [blueprint.mode, blueprint.settings, resets[0]]
+    fingerprint = digest([traces[0].fingerprint, settings])
+    return Trace(fingerprint, start, obstacle, traces[0].runs_python or drew)
+
+
+def trace_seed(blueprint: Blueprint, cell: Cell, split: Split, plain: Trace | None) -> Trace:
+    """`plain` is the trace of any model that is all Keras's own and is configured as the first."""
+    cell = with_stand_in_optimizer(cell)
+    if plain:
+        model = blueprint.source.build(split.seed)
+        if configuration(model) == blueprint.configuration:
+            return dataclasses.replace(plain, start=_digest_of(model.variables))
+    return trace_trial(blueprint, cell, split)
+
+
+def trace_optimizer(blueprint: Blueprint, cell: Cell, split: Split) -> Trace:
+    trace = trace_trial(blueprint, cell, split)
+    variables, before = blueprint.source.build(split.seed).trainable_variables, _generators()
+    make_optimizer(cell.optimizer, cell.learning_rate, blueprint.plan.folder).build(variables)
+    if _generators() != before and not trace.obstacle:
+        return dataclasses.replace(trace, obstacle="the optimizer draws numbers when it is made")
+    return trace
+
+
+def _generators() -> object:
+    _, key, *rest = np.random.get_state()  # noqa: NPY002
+    return random.getstate(), np.asarray(key).tobytes(), rest
+
+
+def _digest_of(variables: Iterable[keras.Variable]) -> str:
+    found = hashlib.sha256()
+    for value in values_of(list(variables)):
+        found.update(np.asarray(value).tobytes())
+    return found.hexdigest()
+
+
+def _values_after_reset(model: keras.Model) -> list[str]:
+    """Returns the metrics' values after resets from two different states."""
+    digests = []
+    for filling in (0, 1):
+        for variable in model.metrics_variables:
+            variable.assign(np.full(variable.shape, filling, variable.dtype))
+        model.reset_metrics()
+        digests.append(_digest_of(model.metrics_variables))
+    return digests

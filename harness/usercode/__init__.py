@@ -1,0 +1,1 @@
+"""The user's Python code in a worker: its sources, its state, and what it reads."""
