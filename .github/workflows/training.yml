@@ -61,7 +61,7 @@ jobs:
           name: comment-${{ matrix.runner }}
           path: ${{ runner.temp }}/comment
           overwrite: true
-      # Reports show samples of the data, so they are uploaded only on request.
+      # Reports name columns and classes, so they are uploaded only on request.
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() && vars.UPLOAD_TRAINING_REPORTS == 'true' }}
         with:
