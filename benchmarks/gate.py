@@ -29,21 +29,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness.analysis.comparison import Outcome, compare
-from harness.analysis.differences import interleaved_times
+from harness.gate.differences import interleaved_times
 from harness.gate.measuring import STAGES, is_decided
+from harness.gate.verdict import Outcome, compare
 from harness.options import Options
 from harness.reporting.writing import replace_file, save_results
-from harness.results import Results, Timing, read_results
-from harness.running.fresh import FreshProcesses
+from harness.results.records import Results, Timing, read_results
 from harness.running.launch import launch
-from harness.running.pool import Pool
 from harness.running.preparation import Prepared, prepare
-from harness.running.start_up import OwnCode
-from harness.running.step_timer import StepTimer, rotated
 from harness.running.store import open_store
 from harness.suite.loading import LoadedSuite, suite_from_tables
-from harness.turns import Meeting, take_turns
+from harness.timing.interleaving import Interleaving, take_turns
+from harness.timing.step_timer import StepTimer, rotated
+from harness.training.start_up import KerasLibrary
+from harness.workers.local import Pool, TimingProcesses
 
 SPIN = 0.19
 """Of a step's time. A pause also slows the next step, so `score` scales the whole to `SLOWDOWN`."""
@@ -151,7 +150,7 @@ def with_times(trained: Results, timings: list[Timing], scale: float | None) -> 
 def one_round(
     trained: Results,
     prepared: Prepared,
-    parents: list[FreshProcesses],
+    parents: list[TimingProcesses],
     slowed: bool,
     saved: list[list[Timing]],
     scale: float,
@@ -159,10 +158,10 @@ def one_round(
     """Add processes to what was saved, until each try is decided."""
     steps = {cell.step_id for cell in trained.cells} | ({SLOWED_STEP} if slowed else set())
     cells = [cell for cell in prepared.loaded.cells if cell.step_id in steps]
-    timers = [StepTimer(prepared, cells, each) for each in parents]
+    timers = [StepTimer(prepared.timed, cells, each) for each in parents]
 
     def measure(timer: StepTimer, turn: int, address: str) -> None:
-        timer.measure_once(Meeting(address, rotated(sorted(steps), turn)))
+        timer.measure_once(Interleaving(address, rotated(sorted(steps), turn)))
         assert not timer.errors, timer.errors
 
     def needed(sides: list[list[Timing]]) -> int:
@@ -186,7 +185,9 @@ def first(timing: Timing, count: int) -> Timing:
 def record(folder: Path, condition: str, rounds: int) -> None:
     trained = read_results(folder / "base")
     with Pool(1) as pool, open_store(None) as store, ExitStack() as stack:
-        parents = [stack.enter_context(FreshProcesses(pool.runtime, OwnCode.ANY)) for _ in TRIES]
+        parents = [
+            stack.enter_context(TimingProcesses(pool.runtime, KerasLibrary())) for _ in TRIES
+        ]
         loaded = suite({"net": "build", "slowed": "build_slowed"}, seeds=1)
         prepared = prepare(loaded, pool, Options(offline=True, engine="fit"), store)
         for parent in parents:

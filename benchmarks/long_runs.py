@@ -81,9 +81,9 @@ def dask(folder: Path) -> None:
     from distributed import LocalCluster
 
     from harness.options import Options
-    from harness.running.cluster import Cluster
-    from harness.running.pool import Pool
-    from harness.running.start_up import OwnCode
+    from harness.training.start_up import KerasLibrary
+    from harness.workers.cluster import Cluster
+    from harness.workers.local import Pool
 
     calls, suite = 500, Path(__file__).with_name("small.toml").resolve()
     with LocalCluster(
@@ -94,8 +94,8 @@ def dask(folder: Path) -> None:
             run = measure(*RUN, "--fresh", suite, *options, cwd=folder)
             print(f"small.toml, {name}: {run.seconds:.1f} s")
         for workers in (
-            Pool(2, OwnCode.NONE),
-            Cluster(Options(scheduler=address), OwnCode.NONE, print),
+            Pool(2, KerasLibrary(own_code=False)),
+            Cluster(Options(scheduler=address), KerasLibrary(own_code=False), print),
         ):
             with workers:
                 workers.run_all([int] * 10)

@@ -52,9 +52,9 @@ a = np.ones((1024, 1024), "f")
 print(1024**3 / min(timeit.repeat(lambda: a @ a, number=1, repeat=30)))
 """
 _IMPORT = """
-from harness.running.start_up import OwnCode, load_keras
+from harness.training.start_up import KerasLibrary
 import os
-load_keras(True, OwnCode.NONE)
+KerasLibrary(own_code=False).load(training=True)
 os._exit(0)
 """
 

@@ -87,8 +87,8 @@ def main() -> None:
 
     import numpy as np
 
-    from harness.data.fashion_mnist import load_fashion_mnist
-    from harness.results import read_results
+    from harness.data.readers.built_in import load_fashion_mnist
+    from harness.results.records import read_results
 
     data = load_fashion_mnist(given.offline)
     variables = {"KERAS_BACKEND": given.backend}

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from harness.errors import InputError, located, unknown
 from harness.options import RUN_PROCESSES, Backend, Device, EngineChoice, Options, store_folder
-from harness.origins import DEFAULT_NAME, suite_folder
-from harness.public_paths import public_results
-from harness.results import Results, read_results
+from harness.results.folders import DEFAULT_NAME, suite_folder
+from harness.results.public_paths import public_results
+from harness.results.records import Results, read_results
 from harness.running.launch import launch, narrow
 from harness.suite.loading import LoadedSuite, load_suite, suite_from_tables
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from harness.exporting.manifest import Manifest
+    from harness.export.manifest import Manifest
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,8 +81,7 @@ class Result:
         `with_data` also copies your training and validation rows, for the script that retrains.
         `suite` is needed only where saved results do not say where the suite or its files are.
         """
-        from harness.exporting.export import export
-        from harness.exporting.source import suite_as_run
+        from harness.export.exporting import export, suite_as_run
 
         given = None if suite is None else _load(suite, self.raw.name, None)
         with located(self.raw.name):
@@ -164,7 +163,7 @@ def load(folder: str | Path) -> Result:
 
 def predict(folder: str | Path, data: Any, custom_objects: Sequence[Any] = ()) -> "pd.DataFrame":
     """What an exported model answers for raw rows or images: a path, a DataFrame or arrays."""
-    from harness.exporting.predict import predict
+    from harness.export.predicting import predict
 
     return predict(Path(folder), data, custom_objects)
 

@@ -1,9 +1,10 @@
 """How to run, as opposed to what."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from harness.errors import InputError
 
@@ -27,11 +28,11 @@ class Options:
     backend: Backend = "tensorflow"
     device: Device = "auto"
     processes: int = RUN_PROCESSES
-    """How many fresh processes time each step."""
+    """How many new processes time each step."""
     timed_cells: frozenset[str] | None = None
     """Ids of cells to time, in place of those that the report needs."""
-    conformance: bool = False
-    """Whether to measure Keras against the reference formulas."""
+    conformance: Callable[[], Any] | None = None
+    """A call for a worker, which measures Keras against the reference formulas."""
     store: Path | None = None
     """The folder for finished trials. With None they last for this run."""
     fresh: bool = False

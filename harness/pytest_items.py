@@ -15,7 +15,7 @@ import pytest
 from harness.errors import InputError, cause, unknown
 from harness.options import Backend, Device, EngineChoice, Options, store_folder
 from harness.reporting.plain import one_line
-from harness.results import Results
+from harness.results.records import Results
 from harness.running.launch import launch
 from harness.suite.cells import Cell
 from harness.suite.checks import TIMED_MEASURES
@@ -114,8 +114,7 @@ class SuiteFile(pytest.File):
         clock = _Replay()
 
         def test(benchmark: Any, tmp_path_factory: pytest.TempPathFactory) -> None:
-            from harness.reporting.benchmark_json import rounds_of, timing_of
-            from harness.reporting.cell_facts import facts_of
+            from harness.reporting.cell_facts import facts_of, rounds_of, timing_of
 
             results = self._results([cell], tmp_path_factory)
             if benchmark.disabled:

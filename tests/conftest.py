@@ -7,10 +7,11 @@ import pytest
 from hypothesis import settings
 
 from harness.options import Options
-from harness.running.devices import Runtime
-from harness.running.pool import Pool
 from harness.running.runner import run_suites
 from harness.suite.loading import load_suite, suite_from_tables
+from harness.training.start_up import KerasLibrary
+from harness.workers.devices import Runtime
+from harness.workers.local import Pool
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None)
 settings.load_profile("seeded")
@@ -39,7 +40,7 @@ def store(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def pool():
     """One worker for all tests, which spares each the import of TensorFlow."""
-    with Pool(1, runtime=RUNTIME) as pool:
+    with Pool(1, KerasLibrary(), runtime=RUNTIME) as pool:
         yield pool
 
 

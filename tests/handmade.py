@@ -4,8 +4,8 @@ import math
 
 from support import tables
 
-from harness.analysis.criteria import judge
-from harness.results import (
+from harness.results.criteria import judge
+from harness.results.records import (
     DataSummary,
     ModelSummary,
     ProcessTiming,

@@ -5,8 +5,8 @@ import tomllib
 import pytest
 from scipy.stats import fisher_exact
 
-from harness.data.fashion_mnist import DEBIAN_FOLDER
-from harness.results import Status
+from harness.data.readers.built_in import DEBIAN_FOLDER
+from harness.results.records import Status
 from harness.suite.loading import built_in_suites
 
 

@@ -115,12 +115,13 @@ def test_xdist_workers_train_once_and_an_impossible_check_fails_with_its_figures
         from types import SimpleNamespace
 
         def pytest_collection_finish():
-            from harness import pytest_items, results
+            from harness import pytest_items
+            from harness.results import records
 
             def launch(suites, options):
                 with open("launches", "a") as file:
                     file.write("timed" if options.timing else "x")
-                return SimpleNamespace(results=[results.read_results(Path())])
+                return SimpleNamespace(results=[records.read_results(Path())])
 
             pytest_items.launch = launch
     """)

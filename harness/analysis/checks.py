@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from scipy import stats
 
 from harness.analysis.intervals import ALPHA, MIN_SEEDS
+from harness.analysis.metrics import figure_of
 from harness.analysis.ranking import Standing, standing_of
-from harness.analysis.training_metrics import figure_of
-from harness.results import Results, Status, TrialResult
+from harness.results.records import Results, Status, TrialResult
 from harness.suite.cells import Cell, cells_of, select
 from harness.suite.checks import CELL_MEASURES, COSTS, TIMED_MEASURES, Check
 from harness.suite.judging import subjects_of

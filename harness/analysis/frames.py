@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
+from harness.analysis.metrics import restored_epoch
 from harness.analysis.overview import Overview
-from harness.analysis.restored import restored_epoch
-from harness.results import Results
+from harness.results.records import Results
 from harness.suite.cells import Cell
 
 

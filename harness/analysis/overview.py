@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from harness.analysis.checks import Verdict, judge_checks, passed
-from harness.analysis.dead_axes import DeadAxis, dead_axes
+from harness.analysis.effects import DeadAxis, dead_axes
 from harness.analysis.intervals import MIN_SEEDS
+from harness.analysis.metrics import comparable_loss
 from harness.analysis.ranking import Standing, objective_of, rank, standing_of
-from harness.analysis.task_loss import comparable_loss
 from harness.analysis.ties import tied_with_best
-from harness.results import Results
+from harness.results.records import Results
 from harness.suite.cells import Cell
 from harness.suite.checks import Rank
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from harness.analysis.ranking import median_cost
-from harness.results import Results
+from harness.results.records import Results
 from harness.suite.judging import setting_of
 
 MAX_RATIO = 4

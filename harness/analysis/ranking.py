@@ -5,10 +5,9 @@ import statistics
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from harness.analysis.criteria import held
-from harness.analysis.task_loss import comparable_loss
-from harness.analysis.training_metrics import figure_of
-from harness.results import Results, Status, TrialResult
+from harness.analysis.metrics import comparable_loss, figure_of
+from harness.results.criteria import held
+from harness.results.records import Results, Status, TrialResult
 from harness.suite.cells import Cell
 from harness.suite.checks import TIMED_MEASURES, Rank
 from harness.suite.judging import subjects_of

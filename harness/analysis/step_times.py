@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from harness.analysis.intervals import ALPHA, Estimate
-from harness.results import Timing
+from harness.results.records import Timing
 
 UNSTABLE_SPREAD = 0.1
 UNSTABLE_TAIL = 1.5

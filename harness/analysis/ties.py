@@ -7,11 +7,11 @@ from functools import cache
 import numpy as np
 from scipy import optimize, stats
 
-from harness.analysis.criteria import held
 from harness.analysis.intervals import ALPHA, MIN_SEEDS
 from harness.analysis.ranking import Standing, objective_of
 from harness.data.dataset import Array
-from harness.results import Results, TrialResult
+from harness.results.criteria import held
+from harness.results.records import Results, TrialResult
 
 _MISS_FACTOR = 2
 _FENCE = 3

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.results.records import Meaning
 from harness.suite.task import Kind
 
 Array = NDArray[Any]
@@ -114,3 +115,16 @@ class Split:
         """The rows as a model sees them."""
         pairs = zip(self.input_scalings, dataset.inputs, strict=True)
         return [scaling.apply(values.take(rows, axis=0)) for scaling, values in pairs]
+
+
+@np.errstate(all="ignore")
+def decoded(outputs: Array, meaning: Meaning, target_scaling: Scaling | None) -> Array:
+    """For each row, one probability or score a class, or values in the target's units."""
+    outputs = outputs.astype(np.float64).reshape(len(outputs), -1)
+    one_unit = outputs.shape[1] == 1
+    if meaning == "values":
+        return target_scaling.undo(outputs) if target_scaling else outputs
+    if meaning in ("probabilities", "scores"):
+        return np.hstack([1 - outputs, outputs]) if one_unit else outputs
+    logits = np.hstack([np.zeros_like(outputs), outputs]) if one_unit else outputs
+    return np.asarray(np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from harness.data.dataset import Array, Dataset
-from harness.results import Bins
+from harness.results.records import Bins
 from harness.suite.task import Task
 
 LEAST_ROWS = 3

@@ -8,21 +8,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness.analysis.comparison import Comparison, compare
 from harness.analysis.ranking import cells_to_time, rank
+from harness.common.folders import scratch_folder
 from harness.errors import InputError
 from harness.gate.side import Side
+from harness.gate.verdict import Comparison, compare
 from harness.gate.versions import Versions, find_versions
 from harness.options import Options
-from harness.origins import origin_of
-from harness.public_paths import PublicPaths
 from harness.reporting.writing import require_writable, write_run
-from harness.results import Results
+from harness.results.folders import origin_of
+from harness.results.public_paths import PublicPaths
+from harness.results.records import Results
 from harness.running.launch import narrow
-from harness.running.step_timer import rotated
-from harness.scratch import scratch_folder
 from harness.suite.loading import load_suite
-from harness.turns import take_turns
+from harness.timing.interleaving import take_turns
+from harness.timing.step_timer import rotated
 
 STAGES = (6, 10, 20, 30)
 """Processes a side, after each of which timing ends if its verdict is clear."""

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 from harness.errors import InputError
 from harness.gate.project import imported_from
 from harness.options import Options
-from harness.public_paths import PublicPaths, public_results
+from harness.results.public_paths import PublicPaths, public_results
 from harness.running.launch import narrow
-from harness.running.pool import Pool, start_pool
-from harness.running.start_up import OwnCode
 from harness.suite.loading import load_suite
-from harness.turns import Meeting
+from harness.timing.interleaving import Interleaving
+from harness.training.start_up import KerasLibrary
+from harness.workers.local import Pool, start_pool
 
 if TYPE_CHECKING:
-    from harness.results import Results
+    from harness.results.records import Results
     from harness.running.preparation import Prepared
-    from harness.running.step_timer import StepTimer
+    from harness.timing.step_timer import StepTimer
 
 
 class Session:
@@ -43,7 +43,7 @@ class Session:
         loaded = [narrow(load_suite(source, seeds), where) for source in suites]
         trials = sum(len(each.cells) * each.suite.matrix.seeds for each in loaded)
         self._pool: Pool = self._stack.enter_context(
-            start_pool(given.backend, given.device, given.jobs, trials, OwnCode.ANY)
+            start_pool(given.backend, given.device, given.jobs, trials, KerasLibrary())
         )
         from harness.running.preparation import prepare
         from harness.running.runner import require_data
@@ -64,17 +64,19 @@ class Session:
         self._results = {name: runner.train(each) for name, each in self._prepared.items()}
 
     def choose_steps(self, steps: dict[str, list[str]]) -> None:
-        from harness.running.step_timer import StepTimer
+        from harness.timing.step_timer import StepTimer
 
-        fresh = self._stack.enter_context(self._pool.for_timing())
-        fresh.wait_until_idle()
+        spawner = self._stack.enter_context(self._pool.for_timing())
+        spawner.wait_until_idle()
         for name, prepared in self._prepared.items():
             paths = PublicPaths(prepared.loaded.suite, prepared.loaded.folder)
             cells = {paths.text(cell.step_id): cell for cell in prepared.loaded.cells}
-            self._timers[name] = StepTimer(prepared, [cells[step] for step in steps[name]], fresh)
+            self._timers[name] = StepTimer(
+                prepared.timed, [cells[step] for step in steps[name]], spawner
+            )
 
     def measure_once(self, suite: str, address: str, order: list[str]) -> None:
-        self._timers[suite].measure_once(Meeting(address, order))
+        self._timers[suite].measure_once(Interleaving(address, order))
 
     def results(self, interleaving: str | None) -> dict[str, str]:
         timed = {

@@ -4,13 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from harness.analysis.dead_axes import DeadAxis
+from harness.analysis.effects import DeadAxis
+from harness.analysis.metrics import losses_differ, restored_epoch, running_means
 from harness.analysis.overview import Overview
-from harness.analysis.restored import restored_epoch
-from harness.analysis.task_loss import losses_differ
-from harness.analysis.training_metrics import running_means
 from harness.reporting.plain import counted, listed
-from harness.results import TASK_LOSS
+from harness.results.records import TASK_LOSS
 from harness.suite.cells import Cell, Variant
 from harness.suite.fields import Spec
 

@@ -1,13 +1,18 @@
-"""A cell's figures, for tests' failures and for benchmarks."""
+"""A cell's figures and step times, for tests' failures and for pytest-benchmark."""
 
+import json
 import math
 from collections.abc import Sequence
+from typing import Any
+
+from pytest_benchmark.stats import Stats
 
 from harness.analysis.ranking import standing_of
 from harness.reporting.plain import counted, number, one_line
 from harness.reporting.sentences import target
-from harness.results import Results, Status
-from harness.suite.cells import Cell
+from harness.results.records import Results, Status, Timing
+from harness.suite.cells import Cell, cells_of
+from harness.suite.fields import code_name
 
 _MOST_CELLS = 10
 
@@ -57,3 +62,47 @@ def errors_of(results: Results, cells: Sequence[Cell]) -> list[str]:
             count = f"{len(failed)} of {counted(len(trials), 'trial')}"
             lines.append(one_line(f"{cell.id}: {count} ended in an error: {failed[0].error}"))
     return lines
+
+
+BENCHMARK_FILE = "benchmark.json"
+BENCHMARK_MARK = '{"written_by":"training-harness",\n'
+
+
+def timing_of(results: Results, cell: Cell) -> Timing | None:
+    return next((each for each in results.timings if each.step_id == cell.step_id), None)
+
+
+def rounds_of(timing: Timing) -> list[float]:
+    """In seconds."""
+    return [median / 1000 for median in timing.process_medians_ms]
+
+
+def render_benchmarks(results: Results) -> str | None:
+    """None where no step was timed. Cells that differ only in rate or epochs share a timing."""
+    entries = [
+        _entry(results, cell, timing)
+        for cell in results.cells or cells_of(results.suite)
+        if (timing := timing_of(results, cell))
+    ]
+    if not entries:
+        return None
+    encode = json.JSONEncoder(separators=(",", ":"), default=code_name).encode
+    head = f'"machine_info":{encode(results.environment)},\n"commit_info":{{}},\n"benchmarks":[\n'
+    return BENCHMARK_MARK + head + ",\n".join(map(encode, entries)) + "\n]}\n"
+
+
+def _entry(results: Results, cell: Cell, timing: Timing) -> dict[str, Any]:
+    stats = Stats()
+    for seconds in rounds_of(timing):
+        stats.update(seconds)
+    return {
+        "group": results.name,
+        "name": cell.id,
+        # As pytest names the benchmark of a suite in its root folder.
+        "fullname": f"{results.name}.toml::{cell.id}",
+        "params": cell.axes,
+        "param": cell.id,
+        "extra_info": facts_of(results, cell),
+        "options": {},
+        "stats": stats.as_dict() | {"data": stats.data, "iterations": 1},
+    }

@@ -10,11 +10,11 @@ from harness.analysis.effects import rates_by_optimizer, variation
 from harness.analysis.overview import Overview
 from harness.reporting import sentences, tables
 from harness.reporting.caveats import TASK_LOSS_MEANS, warnings_of
+from harness.reporting.figures import Picture
 from harness.reporting.markdown import bullets, code, details, join, table, text
-from harness.reporting.pictures import Picture
 from harness.reporting.plain import counted, listed
 from harness.reporting.step_times import step_time_blocks, tuning_blocks
-from harness.results import TASK_LOSS, Results
+from harness.results.records import TASK_LOSS, Results
 
 _TOP_ROWS = 10
 _MORE_TIED = 5
@@ -30,14 +30,14 @@ class Figures(NamedTuple):
 
 def prepare_to_draw() -> None:
     """Import matplotlib in the background."""
-    Thread(target=import_module, args=("harness.reporting.training_figures",)).start()
+    Thread(target=import_module, args=("harness.reporting.figures.training",)).start()
 
 
 def draw_figures(overview: Overview) -> Figures:
     """None of them shows the best cell's fresh seeds, so they can be drawn while those train."""
     # Late, since a run that draws nothing is spared the import of matplotlib.
-    from harness.reporting.data_figures import data_figures, prediction_figures
-    from harness.reporting.training_figures import training_figures
+    from harness.reporting.figures.data import data_figures, prediction_figures
+    from harness.reporting.figures.training import training_figures
 
     return Figures(
         training_figures(overview),

@@ -9,7 +9,7 @@ from harness.analysis.overview import Overview
 from harness.analysis.ranking import Standing
 from harness.reporting.caveats import Statement, about_the_figures, name_of
 from harness.reporting.plain import count, counted, estimate, listed, number, percent
-from harness.results import Results, Status
+from harness.results.records import Results, Status
 
 
 def outcome(verdict: Verdict) -> str:
@@ -126,14 +126,14 @@ def _recommendation(overview: Overview) -> Statement:
 
 
 def _confirmation(overview: Overview) -> Statement:
-    fresh = overview.confirmed
-    if fresh is None:
+    confirmed = overview.confirmed
+    if confirmed is None:
         return "Not confirmed", (
             "its figures are optimistic, since it was picked for them, and it was not trained "
             "again on fresh seeds."
         )
     return "On fresh seeds", (
-        f"it {figures(overview, fresh)}. Expect these figures: the first are optimistic, "
+        f"it {figures(overview, confirmed)}. Expect these figures: the first are optimistic, "
         "since it was picked for them."
     )
 

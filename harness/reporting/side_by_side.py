@@ -7,13 +7,13 @@ from pathlib import Path
 from harness.analysis.intervals import bootstrap_median
 from harness.analysis.overview import Overview
 from harness.analysis.step_times import step_time, time_ratio
-from harness.public_paths import folder_names
 from harness.reporting.caveats import name_of
 from harness.reporting.markdown import bullets, code, join, table, text
 from harness.reporting.plain import estimate, listed
 from harness.reporting.report import verdict_word
 from harness.reporting.step_times import settings_of, timing_errors, unstable
-from harness.results import Results
+from harness.results.public_paths import folder_names
+from harness.results.records import Results
 
 Sides = Mapping[str, Results]
 """By each side's name, in Markdown. The first is the reference."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from harness.analysis.step_times import step_time, time_ratio
 from harness.reporting.markdown import bullets, code, table, text
 from harness.reporting.plain import counted, estimate, listed, number, one_line
-from harness.results import Results, Timing, Tuning
+from harness.results.records import Results, Timing, Tuning
 
 _ROUNDING = "These settings change rounding, so check that the model still trains as well."
 

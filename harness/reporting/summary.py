@@ -2,18 +2,67 @@
 
 import html
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from harness.analysis.overview import Overview
 from harness.analysis.profiles import MAX_RATIO, Profile, profile, score
 from harness.reporting.caveats import name_of, warnings_of
-from harness.reporting.conformance import conformance_blocks, conforms
+from harness.reporting.figures import Picture
 from harness.reporting.markdown import bullets, code, details, join, link, table, text
-from harness.reporting.pictures import Picture
-from harness.reporting.plain import counted, number, shorten
+from harness.reporting.plain import counted, listed, number, shorten
 from harness.reporting.report import first_screen, verdict_word
 from harness.reporting.sentences import grounds
-from harness.results import Results
+from harness.results.records import Conformance, Results
+
+
+def _by_runner(suites: Iterable[Results]) -> dict[str, list[Conformance]]:
+    """The suites of one run share a table. A folder may hold those of several runs."""
+    return {_runner(results): results.conformance for results in suites if results.conformance}
+
+
+def _runner(results: Results) -> str:
+    known = results.environment
+    backend = known.get("backend", "")
+    libraries = f"Keras {known.get('keras', '')} with {backend} {known.get(backend, '')}"
+    return f"{libraries} on {known.get('device', '')}"
+
+
+def _verdict(runner: str, rows: list[Conformance]) -> str:
+    if departing := [row.formula for row in rows if not row.conforms]:
+        return f"{runner} departs from the formulas of {listed(departing)}."
+    return f"{runner} agrees with {counted(len(rows), 'formula')}."
+
+
+def conforms(suites: Iterable[Results]) -> bool:
+    return all(row.conforms for results in suites for row in results.conformance)
+
+
+def conformance_lines(suites: Iterable[Results]) -> list[str]:
+    return [_verdict(*pair) for pair in _by_runner(suites).items()]
+
+
+def conformance_blocks(suites: Iterable[Results], folded: bool = False) -> list[str]:
+    blocks = []
+    for runner, rows in _by_runner(suites).items():
+        agrees = all(row.conforms for row in rows)
+        body = join(
+            table(map(_formula_row, rows), left=["formula", "verdict"]),
+            "Errors are relative to float64 NumPy. A loss's is the largest over its values, with "
+            "sample weights and at the extremes, and its gradient.",
+        )
+        shown = details("Formula conformance", body) if folded and agrees else body
+        blocks.append(join(f"{'✅' if agrees else '❌'} {text(_verdict(runner, rows))}", shown))
+    return ["## Formula conformance", *blocks] if blocks and not folded else blocks
+
+
+def _formula_row(row: Conformance) -> dict[str, str]:
+    return {
+        "formula": text(row.formula),
+        "largest error": f"{row.error:.0e}" if row.error else "0",
+        "allowed": f"{row.tolerance:.0e}",
+        "verdict": "agrees" if row.conforms else "**departs**",
+    }
+
 
 SHORT_LIMIT = 60_000
 """Bytes. GitHub refuses a comment of over 65,536 characters; this leaves room for a heading."""
@@ -43,7 +92,7 @@ def render_index(
     ]
     pictures = []
     if found := profile(suites):
-        from harness.reporting.training_figures import profile_figure
+        from harness.reporting.figures.training import profile_figure
 
         pictures.append(picture := profile_figure(found))
         blocks += [*_optimizers(found), f"![{picture.alt}]({picture.file})"]

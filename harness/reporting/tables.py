@@ -11,7 +11,7 @@ from harness.reporting.caveats import name_of
 from harness.reporting.markdown import code, table, text
 from harness.reporting.plain import count, estimate, number, percent
 from harness.reporting.sentences import outcome, tested
-from harness.results import ModelSummary
+from harness.results.records import ModelSummary
 
 
 def checks_table(overview: Overview) -> str:

@@ -5,7 +5,7 @@ from harness.reporting.caveats import warnings_of
 from harness.reporting.plain import one_line
 from harness.reporting.sentences import grounds, outcome, statements, target
 from harness.reporting.step_times import timing_errors, timing_lines
-from harness.results import Results
+from harness.results.records import Results
 
 
 def verdict_lines(results: Results) -> list[str]:

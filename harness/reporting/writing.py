@@ -12,15 +12,15 @@ from PIL import Image
 
 from harness.analysis.checks import passed
 from harness.analysis.frames import trials_frame
+from harness.common.folders import locked
 from harness.errors import InputError
-from harness.locking import locked
-from harness.origins import are_of_one_suite
-from harness.reporting.benchmark_json import BENCHMARK_FILE, BENCHMARK_MARK, render_benchmarks
-from harness.reporting.pictures import FIGURE_FILES, SOFTWARE, Picture
+from harness.reporting.cell_facts import BENCHMARK_FILE, BENCHMARK_MARK, render_benchmarks
+from harness.reporting.figures import FIGURE_FILES, SOFTWARE, Picture
 from harness.reporting.report import Figures, render_report
+from harness.reporting.spreadsheets import as_csv
 from harness.reporting.summary import render_index, render_short
-from harness.results import RESULTS_FILE, Results, read_results
-from harness.spreadsheets import as_csv
+from harness.results.folders import are_of_one_suite
+from harness.results.records import RESULTS_FILE, Results, read_results
 
 MARK = "<!-- Written by training-harness. The next run replaces this file. -->\n"
 REPORT_FILE = "report.md"
@@ -204,10 +204,10 @@ def write_summary(
         return _replace_own(out, {**_figure_files(pictures, [_PROFILE_FILE]), **texts})
 
 
-def post_summary(fresh: Mapping[str, Results], not_run: Mapping[str, str]) -> None:
+def post_summary(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> None:
     """In GitHub Actions, add this run's suites to the job's page."""
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-        summary = render_short(fresh, not_run)
+        summary = render_short(suites, not_run)
         try:
             with Path(path).open("a", encoding="utf-8") as file:
                 file.write(f"\n{summary}")

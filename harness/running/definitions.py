@@ -13,14 +13,14 @@ import cloudpickle
 import joblib
 from pydantic import BaseModel
 
-from harness.plan import Plan
-from harness.running.digests import digest, file_digest, stamp
+from harness.common.digests import digest, file_digest, stamp
 from harness.suite.cells import Cell
 from harness.suite.code import code_in, code_of
-from harness.suite.directions import better_of
 from harness.suite.fields import PATH_ARGUMENTS, code_name
+from harness.suite.judging import better_of
 from harness.suite.schema import ModelSpec
 from harness.suite.task import SOURCE_KEYS
+from harness.training.plan import Plan
 
 # cloudpickle's name for a class, and a notebook's for the folder of its cells.
 _OF_THIS_PROCESS = re.compile(r"'[0-9a-f]{32}'|ipykernel_\d+")

@@ -6,8 +6,8 @@ import uuid
 from collections import defaultdict
 from pathlib import Path
 
+from harness.common.digests import digest
 from harness.errors import InputError
-from harness.running.digests import digest
 from harness.running.store import Store
 from harness.suite.code import Scope
 from harness.usercode.reads import MISSING, Reads, version_of

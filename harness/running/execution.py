@@ -4,30 +4,29 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from harness.analysis.criteria import judge
 from harness.errors import cause
 from harness.options import Options
-from harness.plan import Job
-from harness.results import Engine, Status, TrialResult
-from harness.running import worker
-from harness.running.draws import Draws
-from harness.running.inspection import task_for
-from harness.running.preparation import Prepared
-from harness.running.process import Crash, Killed, TimedOut
+from harness.results.criteria import judge
+from harness.results.records import Engine, Status, TrialResult
+from harness.running.preflight import task_for
+from harness.running.preparation import Draws, Prepared
 from harness.running.progress import Bar
 from harness.running.scheduling import Queue, make_jobs, make_lockstep_jobs, trial_cost
 from harness.running.store import Store
-from harness.running.workers import LEAST_TIME_LIMIT, Task, Workers
 from harness.suite.cells import Cell, Trial
 from harness.suite.code import Scope
+from harness.training import calls
+from harness.training.plan import Job
 from harness.usercode.reads import Reads
+from harness.workers.dispatch import LEAST_TIME_LIMIT, Task, Workers
+from harness.workers.process import Crash, Killed, TimedOut
 
 _LIMIT_OVER_GUESS = 200
 
 
 def cost_of(prepared: Prepared, cell: Cell) -> float:
     """A guess at one trial's seconds, the same on every machine."""
-    multiplications = prepared.inspections[cell.model.label].multiplications
+    multiplications = prepared.model_facts[cell.model.label].multiplications
     return trial_cost(
         cell, prepared.draws[0], prepared.identities.of(cell, 0).engine, multiplications
     )
@@ -97,7 +96,7 @@ class Training:
         def take(slot: Hashable) -> Task[Job] | None:
             if (job := queue.take(slot)) is None:
                 return None
-            call = partial(worker.train, plan, job.packed())
+            call = partial(calls.train, plan, job.packed())
             return task_for(job, call, plan, self._scope(job), self._limit(job))
 
         for reply in self._workers.drain(take, most):
@@ -130,7 +129,7 @@ class Training:
         return self._options.time_limit or max(LEAST_TIME_LIMIT, _LIMIT_OVER_GUESS * job.cost)
 
     def _keep(self, job: Job, trial: TrialResult, slot: Hashable) -> None:
-        self._prepared.luggage.require_unchanged()
+        self._prepared.user_files.require_unchanged()
         machine = self._workers.machine(slot)
         self.machines.add(machine.fingerprint)
         trial = trial.model_copy(update={"ran_on": machine.place})
@@ -155,7 +154,7 @@ class Training:
                     trials = by_program.setdefault((identity.program, identity.engine), [])
                     trials.append(Trial(cell, seed))
         for (program, engine), trials in by_program.items():
-            lanes = prepared.identities.inspection(trials[0].cell).lanes
+            lanes = prepared.identities.facts(trials[0].cell).lanes
             jobs: Iterable[Job] = (
                 make_lockstep_jobs(trials, draws, costs, lanes)
                 if engine == "compiled" and lanes > 1

@@ -4,15 +4,15 @@ import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from harness.common.digests import digest
 from harness.errors import InputError, located
-from harness.plan import Inspection, Stream, Trace
-from harness.results import Engine
+from harness.results.records import Engine
 from harness.running.definitions import Definitions
-from harness.running.digests import digest
-from harness.running.inspection import Group, Preflight
+from harness.running.preflight import Group, Preflight
 from harness.running.store import Store
-from harness.running.workers import Workers
 from harness.suite.cells import Cell
+from harness.training.plan import ModelFacts, Stream, Trace
+from harness.workers.dispatch import Workers
 
 
 @dataclass(frozen=True)
@@ -30,18 +30,18 @@ class Identities:
     def __init__(
         self,
         preflight: Preflight,
-        inspections: dict[Group, Inspection],
+        model_facts: dict[Group, ModelFacts],
         definitions: Definitions,
         stream: Stream | None,
         store: Store,
     ) -> None:
         self._preflight = preflight
-        self._inspections = inspections
+        self._model_facts = model_facts
         self._definitions = definitions
         self._stream = stream
         self._store = store
         self._groups = {c.id: group for group, cells in preflight.groups.items() for c in cells}
-        self._seeds = {group: dict(enumerate(each.seeds)) for group, each in inspections.items()}
+        self._seeds = {group: dict(enumerate(each.seeds)) for group, each in model_facts.items()}
         self._known: dict[tuple[str, Trace], Identity] = {}
         self._tokens: dict[Group, str] = {}
         self.unkept: dict[str, str] = {}
@@ -52,18 +52,18 @@ class Identities:
     def group(self, cell: Cell) -> Group:
         return self._groups[cell.id]
 
-    def inspection(self, cell: Cell) -> Inspection:
-        return self._inspections[self.group(cell)]
+    def facts(self, cell: Cell) -> ModelFacts:
+        return self._model_facts[self.group(cell)]
 
     def trace(self, workers: Workers, cells: Sequence[Cell], seeds: Collection[int]) -> None:
         """Has workers build and trace the user's own models for those seeds that are new."""
         wanted = {}
         for group in dict.fromkeys(map(self.group, cells)):
             new = [seed for seed in seeds if seed not in self._seeds[group]]
-            inspection = self._inspections[group]
+            facts = self._model_facts[group]
             # Where Python runs in training anyway, what it reads stands for all seeds.
-            if new and group.scope is not None and not self._python_in(inspection.seeds[0]):
-                wanted[group] = new, inspection.seeds[0] if inspection.plain else None
+            if new and group.scope is not None and not self._python_in(facts.seeds[0]):
+                wanted[group] = new, facts.seeds[0] if facts.plain else None
         with located(self._preflight.loaded.place):
             for group, (seed, trace) in self._preflight.trace_seeds(workers, wanted):
                 self._seeds[group][seed] = trace
@@ -81,8 +81,8 @@ class Identities:
         return self._known[cell.id, trace]
 
     def _identify(self, cell: Cell, model: Trace) -> Identity:
-        options, inspection = self._preflight.options, self.inspection(cell)
-        optimizer = inspection.rates.get(cell.learning_rate)
+        options, facts = self._preflight.options, self.facts(cell)
+        optimizer = facts.rates.get(cell.learning_rate)
         reason = None if options.engine == "fit" else self._reason_for_fit(cell, model)
         if reason and options.engine == "compiled":
             raise InputError(
@@ -91,10 +91,10 @@ class Identities:
         engine: Engine = "fit" if reason or options.engine == "fit" else "compiled"
         computed = [
             *([each.fingerprint, each.start] for each in (model, optimizer) if each),
-            inspection.batch_sizes.get(cell.batch_size),
+            facts.batch_sizes.get(cell.batch_size),
         ]
-        doubt = self._python_in(inspection.seeds[0], model, optimizer)
-        if doubt is None and not inspection.repeatable:
+        doubt = self._python_in(facts.seeds[0], model, optimizer)
+        if doubt is None and not facts.repeatable:
             doubt = f"{cell.model.label} is built differently each time"
         token = self._token(cell) if doubt else None
         key = digest([self._definitions.of(cell), engine, computed, token])
@@ -123,8 +123,8 @@ class Identities:
             )
         if self._preflight.loaded.suite.callback:
             return "the suite has callbacks"
-        inspection = self.inspection(cell)
-        traces = (inspection.seeds[0], model, inspection.rates.get(cell.learning_rate))
+        facts = self.facts(cell)
+        traces = (facts.seeds[0], model, facts.rates.get(cell.learning_rate))
         return next((trace.obstacle for trace in traces if trace and trace.obstacle), None)
 
     def notes(self) -> Iterator[str]:
@@ -133,7 +133,7 @@ class Identities:
         for cell in (
             self._preflight.loaded.cells if self._preflight.options.engine == "auto" else ()
         ):
-            if reason := self._reason_for_fit(cell, self.inspection(cell).seeds[0]):
+            if reason := self._reason_for_fit(cell, self.facts(cell).seeds[0]):
                 optimizers.setdefault((cell.model.label, reason), {})[cell.optimizer.label] = None
         for (model, reason), names in optimizers.items():
             yield f"{model} with {', '.join(names)} trains through model.fit: {reason}."

@@ -11,13 +11,13 @@ from rich.console import Console
 
 from harness.errors import InputError, located
 from harness.options import Options
-from harness.running.pool import start_pool
-from harness.running.start_up import OwnCode, no_collections
-from harness.running.workers import Workers
 from harness.suite.cells import require_match
 from harness.suite.code import all_code
 from harness.suite.fields import as_list
 from harness.suite.loading import LoadedSuite
+from harness.training.start_up import KerasLibrary, no_collections
+from harness.workers.dispatch import Workers
+from harness.workers.local import start_pool
 
 if TYPE_CHECKING:
     from harness.running.runner import Run
@@ -30,8 +30,8 @@ def narrow(loaded: LoadedSuite, where: Mapping[str, Any] | None) -> LoadedSuite:
         return dataclasses.replace(loaded, cells=require_match(loaded.cells, selection))
 
 
-def own_code_of(loaded: LoadedSuite) -> OwnCode:
-    return OwnCode.ANY if all_code(loaded.suite) else OwnCode.NONE
+def library_for(*suites: LoadedSuite) -> KerasLibrary:
+    return KerasLibrary(own_code=any(all_code(loaded.suite) for loaded in suites))
 
 
 def launch(
@@ -45,9 +45,9 @@ def launch(
             raise InputError(f'two suites are called "{loaded.name}". Rename one file.')
     trials = sum(len(loaded.cells) * loaded.suite.matrix.seeds for loaded in suites)
     console = Console(stderr=True, quiet=options.quiet, markup=False, highlight=False, emoji=False)
-    code = max(map(own_code_of, suites))
+    library = library_for(*suites)
     say = partial(console.print, soft_wrap=True)
-    with _start_workers(options, trials, code, say) as pool:
+    with _start_workers(options, trials, library, say) as pool:
         # Imported only now, so that the workers' own slow imports have begun.
         with no_collections():
             from harness.running.runner import run_suites
@@ -56,12 +56,12 @@ def launch(
 
 
 def _start_workers(
-    options: Options, trials: int, code: OwnCode, say: Callable[[str], None]
+    options: Options, trials: int, library: KerasLibrary, say: Callable[[str], None]
 ) -> Workers:
     if options.scheduler is None:
-        return start_pool(options.backend, options.device, options.jobs, trials, code)
+        return start_pool(options.backend, options.device, options.jobs, trials, library)
     if find_spec("distributed") is None:
         raise InputError("--scheduler: Dask is not installed. Install the dask extra.")
-    from harness.running.cluster import Cluster
+    from harness.workers.cluster import Cluster
 
-    return Cluster(options, code, say)
+    return Cluster(options, library, say)

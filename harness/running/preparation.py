@@ -2,36 +2,91 @@
 
 import math
 import sys
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 
-from harness.data.arrays import dataset_from_arrays, parts_of
 from harness.data.dataset import Dataset
-from harness.data.loading import load_dataset
-from harness.data.splitting import is_drawn
-from harness.data.summary import summarise
+from harness.data.findings.least_squares import least_squares_error
+from harness.data.findings.summary import summarise
+from harness.data.readers.arrays import dataset_from_arrays, parts_of
+from harness.data.readers.loading import load_dataset
+from harness.data.splitting import is_drawn, make_split
 from harness.errors import InputError, located
 from harness.options import Options
-from harness.plan import Inspection, Plan, Stream
-from harness.results import DataSummary, Finding
-from harness.running import worker
+from harness.results.records import DataSummary, Finding
 from harness.running.definitions import Definitions
 from harness.running.dependencies import Dependencies
-from harness.running.draws import Draws
-from harness.running.handover import Luggage, with_own_code, write_caller, write_plan, write_sources
 from harness.running.identities import Identities
-from harness.running.inspection import Preflight
-from harness.running.process import Crash
+from harness.running.preflight import Preflight
 from harness.running.store import Store
-from harness.running.workers import Workers
 from harness.suite.cells import Cell
 from harness.suite.code import all_code
 from harness.suite.fields import code_name
 from harness.suite.loading import LoadedSuite
 from harness.suite.schema import Suite
-from harness.usercode.caller import Caller, this_caller
+from harness.timing.step_timer import TimedSuite
+from harness.training import calls
+from harness.training.plan import Draw, ModelFacts, Plan, Stream
+from harness.training.plan_files import (
+    UserFiles,
+    pack,
+    with_own_code,
+    write_caller,
+    write_plan,
+    write_sources,
+)
+from harness.usercode.state import Caller, this_caller
+from harness.workers.dispatch import Workers
+from harness.workers.process import Crash
+
+_KEPT_BYTES = 1 << 27
+_LEAST_BYTES_A_DRAW = 4096
+
+
+class Draws(Mapping[int, Draw]):
+    """All seeds' splits of a large table would not fit in memory."""
+
+    def __init__(
+        self, suite: Suite, dataset: Dataset, seeds: Iterable[int], stream: Stream | None = None
+    ) -> None:
+        self._suite = suite
+        self._dataset = dataset
+        self._seeds = dict.fromkeys(seeds)
+        self._rows = stream.rows if stream else None
+        size = _LEAST_BYTES_A_DRAW + 4 * len(dataset) + 24 * dataset.inputs[0].shape[-1]
+        self._kept = lru_cache(max(2, _KEPT_BYTES // size))(self._draw)
+        self._targets: dict[int, float | None] = {}
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._seeds)
+
+    def __len__(self) -> int:
+        return len(self._seeds)
+
+    def __contains__(self, seed: object) -> bool:
+        return seed in self._seeds
+
+    def __getitem__(self, seed: int) -> Draw:
+        return self._kept(seed)
+
+    def target(self, seed: int) -> float | None:
+        """Returns the criterion's bound, and draws the split only if the bound depends on it."""
+        criterion = self._suite.criterion
+        if criterion and criterion.relative_to:
+            return self._targets[seed] if seed in self._targets else self[seed].target
+        return criterion.bound if criterion else None
+
+    def _draw(self, seed: int) -> Draw:
+        task, criterion = self._suite.task, self._suite.criterion
+        split = make_split(task, self._dataset, seed)
+        if criterion and criterion.relative_to and seed not in self._targets:
+            optimum = least_squares_error(task, self._dataset, split, criterion.metric)
+            self._targets[seed] = float(f"{criterion.bound * optimum:.7g}")
+        return Draw(split, self.target(seed), self._rows)
+
 
 _SEEDS_SUMMARISED = 100
 
@@ -46,16 +101,20 @@ class Prepared:
     plan: Path
     draws: Draws
     data: DataSummary
-    inspections: dict[str, Inspection]
+    model_facts: dict[str, ModelFacts]
     """By model's label."""
     notes: list[str]
     identities: Identities
     dependencies: Dependencies
-    luggage: Luggage
+    user_files: UserFiles
+
+    @property
+    def timed(self) -> TimedSuite:
+        return TimedSuite(self.loaded, self.plan, self.draws[0])
 
     def trial_bytes(self, cell: Cell) -> int:
         """A guess: ten float32 copies of the weights, and four of a batch's activations."""
-        model = self.inspections[cell.model.label].summary
+        model = self.model_facts[cell.model.label].summary
         values = sum(layer.values for layer in model.layers)
         return 40 * model.parameters + 16 * values * min(cell.batch_size, len(self.dataset))
 
@@ -79,8 +138,8 @@ def prepare(loaded: LoadedSuite, pool: Workers, options: Options, store: Store) 
             preflight.inspect(pool.nearby(), with_code)
             write_sources(plan, dependencies.sources)
         searched = tuple(Path(entry).absolute() for entry in sys.path)
-        luggage = Luggage(dict(dependencies.sources), definitions.named, searched)
-        pool.share(plan, luggage)
+        user_files = UserFiles(dict(dependencies.sources), definitions.named, searched)
+        pool.share(partial(pack, plan, user_files))
         found = preflight.findings(pool, definitions, store)
         write_sources(plan, dependencies.sources)
         identities = Identities(preflight, found, definitions, source.stream, store)
@@ -98,11 +157,11 @@ def prepare(loaded: LoadedSuite, pool: Workers, options: Options, store: Store) 
         plan,
         draws,
         data,
-        {group.model: inspection for group, inspection in found.items()},
+        {group.model: facts for group, facts in found.items()},
         [*notes, *identities.notes()],
         identities,
         dependencies,
-        luggage,
+        user_files,
     )
 
 
@@ -119,7 +178,7 @@ def make_plan(
         return Plan(suite, folder, load_dataset(task, folder, options.offline), caller=caller)
     with located("task.data"):
         handed = write_caller(caller, pool.nearby().scratch)
-        call = with_own_code(handed, partial(worker.call_loader, handed, task.data, folder))
+        call = with_own_code(handed, partial(calls.call_loader, handed, task.data, folder))
         try:
             [loaded] = pool.nearby().run_all([call], options.time_limit or math.inf, handed)
         except Crash as crash:

@@ -6,25 +6,24 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
+from harness.common.digests import digest, file_digest
+from harness.common.folders import locked
+from harness.data.findings.summary import thumbnails
 from harness.data.samples import keeps_samples
-from harness.data.summary import thumbnails
 from harness.errors import InputError
-from harness.locking import locked
 from harness.options import Options
-from harness.origins import file_of, origin_of
-from harness.public_paths import PublicPaths, public_results
-from harness.reporting.folders import folder_for, saved_of_suite
 from harness.reporting.report import Figures
 from harness.reporting.writing import post_summary, require_writable, write_run, write_summary
-from harness.results import Results, TrialResult
-from harness.running.digests import digest, file_digest
-from harness.running.environment import harness_digest
+from harness.results.folders import file_of, folder_for, origin_of, saved_of_suite
+from harness.results.public_paths import PublicPaths, public_results
+from harness.results.records import Results, TrialResult
 from harness.running.preparation import Prepared
 from harness.running.store import Store
-from harness.running.workers import Workers
 from harness.suite.cells import Cell, cells_of
 from harness.suite.fields import code_name
 from harness.suite.loading import LoadedSuite, load_suite
+from harness.workers.dispatch import Workers
+from harness.workers.machine import harness_digest
 
 
 def require_room(out: Path, suites: Sequence[LoadedSuite]) -> None:
@@ -42,7 +41,7 @@ def results_of(
         suite=loaded.suite,
         environment=pool.machine().environment,
         data=prepared.data,
-        models={label: found.summary for label, found in prepared.inspections.items()},
+        models={label: found.summary for label, found in prepared.model_facts.items()},
         notes=prepared.notes,
         trials=trials,
     )

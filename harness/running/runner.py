@@ -12,18 +12,17 @@ from harness.errors import DataUnavailableError, InputError
 from harness.options import Options
 from harness.reporting.plain import counted
 from harness.reporting.report import Figures, draw_figures
-from harness.results import Results, TrialResult
-from harness.running import worker
-from harness.running.draws import Draws
+from harness.results.records import Results, TrialResult
 from harness.running.execution import Training, cost_of
-from harness.running.preparation import Prepared, prepare
+from harness.running.preparation import Draws, Prepared, prepare
 from harness.running.progress import progress_bar
 from harness.running.publishing import publish_run, require_room, results_of, with_predictions_of
-from harness.running.step_timer import with_timings
 from harness.running.store import Store, open_store
-from harness.running.workers import Workers
 from harness.suite.cells import Cell
 from harness.suite.loading import LoadedSuite
+from harness.timing.step_timer import StepTimer
+from harness.workers.dispatch import Workers
+from harness.workers.local import NewProcesses
 
 # Confirmation is cheap if its estimated cost is under either limit.
 _CHEAP_SECONDS = 10
@@ -68,7 +67,7 @@ def run_suites(
         finished = list(map(runner.train, ready))
         if options.conformance:
             say("checking Keras against the formulas")
-            conformance = pool.ask(worker.measure_conformance)
+            conformance = pool.ask(options.conformance)
             finished = [results.replace(conformance=conformance) for results in finished]
         if options.timing:
             say("timing steps")
@@ -87,6 +86,22 @@ def require_data(loaded: LoadedSuite) -> None:
             f"{loaded.place}: task.input_shape: gives nothing to train on. "
             "Give data, or use `harness time`."
         )
+
+
+def with_timings(
+    results: Results,
+    prepared: Prepared,
+    cells: Sequence[Cell],
+    spawner: NewProcesses,
+    options: Options,
+) -> Results:
+    timer = StepTimer(prepared.timed, cells, spawner)
+    with progress_bar(results.name, "timing processes", options.quiet) as bar:
+        bar.begin(options.processes, options.processes)
+        for _ in range(options.processes):
+            timer.measure_once()
+            bar.advance(1, 1)
+    return results.replace(timings=timer.timings(), timing_errors=timer.errors)
 
 
 def _with_task_loss(trials: list[TrialResult], like: list[TrialResult]) -> list[TrialResult]:
@@ -135,13 +150,13 @@ class Runner:
 
     def time(self, ready: list[Prepared], finished: list[Results]) -> list[Results]:
         # The training workers are idle now.
-        with self.pool.for_timing() as fresh:
+        with self.pool.for_timing() as spawner:
             return [
                 with_timings(
                     results,
                     prepared,
                     cells_to_time(results, self.options.timed_cells),
-                    fresh,
+                    spawner,
                     self.options,
                 )
                 for prepared, results in zip(ready, finished, strict=True)

@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
-from harness.plan import Draw, Job, lockstep_key
-from harness.results import Engine
+from harness.results.records import Engine
 from harness.suite.cells import Cell, Trial
+from harness.training.plan import Draw, Job, lockstep_key
 
 # Rough costs in seconds on one core. They order the work and never touch a result.
 _STEP = {"compiled": 6e-5, "fit": 7e-4}

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from harness.common.folders import locked
 from harness.errors import InputError
-from harness.locking import locked
-from harness.results import TrialResult
+from harness.results.records import TrialResult
 
 FORMAT_VERSION = 1
 STORE_FILE = "store.sqlite"

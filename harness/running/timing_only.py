@@ -11,16 +11,15 @@ from harness.reporting.writing import (
     require_no_trials,
     require_writable,
 )
-from harness.results import Results
-from harness.running.fresh import FreshProcesses
-from harness.running.launch import own_code_of
-from harness.running.pool import start_pool
+from harness.results.records import Results
+from harness.running.launch import library_for
 from harness.running.preparation import prepare
 from harness.running.publishing import publish, results_of
-from harness.running.step_timer import with_timings
+from harness.running.runner import with_timings
 from harness.running.store import open_store
-from harness.running.tuning import tune
 from harness.suite.loading import LoadedSuite
+from harness.timing.tuning import tune
+from harness.workers.local import TimingProcesses, start_pool
 
 _LEAST_PROCESSES_TO_TUNE = 3
 
@@ -40,10 +39,10 @@ def time_suite(
     if options.out is not None:
         require_writable(options.out, [loaded.name])
         require_no_trials(options.out / loaded.name)
-    code = own_code_of(loaded)
+    library = library_for(loaded)
     with (
-        start_pool(options.backend, options.device, 1, 1, code) as pool,
-        FreshProcesses(pool.runtime, code) as fresh,
+        start_pool(options.backend, options.device, 1, 1, library) as pool,
+        TimingProcesses(pool.runtime, library) as spawner,
         open_store(None) as store,
     ):
 
@@ -60,11 +59,11 @@ def time_suite(
         results = results.replace(data=data, environment=environment)
         steps = len({cell.step_id for cell in loaded.cells})
         say(f"{loaded.name}: timing {counted(steps, 'step')}")
-        results = with_timings(results, prepared, loaded.cells, fresh, options)
+        results = with_timings(results, prepared, loaded.cells, spawner, options)
         folder = save(results)
         if tuned:
             say(f"{loaded.name}: trying other settings")
-            tunings = tune(prepared, results.timings, fresh, options.processes)
+            tunings = tune(prepared.timed, results.timings, spawner, options.processes)
             results = results.replace(tunings=tunings)
             folder = save(results)
     return results, folder

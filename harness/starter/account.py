@@ -6,9 +6,9 @@ import numpy as np
 
 from harness.data.dataset import Dataset, Split
 from harness.data.encoding import Encoding
-from harness.data.findings import figure
+from harness.data.findings.general import figure
 from harness.data.labels import listed
-from harness.results import Finding
+from harness.results.records import Finding
 from harness.starter.baseline import Baseline
 
 _MOST_LINES = 60

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import average_precision_score
 
 from harness.data.dataset import Array, Dataset, Split
-from harness.data.least_squares import flat_features
+from harness.data.findings.least_squares import flat_features
 
 _MOST_ROWS = 20_000
 _MOST_VALUES = 10_000_000

@@ -12,17 +12,16 @@ import numpy as np
 
 from harness.data.dataset import Dataset
 from harness.data.encoding import Encoding
-from harness.data.findings import find
+from harness.data.findings.general import find
 from harness.data.labels import with_positive_second
-from harness.data.loading import BUILT_IN, load_dataset
-from harness.data.pixels import are_pixels
 from harness.data.preprocessing import scale_of
+from harness.data.readers.assembly import are_pixels
+from harness.data.readers.loading import BUILT_IN, load_dataset
 from harness.data.splitting import is_drawn, make_split
 from harness.errors import InputError
 from harness.starter.account import account
 from harness.starter.baseline import is_imbalanced, measure_baseline
-from harness.starter.proposal import propose_matrix, propose_models
-from harness.starter.suite_text import suite_text
+from harness.starter.proposal import propose_matrix, propose_models, suite_text
 from harness.suite.loading import suite_from_tables
 from harness.suite.task import Task
 

@@ -1,8 +1,9 @@
 """Finding a suite, reading it, and refusing all that can be refused without Keras."""
 
 import os
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,44 @@ from pydantic import ValidationError
 
 from harness.errors import InputError, located, unknown
 from harness.suite.cells import Cell, cells_of, require_match
-from harness.suite.directions import refuse_wrong_directions
-from harness.suite.judging import require_judgeable
-from harness.suite.limits import refuse_absurd, refuse_long_keys
+from harness.suite.judging import refuse_wrong_directions, require_judgeable
 from harness.suite.schema import Suite
+
+MAX_DEPTH = 32
+MAX_EPOCHS = 10_000_000
+MAX_PARAMETERS = 2_000_000_000
+"""Of a model given as layers; also the most values that a layer may give for one row."""
+
+_SIZES = ("units", "filters", "input_dim", "output_dim", "num_heads", "key_dim", "num_tokens")
+# tomllib's time and memory grow with the square of a dotted key's length.
+_LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
+_EPOCHS = re.compile(r"matrix\.(include\[\d+\]\.)?epochs")
+_TOO_DEEP = f"nests tables or lists more than {MAX_DEPTH} deep. Flatten it."
+
+
+def refuse_long_keys(text: str) -> None:
+    if _LONG_KEY.search(text):
+        raise InputError(_TOO_DEEP)
+
+
+def refuse_absurd(value: Any, place: str = "", depth: int = 0) -> None:
+    if depth > MAX_DEPTH:
+        raise InputError(_TOO_DEEP)
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            refuse_absurd(item, f"{place}[{index}]", depth + 1)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            inner = f"{place}.{key}".removeprefix(".")
+            limit = MAX_EPOCHS if _EPOCHS.fullmatch(inner) else MAX_PARAMETERS * (key in _SIZES)
+            if limit and isinstance(item, int) and item > limit:
+                raise InputError(
+                    f"{inner}: {item:,} is over the limit of {limit:,}. Make it smaller."
+                )
+            # Data from Python is no part of the suite.
+            if not (place == "task" and str(key).endswith("data")):
+                refuse_absurd(item, inner, depth + 1)
+
 
 DEFAULT_SUITES = ("price", "price-scaled", "binary", "wine", "wine-tail", "digits", "fashion-mnist")
 MAX_SUITE_BYTES = 1_000_000
@@ -124,3 +159,34 @@ def _first_problem(error: ValidationError) -> str:
             rule = "should be a table"
         message = f"{rule}, not {problem['input']!r:.80}."
     return f"{place.removeprefix('.')}: {message}" if place else message
+
+
+def names_model(source: str) -> bool:
+    return source.endswith(".keras") or re.search(r":[^\W\d]\w*$", source) is not None
+
+
+def suite_for_model(
+    source: str, input_shape: str | None, outputs: int | None, batch_sizes: Sequence[int]
+) -> LoadedSuite:
+    """`source` is a .keras file, or a builder as `file.py:name`."""
+    if input_shape is None or outputs is None:
+        raise InputError(
+            f"{source}: a model needs the shape of one row and its number of outputs, "
+            "as in --input-shape 28,28,1 --outputs 10."
+        )
+    if not re.fullmatch(r"[1-9][0-9]{0,8}(, ?[1-9][0-9]{0,8})*", input_shape):
+        raise InputError(f'--input-shape: "{input_shape}" should look like 28,28,1.')
+    is_file = source.endswith(".keras")
+    name = Path(source).stem if is_file else source.rpartition(":")[2]
+    shape = [int(size) for size in input_shape.split(",")]
+    tables = {
+        "task": {"input_shape": shape, "outputs": outputs, "scale": "none"},
+        "models": {name: {"file" if is_file else "builder": source}},
+        "matrix": {
+            "optimizer": "adam",
+            "learning_rate": 0.001,
+            "batch_size": list(batch_sizes) or 32,
+            "epochs": 1,
+        },
+    }
+    return suite_from_tables(name, tables, seeds=1)

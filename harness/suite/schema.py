@@ -4,10 +4,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from harness.suite.checks import Check, Criterion, Rank, Where
+from harness.suite.checks import Check, Criterion, Rank, Thresholds, Where
 from harness.suite.fields import Code, Count, Many, Spec, Table, as_list
 from harness.suite.task import Task
-from harness.suite.thresholds import Thresholds
 
 
 class ModelSpec(Table):

@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.testing import formulas, strategies
     from harness.testing.convergence import assert_converges
     from harness.testing.losses import check_loss
     from harness.testing.optimizers import check_optimizer

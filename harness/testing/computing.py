@@ -1,12 +1,15 @@
 """What Keras computes on an example, on whichever backend it has."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
+from harness.errors import InputError
 from harness.testing.examples import Batch, Descent
 from harness.testing.formulas import Floats
 
@@ -83,3 +86,14 @@ def path_error(found: Floats, expected: Floats, descent: Descent) -> float:
     rounding = FLOAT32_STEP * len(expected) * np.abs(descent.weights)
     gaps = np.maximum(np.abs(found - expected) - rounding, 0)
     return float(np.max(gaps / np.maximum(way, np.finfo(np.float32).tiny)))
+
+
+def with_settings(reference: Any, settings: Mapping[str, Any]) -> partial[Any]:
+    """Give it each setting that it has a parameter for, unless `partial` has already."""
+    if not callable(reference):
+        raise InputError(
+            f"reference: should be a function, such as one of `formulas`, not {reference!r}."
+        )
+    free = set(list(inspect.signature(reference).parameters)[2:])
+    free -= set(getattr(reference, "keywords", ()))
+    return partial(reference, **{name: settings[name] for name in free & set(settings)})

@@ -8,11 +8,17 @@ from typing import Any
 import keras
 import numpy as np
 
-from harness.results import Conformance
+from harness.results.records import Conformance
 from harness.testing import formulas
-from harness.testing.computing import gradient_of, path_error, path_of, slopes, value_of
+from harness.testing.computing import (
+    gradient_of,
+    path_error,
+    path_of,
+    slopes,
+    value_of,
+    with_settings,
+)
 from harness.testing.examples import Batch, Descent, Kind, labels_of
-from harness.testing.references import with_settings
 
 TOLERANCE = 1e-4
 # One shape throughout: JAX compiles each operation again for each.

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 from harness.errors import InputError, blamed_on, cause, unknown
 from harness.testing import strategies
-from harness.testing.computing import as_loss
+from harness.testing.computing import as_loss, with_settings
 from harness.testing.examples import Batch, Kind, labels_of
 from harness.testing.loss_properties import LossProperties
-from harness.testing.references import with_settings
 from harness.testing.search import Property, Search, require_positive, skipped
 
 PROPERTIES = (

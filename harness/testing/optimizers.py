@@ -10,10 +10,9 @@ import numpy as np
 
 from harness.errors import InputError, blamed_on
 from harness.testing import formulas, strategies
-from harness.testing.computing import path_error, path_of
+from harness.testing.computing import path_error, path_of, with_settings
 from harness.testing.examples import Descent, show
 from harness.testing.formulas import Floats
-from harness.testing.references import with_settings
 from harness.testing.search import Property, Search, require_positive, skipped
 
 PROPERTIES = ("finite", "reference", "downhill", "order of variables", "config")

@@ -6,10 +6,10 @@ from pathlib import Path
 import keras
 
 from harness.errors import InputError, blamed_on
-from harness.plan import Plan
-from harness.suite.directions import better_of
 from harness.suite.fields import PATH_ARGUMENTS, Spec
+from harness.suite.judging import better_of
 from harness.training import names
+from harness.training.plan import Plan
 
 _MONITORS = (
     *(keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau),

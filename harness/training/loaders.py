@@ -12,13 +12,13 @@ import numpy as np
 
 from harness.data.dataset import Array, Split
 from harness.errors import InputError, blamed_on, located
-from harness.plan import Stream
 from harness.suite.cells import Cell
 from harness.suite.fields import Code, code_name
 from harness.training import names
-from harness.training.adapter import Batch
-from harness.training.blueprint import Blueprint
-from harness.training.tf_data import batches_of, is_stream
+from harness.training.backends.adapter import Batch
+from harness.training.backends.tf_data import batches_of, is_stream
+from harness.training.models.blueprint import Blueprint
+from harness.training.plan import Stream
 
 PARTS = ("train", "validation", "test")
 RESIDENT_BYTES = 2 << 30

@@ -11,10 +11,10 @@ from keras import losses, ops
 
 from harness.data.dataset import Array, Split
 from harness.errors import InputError, blamed_on
-from harness.plan import Plan
 from harness.suite.fields import Spec, code_name
 from harness.training import names
-from harness.training.outputs import Output
+from harness.training.models.outputs import Output
+from harness.training.plan import Plan
 
 EXACT_METRICS = ("auc", "pr_auc")
 """Computed from all predictions at once, where Keras's AUC would bin them."""

@@ -8,13 +8,13 @@ import numpy as np
 
 from harness.data.dataset import Split
 from harness.errors import InputError, blamed_on, located, unknown
-from harness.plan import Inspection, Plan, Trace
-from harness.results import TASK_LOSS, ModelSummary
+from harness.results.records import TASK_LOSS, ModelSummary
 from harness.suite.cells import Cell
-from harness.training.backend import backend
-from harness.training.blueprint import Blueprint
+from harness.training.backends import backend
 from harness.training.callbacks import lacks_direction, make_callbacks
-from harness.training.optimizers import make_optimizer
+from harness.training.models.blueprint import Blueprint
+from harness.training.names import make_optimizer
+from harness.training.plan import ModelFacts, Plan, Trace
 from harness.training.traces import trace_optimizer, trace_trial, with_stand_in_optimizer
 
 _SETS_RATE = keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler
@@ -28,9 +28,9 @@ def check_optimizers(plan: Plan, cells: Mapping[str, Cell]) -> None:
             optimizer.build([keras.Variable(np.ones((2, 2), np.float32))])
 
 
-def inspect_model(
+def check_model(
     blueprint: Blueprint, cells: Sequence[Cell], split: Split, own_optimizer: str | None
-) -> Iterator[Inspection | None]:
+) -> Iterator[ModelFacts | None]:
     """Yields None after each stage, since a time limit holds for each, and then the findings.
 
     The cells have one model. `own_optimizer` is the place of the user's, if they all have that.
@@ -76,7 +76,7 @@ def inspect_model(
             yield None
             rows = min(size, len(blueprint.plan.dataset))
             sizes[size] = trace_trial(blueprint, stand_in, split, rows).fingerprint
-    yield Inspection(
+    yield ModelFacts(
         summary=ModelSummary(
             parameters=blueprint.parameters,
             layers=blueprint.layers,

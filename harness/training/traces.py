@@ -8,17 +8,17 @@ from collections.abc import Iterable
 import keras
 import numpy as np
 
+from harness.common.digests import digest
 from harness.data.dataset import Split
 from harness.errors import cause
-from harness.plan import Trace
-from harness.running.digests import digest
 from harness.suite.cells import Cell
 from harness.suite.fields import Spec
-from harness.training.backend import backend
-from harness.training.blueprint import Blueprint
-from harness.training.models import overrides, values_of
-from harness.training.optimizers import make_optimizer
-from harness.training.plain_models import configuration
+from harness.training.backends import backend
+from harness.training.models.blueprint import Blueprint
+from harness.training.models.plain import configuration
+from harness.training.models.source import overrides, values_of
+from harness.training.names import make_optimizer
+from harness.training.plan import Trace
 
 _LOOPS = (
     *("fit", "evaluate", "predict"),

@@ -1,5 +1,6 @@
 """Scores of all rows at once, for whatever a mean over batches would get wrong."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -35,3 +36,19 @@ def whole_loss(loss: Callable[[Any, Any], Any], labels: Array, outputs: Array) -
         for rows in parts
     ]
     return float(np.average(values, weights=list(map(len, parts))))
+
+
+def exact_aucs(names: list[str], classes: Array, probabilities: Array) -> dict[str, float]:
+    """Of the positive class; with more classes, the mean of each one against the rest."""
+    # Late, since it would slow every worker's start.
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
+    areas = {"auc": roc_auc_score, "pr_auc": average_precision_score}
+    present = np.unique(classes)
+    if len(present) < 2 or not np.isfinite(probabilities).all():
+        return dict.fromkeys(names, math.nan)
+    positives = [1] if probabilities.shape[1] == 2 else present
+    return {
+        name: float(np.mean([areas[name](classes == c, probabilities[:, c]) for c in positives]))
+        for name in names
+    }

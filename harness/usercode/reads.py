@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.running.digests import digest, file_digest, stamp
-from harness.usercode.modules import is_library
-from harness.usercode.sources import take_new_sources
+from harness.common.digests import digest, file_digest, stamp
+from harness.usercode.importing import is_library, take_new_sources
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/")
 _LARGEST_HASHED = 1 << 26

@@ -3,7 +3,7 @@ import pytest
 from handmade import timing
 
 from harness.analysis.step_times import step_time, time_ratio
-from harness.results import ProcessTiming, Timing
+from harness.results.records import ProcessTiming, Timing
 
 
 def test_the_figure_is_the_median_of_processes_and_not_of_samples():

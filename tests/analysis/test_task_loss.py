@@ -3,8 +3,8 @@
 import pytest
 from handmade import by_rate, reaches
 
-from harness.analysis.comparison import Outcome, compare
 from harness.analysis.overview import Overview
+from harness.gate.verdict import Outcome, compare
 from harness.reporting.report import render_report
 from harness.reporting.terminal import verdict_lines
 

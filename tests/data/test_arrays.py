@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from support import tables
 
-from harness.data.arrays import dataset_from_arrays
-from harness.data.loading import load_dataset
+from harness.data.readers.arrays import dataset_from_arrays
+from harness.data.readers.loading import load_dataset
 from harness.errors import InputError
 from harness.suite.loading import suite_from_tables
 from harness.suite.task import IN_MEMORY, Task

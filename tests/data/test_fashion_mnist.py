@@ -7,8 +7,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from harness.data import fashion_mnist
-from harness.data.fashion_mnist import load_fashion_mnist
+from harness.data.readers import built_in
+from harness.data.readers.built_in import load_fashion_mnist
 from harness.errors import DataUnavailableError, InputError
 
 CONTENTS = [
@@ -25,11 +25,11 @@ def source(tmp_path, monkeypatch):
     folder = tmp_path / "source"
     folder.mkdir()
     digests = {}
-    for name, content in zip(fashion_mnist.DIGESTS, CONTENTS, strict=True):
+    for name, content in zip(built_in.DIGESTS, CONTENTS, strict=True):
         (folder / name).write_bytes(gzip.compress(content))
         digests[name] = hashlib.sha256(content).hexdigest()
-    monkeypatch.setattr(fashion_mnist, "DIGESTS", digests)
-    monkeypatch.setattr(fashion_mnist, "DEBIAN_FOLDER", tmp_path / "absent")
+    monkeypatch.setattr(built_in, "DIGESTS", digests)
+    monkeypatch.setattr(built_in, "DEBIAN_FOLDER", tmp_path / "absent")
     monkeypatch.setenv("KERAS_HOME", str(tmp_path / "keras"))
     monkeypatch.delenv("HARNESS_DATA_DIR", raising=False)
     return folder
@@ -72,11 +72,11 @@ def test_a_failed_download_says_how_else_to_get_the_data(server, source):
 
 
 def test_the_users_folder_comes_first_and_other_bytes_in_it_are_refused(source, monkeypatch):
-    monkeypatch.setattr(fashion_mnist, "DEBIAN_FOLDER", source.with_name("debian"))
-    fashion_mnist.DEBIAN_FOLDER.mkdir()
+    monkeypatch.setattr(built_in, "DEBIAN_FOLDER", source.with_name("debian"))
+    built_in.DEBIAN_FOLDER.mkdir()
     for path in source.iterdir():
         recompressed = gzip.compress(gzip.decompress(path.read_bytes()), compresslevel=1)
-        (fashion_mnist.DEBIAN_FOLDER / path.name).write_bytes(recompressed)
+        (built_in.DEBIAN_FOLDER / path.name).write_bytes(recompressed)
     assert len(load_fashion_mnist(offline=True)) == 4
     monkeypatch.setenv("HARNESS_DATA_DIR", str(source))
     (source / "train-labels-idx1-ubyte.gz").write_bytes(gzip.compress(bytes(11)))

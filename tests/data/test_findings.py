@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from support import tables
 
-from harness.data.findings import find
-from harness.data.loading import load_dataset
+from harness.data.findings.general import find
+from harness.data.readers.loading import load_dataset
 from harness.data.splitting import make_split
 from harness.suite.loading import load_suite, suite_from_tables
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from harness.data.loading import load_dataset
-from harness.data.new_rows import read_new_rows
+from harness.data.readers.loading import load_dataset
+from harness.data.readers.new_rows import read_new_rows
 from harness.errors import InputError
 from harness.suite.task import Task
 
@@ -66,7 +66,7 @@ def test_faults_are_named(load, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="holds no folders of images"):
         load(data="pets/dog")
     with monkeypatch.context() as patch:
-        patch.setattr("harness.data.assembly.MAX_BYTES", 1000)
+        patch.setattr("harness.data.readers.assembly.MAX_BYTES", 1000)
         with pytest.raises(InputError, match="Set a smaller image_size"):
             load(image_size=64)
     (tmp_path / "pets/dog/2.jpg").write_text("<html>")

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.utils.class_weight import compute_class_weight
 
-from harness.data.least_squares import least_squares_error, stable_rate_bound
-from harness.data.loading import load_dataset
+from harness.data.findings.least_squares import least_squares_error, stable_rate_bound
+from harness.data.readers.loading import load_dataset
 from harness.data.splitting import make_split
 from harness.errors import InputError
 from harness.suite.task import Task

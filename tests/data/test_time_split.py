@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.datasets import load_digits
 from support import tables
 
-from harness.data.loading import load_dataset
+from harness.data.readers.loading import load_dataset
 from harness.data.splitting import make_split
 from harness.errors import InputError
 from harness.suite.task import Task

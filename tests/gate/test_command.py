@@ -5,10 +5,10 @@ import pytest
 from handmade import by_rate, made, reaches, timing
 from typer.testing import CliRunner
 
-from harness.analysis.comparison import compare
-from harness.cli import app
+from harness.cli.commands import app
 from harness.errors import InputError
 from harness.gate.measuring import is_decided, steps_to_time
+from harness.gate.verdict import compare
 from harness.reporting.writing import save_results
 
 SUITE = """

@@ -4,13 +4,13 @@ import pytest
 from handmade import DIVERGES, FAILS, by_rate, losses, made
 
 from harness.analysis.checks import passed
-from harness.analysis.comparison import compare
 from harness.analysis.frames import trials_frame
-from harness.reporting.comparison import render_comparison
+from harness.gate.comment import render_comparison
+from harness.gate.verdict import compare
 from harness.reporting.report import Figures, render_report
 from harness.reporting.summary import render_index, render_short
 from harness.reporting.terminal import verdict_lines
-from harness.results import Results
+from harness.results.records import Results
 
 RATES = {"learning_rate": [0.001, 0.1]}
 

@@ -8,8 +8,7 @@ from handmade import by_rate, reaches, timing
 from pytest_benchmark.storage.file import FileStorage
 
 from harness.errors import InputError
-from harness.reporting.conformance import conforms
-from harness.reporting.summary import render_short
+from harness.reporting.summary import conforms, render_short
 from harness.reporting.writing import (
     render_again,
     require_writable,
@@ -17,7 +16,7 @@ from harness.reporting.writing import (
     write_report,
     write_summary,
 )
-from harness.results import Conformance, read_results
+from harness.results.records import Conformance, read_results
 
 UNTIMED = by_rate({0.1: [reaches(2)] * 3, 0.01: [reaches(None)] * 3})
 TIMED = UNTIMED.replace(timings=[timing("net/adam/bs=16", 1, 9, 2)])

@@ -11,7 +11,7 @@ from support import dense, tables
 
 from harness.data.samples import binned, edges_of
 from harness.reporting.report import render_report
-from harness.results import read_results
+from harness.results.records import read_results
 
 
 def patients():

@@ -5,11 +5,11 @@ from handmade import DIVERGES, FAILS, TARGET, by_rate, losses, made, reaches
 from markdown_it import MarkdownIt
 from support import dense
 
-from harness.reporting import canvas
+from harness.reporting.figures import canvas
 from harness.reporting.report import render_for_notebook, render_report
 from harness.reporting.summary import render_index, render_short
 from harness.reporting.terminal import verdict_lines
-from harness.results import Finding, TableSample
+from harness.results.records import Finding, TableSample
 
 CLEAR = {0.01: [reaches(9)] * 5, 0.1: [reaches(2)] * 5, 1.0: [DIVERGES] * 5}
 HOSTILE = "_a|b `c` <script> $\\x$ @name #12 ../\n\x1b[31m"

@@ -4,12 +4,12 @@ from markdown_it import MarkdownIt
 from support import dense
 from typer.testing import CliRunner
 
-from harness.cli import app
+from harness.cli.commands import app
 from harness.errors import InputError
 from harness.reporting.report import render_report
 from harness.reporting.terminal import verdict_lines
 from harness.reporting.writing import save_results, write_summary
-from harness.results import Tuning
+from harness.results.records import Tuning
 
 STEP = "net/adam/bs=16"
 

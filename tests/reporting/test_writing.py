@@ -17,7 +17,7 @@ from harness.reporting.writing import (
     write_report,
     write_summary,
 )
-from harness.results import read_results
+from harness.results.records import read_results
 
 GOOD = {0.1: [reaches(2)], 0.2: [reaches(None)]}
 

@@ -10,12 +10,11 @@ from handmade import made, reaches, timing
 import harness
 from harness.errors import InputError
 from harness.reporting.writing import render_again, require_writable
-from harness.results import read_results
+from harness.results.records import read_results
 from harness.running.launch import narrow
 from harness.running.publishing import publish, publish_run
 from harness.running.store import open_store
-from harness.suite.bare_model import suite_for_model
-from harness.suite.loading import load_suite, suite_from_tables
+from harness.suite.loading import load_suite, suite_for_model, suite_from_tables
 
 SUITE = """
 task.data = "wine"

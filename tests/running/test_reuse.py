@@ -10,11 +10,11 @@ import tomli_w
 from support import dense, tables
 
 from harness import InputError
-from harness.data.built_in import EMBEDDED
+from harness.data.readers.built_in import EMBEDDED
 from harness.options import Options
-from harness.results import Status
-from harness.running.draws import Draws
+from harness.results.records import Status
 from harness.running.execution import Training
+from harness.running.preparation import Draws
 from harness.running.runner import run_suites
 from harness.running.store import STORE_FILE, open_store
 from harness.suite.loading import load_suite, suite_from_tables
@@ -87,10 +87,10 @@ def test_a_changed_setting_trains_anew(again, changed):
 
 
 def test_another_machine_library_or_variable_trains_anew(monkeypatch, pool):
-    from harness.running import environment
+    from harness.workers import machine
 
     def fingerprint():
-        return environment.describe_machine(pool.runtime).fingerprint
+        return machine.describe_machine(pool.runtime).fingerprint
 
     seen = {fingerprint(), fingerprint()}
     monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "1")
@@ -98,7 +98,7 @@ def test_another_machine_library_or_variable_trains_anew(monkeypatch, pool):
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
     seen.add(fingerprint())
     for name in ("_cpu_info", "_version", "harness_digest"):
-        monkeypatch.setattr(environment, name, lambda *_: "other")
+        monkeypatch.setattr(machine, name, lambda *_: "other")
         seen.add(fingerprint())
     assert len(seen) == 5
 
@@ -234,7 +234,9 @@ def test_a_file_that_changes_under_a_run_stops_it(run, tmp_path, monkeypatch):
 def test_the_splits_of_many_seeds_are_drawn_only_when_asked_for(monkeypatch):
     suite = suite_from_tables("s", tables(criterion={"metric": "loss", "at_most": 0.5}), None).suite
     drawn = []
-    monkeypatch.setattr("harness.running.draws.make_split", lambda *given: drawn.append(given[2]))
+    monkeypatch.setattr(
+        "harness.running.preparation.make_split", lambda *given: drawn.append(given[2])
+    )
     draws = Draws(suite, EMBEDDED["wine"](), range(100_000))
     assert (len(draws), draws.target(99_999), draws[7].target, drawn) == (100_000, 0.5, 0.5, [7])
 

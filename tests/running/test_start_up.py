@@ -1,19 +1,19 @@
 from support import dense, tables
 
 from harness.options import Options
-from harness.running.launch import launch, own_code_of
-from harness.running.start_up import OwnCode
+from harness.running.launch import launch, library_for
 from harness.suite.loading import suite_from_tables
+from harness.training.start_up import KerasLibrary
 
 
 def test_a_loader_or_a_builder_counts_as_the_users_code(tmp_path):
     def code_of(**parts):
-        return own_code_of(suite_from_tables("suite", tables(**parts), None))
+        return library_for(suite_from_tables("suite", tables(**parts), None))
 
     (tmp_path / "load.py").write_text("def load():\n    return [[0], [1]], [0, 1]\n")
-    assert code_of() is OwnCode.NONE
-    assert code_of(task={"data": f"{tmp_path}/load.py:load"}) is OwnCode.ANY
-    assert code_of(models={"m": {"builder": lambda shape, outputs: None}}) is OwnCode.ANY
+    assert code_of() == KerasLibrary(own_code=False)
+    assert code_of(task={"data": f"{tmp_path}/load.py:load"}) == KerasLibrary()
+    assert code_of(models={"m": {"builder": lambda shape, outputs: None}}) == KerasLibrary()
 
 
 def test_workers_that_expect_no_code_give_the_same_numbers(run):

@@ -15,10 +15,10 @@ import tomli_w
 from support import dense, tables
 
 from harness import InputError
-from harness.results import Status
-from harness.running import capacity
+from harness.results.records import Status
 from harness.running.store import STORE_FILE
 from harness.suite.loading import load_suite
+from harness.workers import machine
 
 FAULTS = """
 import os, signal, sys, time, keras
@@ -175,10 +175,10 @@ def test_workers_fit_the_tightest_memory_limit_above_this_process(tmp_path, monk
         (folder / "memory.max").write_text(f"{limit}\n")
         (folder / "memory.current").write_text(f"{1 << 30}\n")
         (folder / "memory.stat").write_text(f"anon 5\ninactive_file {1 << 28}\n")
-    free = capacity.free_memory(tmp_path)
+    free = machine.free_memory(tmp_path)
     assert free == 1280 << 20
-    monkeypatch.setattr(capacity, "core_count", lambda: 64)
-    assert [capacity.worker_count(free, each) for each in (0, 1 << 40)] == [2, 1]
+    monkeypatch.setattr(machine, "core_count", lambda: 64)
+    assert [machine.worker_count(free, each) for each in (0, 1 << 40)] == [2, 1]
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ from handmade import made, reaches
 from support import tables
 from typer.testing import CliRunner
 
-from harness.cli import app
-from harness.data.loading import load_dataset
+from harness.cli.commands import app
+from harness.data.readers.loading import load_dataset
 from harness.errors import InputError
 from harness.reporting.writing import save_results
-from harness.results import read_results
+from harness.results.records import read_results
 from harness.suite.loading import suite_from_tables
 
 BUILDER = """

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from harness.data.loading import load_dataset
+from harness.data.readers.loading import load_dataset
 from harness.data.splitting import make_split
 from harness.errors import InputError
 from harness.starter.initialising import initialise

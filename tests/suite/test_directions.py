@@ -2,7 +2,7 @@ import pytest
 from support import tables
 
 from harness.errors import InputError
-from harness.suite.directions import better_of
+from harness.suite.judging import better_of
 from harness.suite.loading import suite_from_tables
 
 RENAMED = {"metrics": [{"type": "MeanAbsoluteError", "name": "score"}]}

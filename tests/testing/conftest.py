@@ -1,4 +1,4 @@
-from harness.training.backend import backend
+from harness.training.backends import backend
 
 # While tests are collected: it is too late once any of them has run an operation.
 backend.configure(repeatable=True)

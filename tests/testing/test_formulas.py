@@ -11,9 +11,8 @@ from hypothesis import given, settings
 from pytest import approx
 
 from harness.testing import conformance, formulas
-from harness.testing.computing import path_error, path_of, value_of
+from harness.testing.computing import path_error, path_of, value_of, with_settings
 from harness.testing.examples import Batch, Descent
-from harness.testing.references import with_settings
 from harness.testing.strategies import batches, descents
 
 few = settings(max_examples=15)

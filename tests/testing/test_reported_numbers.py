@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from support import dense, tables
 
+from harness.cli.commands import _measure_conformance
 from harness.testing import assert_converges, formulas
 
 KERNEL = 0.3
@@ -78,5 +79,5 @@ def test_assert_converges_passes_or_gives_the_figures(pool, monkeypatch):
 
 
 def test_a_worker_measures_conformance_for_the_results(run):
-    measured = run(tables(), conformance=True).conformance
+    measured = run(tables(), conformance=_measure_conformance).conformance
     assert {"Adam", "MSE", "parameter counts"} < {row.formula for row in measured if row.conforms}

@@ -5,11 +5,11 @@ import pytest
 from support import tables
 
 from harness.data.dataset import Dataset, Scaling, Split
-from harness.plan import Draw, Job, Plan
 from harness.suite.cells import Trial
 from harness.suite.loading import suite_from_tables
-from harness.training.backend import backend
-from harness.training.trainer import Trainer
+from harness.training.backends import backend
+from harness.training.engines.trainer import Trainer
+from harness.training.plan import Draw, Job, Plan
 
 # While tests are collected: it is too late once any of them has run an operation.
 backend.configure(repeatable=True)

@@ -7,7 +7,7 @@ from keras import layers, ops
 from support import dense, tables
 
 from harness.data.dataset import Dataset, Scaling
-from harness.training.input_scaling import observe_scaling
+from harness.training.models.input_scaling import observe_scaling
 
 GENERATOR = np.random.default_rng(3)
 IMAGES = GENERATOR.integers(0, 256, (40, 6, 6, 3)).astype(np.uint8)

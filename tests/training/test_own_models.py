@@ -9,7 +9,7 @@ from sklearn import metrics
 from support import dense, tables
 
 from harness import InputError
-from harness.results import Status
+from harness.results.records import Status
 
 OWN = f"{Path(__file__).with_name('own_code.py')}:"
 HEAD = dense(3, "softmax")

@@ -129,15 +129,15 @@ def test_a_batch_larger_than_the_data_on_a_program_traced_with_a_small_one(bench
 
 
 def test_data_that_takes_several_slabs(bench, monkeypatch):
-    monkeypatch.setattr("harness.training.compiled_engine._SLAB_VALUES", 6 * 20)
-    monkeypatch.setattr("harness.training.blueprint._EVALUATION_ROWS", 8)
+    monkeypatch.setattr("harness.training.engines.compiled._SLAB_VALUES", 6 * 20)
+    monkeypatch.setattr("harness.training.models.blueprint._EVALUATION_ROWS", 8)
     assert_parity(bench, criterion={"metric": "loss", "at_most": 0.1})
 
 
 def test_a_second_trial_traces_nothing(bench, monkeypatch):
     training = bench(matrix=TWO_RATES | {"batch_size": [8, 5]})
     training.train("compiled")
-    monkeypatch.setattr("harness.training.compiled_engine.backend.trace", None)
+    monkeypatch.setattr("harness.training.engines.compiled.backend.trace", None)
     assert training.train("compiled", -1, seed=1).steps_per_epoch == 8
 
 

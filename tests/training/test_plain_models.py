@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from keras import layers, ops
 
-from harness.training.plain_models import configuration
+from harness.training.models.plain import configuration
 
 
 class Own(layers.Layer):

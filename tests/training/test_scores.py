@@ -8,7 +8,7 @@ from sklearn.metrics import f1_score
 from support import dense, tables
 
 from harness import InputError
-from harness.results import TASK_LOSS
+from harness.results.records import TASK_LOSS
 
 
 def validation(training, model):

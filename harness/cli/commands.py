@@ -1,0 +1,300 @@
+"""The commands but `compare`. Each imports what it needs, so that `--help` is quick."""
+
+import atexit
+import dataclasses
+import errno
+import gc
+import io
+import signal
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from harness.cli.compare import compare
+from harness.cli.options import (
+    BackendOption,
+    Command,
+    DeviceOption,
+    Label,
+    Offline,
+    Processes,
+    Seeds,
+    Where,
+    selection_of,
+)
+from harness.errors import InputError
+from harness.options import RUN_PROCESSES, TIME_PROCESSES, EngineChoice, Options, store_folder
+
+app = typer.Typer(
+    help="Benchmark and test Keras training.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+command = partial(app.command, cls=Command)
+
+
+@command()
+def run(
+    suites: Annotated[
+        list[str] | None,
+        typer.Argument(help="Files or built-in names. With none, the default suites."),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder for reports.")] = Path("reports"),
+    jobs: Annotated[int | None, typer.Option(min=1, help="Workers. Default: one a core.")] = None,
+    seeds: Seeds = None,
+    where: Where = None,
+    no_timing: Annotated[bool, typer.Option("--no-timing", help="Time no steps.")] = False,
+    offline: Offline = False,
+    engine: Annotated[EngineChoice, typer.Option(help="fit is the slow reference.")] = "auto",
+    label: Label = None,
+    backend: BackendOption = "tensorflow",
+    device: DeviceOption = "auto",
+    processes: Processes = RUN_PROCESSES,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no stored trial.")] = False,
+    time_limit: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Stop a trial after this. Default: an hour or more."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster.")
+    ] = None,
+) -> None:
+    """Train the matrix, time steps, judge the checks and write reports."""
+    from harness.running.launch import launch, narrow
+    from harness.suite.loading import DEFAULT_SUITES, load_suite
+
+    selection = selection_of(where)
+    loaded = [narrow(load_suite(source, seeds), selection) for source in suites or DEFAULT_SUITES]
+    options = Options(
+        out, jobs, not no_timing, offline, engine, label, False, backend, device, processes
+    )
+    options = dataclasses.replace(
+        options,
+        conformance=None if suites else _measure_conformance,
+        store=store_folder(),
+        fresh=fresh,
+        time_limit=time_limit,
+        scheduler=scheduler,
+    )
+    try:
+        done = launch(loaded, options, skip_missing_data=not suites)
+    except (KeyboardInterrupt, SystemExit):
+        again = "command without --fresh" if fresh else "command"
+        # After a hang-up there is no terminal to print on.
+        with suppress(OSError):
+            print(f"Stopped. The same {again} goes on from the finished trials.", file=sys.stderr)
+        raise
+
+    from harness.analysis.checks import passed
+    from harness.reporting.summary import conformance_lines, conforms
+    from harness.reporting.terminal import verdict_lines
+
+    for results, folder in zip(done.results, done.folders, strict=True):
+        print("", *verdict_lines(results), f"  {folder / 'report.md'}", sep="\n")
+    for name, reason in done.not_run.items():
+        print(f"\n{name}: NOT RUN. {reason}")
+    for line in conformance_lines(done.results):
+        print(f"\n{line}")
+    raise typer.Exit(0 if all(map(passed, done.results)) and conforms(done.results) else 1)
+
+
+@command()
+def time(
+    suite: Annotated[
+        str, typer.Argument(help="A file or a built-in name; or model.keras, or file.py:builder.")
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for results.")] = Path("timings"),
+    where: Where = None,
+    processes: Processes = TIME_PROCESSES,
+    tune: Annotated[bool, typer.Option("--tune", help="Look for quicker settings.")] = False,
+    input_shape: Annotated[
+        str | None, typer.Option(help="For a model with no suite: a row's shape, as 28,28,1.")
+    ] = None,
+    outputs: Annotated[
+        int | None, typer.Option(min=1, help="For such a model: its last layer's units.")
+    ] = None,
+    batch_size: Annotated[
+        list[int] | None, typer.Option(help="For such a model. Default: 32. Repeat it for more.")
+    ] = None,
+    offline: Offline = False,
+    label: Label = None,
+    backend: BackendOption = "tensorflow",
+    device: DeviceOption = "auto",
+) -> None:
+    """Time the steps of model.fit, without training."""
+    from harness.running.launch import narrow
+    from harness.suite.loading import load_suite, names_model, suite_for_model
+
+    if names_model(suite):
+        loaded = suite_for_model(suite, input_shape, outputs, batch_size or [])
+    elif input_shape or outputs or batch_size:
+        raise InputError(
+            "--input-shape, --outputs and --batch-size are for a .keras file or file.py:builder. "
+            "A suite gives its own; choose among its cells with --where."
+        )
+    else:
+        loaded = load_suite(suite)
+    loaded = narrow(loaded, selection_of(where))
+
+    from harness.reporting.terminal import verdict_lines
+    from harness.running.timing_only import time_suite
+
+    options = Options(
+        out, offline=offline, label=label, backend=backend, device=device, processes=processes
+    )
+    results, folder = time_suite(loaded, options, tune, lambda line: print(line, file=sys.stderr))
+    print("", *verdict_lines(results), f"  {(folder or out) / 'report.md'}", sep="\n")
+    raise typer.Exit(1 if results.timing_errors else 0)
+
+
+@command()
+def init(
+    data: Annotated[Path, typer.Argument(help="A table, an .npz file or a folder of images.")],
+    target: Annotated[
+        str | None, typer.Option(help="A table's column to predict: its name, or position from 0.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The suite to write.")] = Path("suite.toml"),
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="A key of [task], as in --set kind=regression. Repeat it for more.",
+        ),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing suite.")] = False,
+) -> None:
+    """Read your data, say what was understood, and write a suite for it."""
+    from harness.starter.initialising import initialise
+
+    print(initialise(data, target, out, settings or [], force))
+
+
+@command("list")
+def list_(
+    suite: Annotated[str | None, typer.Argument(help="A file or a built-in name.")] = None,
+    seeds: Seeds = None,
+    where: Where = None,
+) -> None:
+    """Show the built-in suites, or one suite's cells, without training."""
+    from harness.running.launch import narrow
+    from harness.suite.loading import LoadedSuite, built_in_suites, load_suite
+
+    def size(loaded: LoadedSuite) -> str:
+        cells, count = len(loaded.cells), loaded.suite.matrix.seeds
+        return f"{cells:,} cells x {count:,} seeds = {cells * count:,} trials"
+
+    if suite is None:
+        for name in built_in_suites():
+            loaded = load_suite(name, seeds)
+            print(f"{name:15}{loaded.suite.title} ({size(loaded)})")
+    else:
+        loaded = narrow(load_suite(suite, seeds), selection_of(where))
+        print(*(cell.id for cell in loaded.cells), size(loaded), sep="\n")
+
+
+@command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(help="Result folders, such as reports/wine.")],
+    out: Annotated[
+        Path | None, typer.Option(help="A file for the side-by-side report. Default: print it.")
+    ] = None,
+) -> None:
+    """Render reports again from saved results. Several of one suite stand side by side."""
+    from harness.reporting.side_by_side import render_side_by_side, same_suites
+    from harness.reporting.terminal import verdict_lines
+    from harness.reporting.writing import MARK, render_again, replace_file, require_replaceable
+
+    if out is not None:
+        require_replaceable(out)
+    saved = render_again(folders)
+    groups = same_suites(saved)
+    if out is not None and not groups:
+        raise InputError("--out: is for a side-by-side report. Name two folders of one suite.")
+    markdown = "\n\n".join(map(render_side_by_side, groups))
+    for folder, results in saved.items():
+        # Beside printed Markdown these go to stderr, so that it can be redirected alone.
+        file = sys.stderr if groups and out is None else sys.stdout
+        print(*verdict_lines(results), f"  {folder / 'report.md'}", sep="\n", file=file)
+    if out is not None:
+        replace_file(out, f"{MARK}{markdown}\n")
+        print(f"Side by side: {out}")
+    elif groups:
+        # It is a document, which a terminal's encoding must not alter.
+        typer.echo(markdown.encode())
+
+
+@command()
+def export(
+    folder: Annotated[Path, typer.Argument(help="A result folder, such as reports/wine.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the model.")],
+    cell: Annotated[str | None, typer.Option(help="A cell's id. Default: the best.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Default: a typical one.")] = None,
+    suite: Annotated[
+        Path | None, typer.Option(help="The suite's file, where the results do not lead to it.")
+    ] = None,
+    with_data: Annotated[
+        bool, typer.Option("--with-data", help="Copy your rows too, for the script.")
+    ] = False,
+    offline: Offline = False,
+) -> None:
+    """Save a cell as a trained model, with a plain Keras script that trains it again."""
+    from harness.api import load
+
+    manifest = load(folder).export(out, cell, seed, offline, with_data, suite)
+    print(manifest, f"Saved in {out}", sep="\n")
+
+
+@command()
+def predict(
+    folder: Annotated[Path, typer.Argument(help="What `harness export` wrote.")],
+    data: Annotated[Path, typer.Argument(help="A table, arrays, an image or a folder of images.")],
+    out: Annotated[Path | None, typer.Option(help="A new CSV file. Default: print.")] = None,
+) -> None:
+    """Predict with an exported model, in your own labels and units."""
+    from harness.export.predicting import write_predictions
+
+    write_predictions(folder, data, out)
+
+
+command()(compare)
+
+
+def _measure_conformance() -> object:
+    from harness.testing import conformance
+
+    return conformance.measure()
+
+
+def main() -> None:
+    # As an exception, so that workers and temporary files are cleared up.
+    for stop in signal.valid_signals():
+        # A signal that is ignored, as SIGHUP is under nohup, stays so.
+        if (
+            getattr(stop, "name", "") in ("SIGTERM", "SIGHUP")
+            and signal.getsignal(stop) != signal.SIG_IGN
+        ):
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal's encoding may lack a letter of the user's, as standard error allows for.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Collecting the libraries' objects, as they are imported and at the exit, would take a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    try:
+        app(prog_name="harness")
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"{place}{error.strerror}. Make room, and run it again.", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""From a suite's `[task]` to a Dataset, with one reader for each form of data."""

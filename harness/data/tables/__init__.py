@@ -1,0 +1,1 @@
+"""Reading CSV, xlsx, Parquet and DataFrames."""

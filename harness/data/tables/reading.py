@@ -1,0 +1,329 @@
+"""From tables to a Dataset, and from new rows to the same features."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from harness.data import labels
+from harness.data.dataset import Array, Dataset
+from harness.data.encoding import ColumnEncoding, Encoding, describe_inputs
+from harness.data.labels import Target, listed
+from harness.data.readers.assembly import allocate, are_pixels, assemble, refuse_keys_for_other_data
+from harness.data.tables.columns import (
+    ID_NAME,
+    FreeText,
+    LeftOut,
+    Reader,
+    categories_of,
+    features,
+    plan_column,
+)
+from harness.data.tables.files import RawTable, read_table
+from harness.data.tables.gaps import rows_with_targets, with_gaps
+from harness.data.tables.related_rows import date_order, related_test_rows, split_fields
+from harness.errors import InputError, located
+from harness.suite.task import Task
+
+Files = Sequence[tuple[str, Reader]]
+"""Each table with what messages call it, the training table first."""
+
+_TYPE_KEYS = {"numbers": "number", "categories": "category", "dates": "date"}
+_LEAST_FILLED = 0.25
+_TOO_LARGE = "Drop columns with many categories, or use fewer rows."
+
+
+def dataset_from_tables(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
+    """`sources` holds a path or a DataFrame for "train", and perhaps "validation" and "test"."""
+    dataset = _read(task, sources, guess)
+    # Arrow would keep the memory of the text for the whole run.
+    pa.default_memory_pool().release_unused()
+    return dataset
+
+
+def frames_with_targets(parts: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, Any], str]:
+    """For `(DataFrame, y)` pairs: each as one table, and the name of its target."""
+    x, y = parts["train"]
+    name = str(getattr(y, "name", None) or "y")
+    if name in x.columns:
+        raise InputError(f'x holds the target "{name}" too. Drop it from x.')
+    frames = {}
+    for part, (x, y) in parts.items():
+        if len(x) != len(y) or not hasattr(x, "columns"):
+            raise InputError(f"{part} data: x should be a DataFrame with a row for each label.")
+        frames[part] = x.assign(**{name: np.asarray(y).reshape(len(y))})
+    return frames, name
+
+
+def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
+    places = {p: s.name if isinstance(s, Path) else f"{p} data" for p, s in sources.items()}
+    with located(places["train"]):
+        refuse_keys_for_other_data(task, "a table")
+        named = [task.target] if isinstance(task.target, str) else []
+        first = read_table(sources["train"], task, named)
+        if task.target is None:
+            raise InputError(
+                f"name the column to predict as the target: {listed(list(first.columns), 20)}."
+            )
+        with located("target"):
+            target_name = first.find(task.target)
+        roles = _roles(task, first, target_name)
+    notes = list(first.notes)
+    readers = {}
+    for part, source in sources.items():
+        with located(places[part]):
+            table = first if part == "train" else _like(first, source, task, roles)
+            readers[part] = Reader(rows_with_targets(table, target_name, task, notes), task)
+    del first, table
+    reader = readers["train"]
+    counts = {part: len(each.table.lines) for part, each in readers.items()}
+    files = [(places[part], each) for part, each in readers.items()]
+    target = _target(files, target_name, task, guess, notes)
+    with located(places["train"]):
+        fields = split_fields(reader, task, notes)
+        if all(roles.get(n) in ("target", "drop", "split_by_time") for n in reader.table.columns):
+            # The time is all that there is to learn from.
+            roles = {name: role for name, role in roles.items() if role != "split_by_time"}
+        columns, left_out = _plan(reader, roles, notes)
+    inputs = _encode(files, columns, notes)
+    pixels = all(column.type == "number" for column in columns) and are_pixels(inputs)
+    if pixels and task.scale is None:
+        notes.append("The columns are read as pixels from 0 to 255. Set scale if they are not.")
+    dated = [column.name for column in columns if column.type == "date"]
+    dated += [n for n, role in roles.items() if role == "drop" and reader.type_of(n) == "date"]
+    doubts: tuple[str, ...] = ()
+    if "test" in readers:
+        with located(places["test"]):
+            doubts = tuple(related_test_rows(reader, readers["test"], task))
+    # `init` lists the ids that it found under drop, so the name counts as well as the reason.
+    ids = (
+        n for n, reason in left_out.items() if ID_NAME.fullmatch(n) or reason.startswith("it num")
+    )
+    encoding = describe_inputs(
+        "table",
+        (inputs,),
+        target=target_name,
+        columns=columns,
+        left_out=left_out,
+        all_columns=list(reader.table.columns),
+        header=reader.table.header,
+        name_column=next(ids, None),
+        separator=task.separator,
+        text_encoding=task.encoding,
+        missing=task.missing,
+        match_case=bool(task.match_case),
+    )
+    return assemble(
+        task,
+        (inputs,),
+        target,
+        counts,
+        "table",
+        tuple(notes),
+        doubts,
+        date_order(reader, dated),
+        pixel_table=pixels,
+        feature_names=tuple(name for column in columns for name in column.feature_names),
+        indicators=np.array([c.type == "category" for c in columns for _ in c.feature_names]),
+        encoding=encoding,
+        **fields,
+    )
+
+
+def _roles(task: Task, table: RawTable, target: str) -> dict[str, str]:
+    """For each column that the suite names, the key that names it."""
+    roles = {target: "target"}
+    for key in ("drop", *_TYPE_KEYS):
+        with located(key):
+            for name in map(table.find, getattr(task, key)):
+                if roles.setdefault(name, key) != key and (name, key) != (target, "categories"):
+                    raise InputError(f'"{name}" is named in {roles[name]} too. Keep one.')
+    for key in ("split_by_group", "split_by_time"):
+        if (column := getattr(task, key)) is not None:
+            with located(key):
+                if roles.setdefault(table.find(column), key) == "target":
+                    raise InputError("names the target. Name another column.")
+    return roles
+
+
+def _like(first: RawTable, source: Any, task: Task, roles: dict[str, str]) -> RawTable:
+    """A further table, with the columns of the first in their order."""
+    names = list(first.columns)
+    if not first.header:
+        task = task.model_copy(update={"header": False})
+    table = read_table(source, task, names if first.header else [])
+    empty = pd.Series(np.nan, range(len(table.lines)), dtype="str")
+    optional = [name for name in names if roles.get(name) == "drop" or name.startswith("Unnamed")]
+    found = _matched(table, [name for name in names if name not in optional], names, first.header)
+    columns = {name: table.columns[found[name]] if name in found else empty for name in names}
+    return replace(table, columns=columns)
+
+
+def _matched(
+    table: RawTable, wanted: Sequence[str], in_order: Sequence[str], header: bool
+) -> dict[str, str]:
+    """For each wanted column, its name in `table`: by name, or without a header by position."""
+    if header and table.header:
+        found = {name: table.named(name) for name in in_order}
+        if lacking := [name for name in wanted if found[name] is None]:
+            raise InputError(f"lacks the column{'s' * (len(lacking) > 1)} {listed(lacking)}.")
+        return {name: own for name, own in found.items() if own is not None}
+    if len(table.columns) != len(in_order):
+        raise InputError(
+            f"has {len(table.columns)} columns, and the training data has {len(in_order)}. "
+            "With no header, they must be the same, in the same order."
+        )
+    return dict(zip(in_order, table.columns, strict=True))
+
+
+def _target(files: Files, name: str, task: Task, guess: bool, notes: list[str]) -> Target:
+    place, first = files[0]
+    text = pd.concat([reader.text(name) for _, reader in files], ignore_index=True)
+    as_words = name in map(first.table.find, task.categories) or first.type_of(name) != "number"
+    if task.kind == "regression" or not as_words:
+        numbers = _from_each(files, lambda reader: reader.numbers(name))
+        with located(f'{place}: the target "{name}"'):
+            target = labels.from_numbers(task, numbers, name, guess)
+        if not (target.classes and first.is_text(name)):
+            return target
+        for place, reader in files:
+            with located(f'{place}: the target "{name}"'):
+                _refuse_merged_labels(reader, name)
+        # The commonest spelling of each number, such as "01", is the user's label.
+        groups = text.groupby(target.values)
+        return replace(target, classes=tuple(group.mode().iloc[0] for _, group in groups))
+    codes, names, variants = categories_of(text, task)
+    with located(f'{place}: the target "{name}"'):
+        for spellings in variants:
+            words = listed(list(spellings.index))
+            if task.match_case is None and spellings.max() < 0.8 * spellings.sum():
+                raise InputError(
+                    f"has {words}. Set match_case = true if they are different classes, "
+                    "or match_case = false if they are one."
+                )
+            notes.append(f"In the target, {words} are read as one class.")
+        return labels.from_classes(task, codes, names)
+
+
+def _refuse_merged_labels(reader: Reader, name: str) -> None:
+    """As versions or sections, 1.1 and 1.10 differ. 1 and 1.0 never do."""
+    numbers = reader.numbers(name)
+    fractions = numbers % 1 != 0
+    for _, spellings in reader.text(name)[fractions].groupby(numbers[fractions]):
+        if spellings.nunique() > 1:
+            raise InputError(
+                f"has {listed(sorted(spellings.unique()))}. If they are different classes, "
+                "list the column in categories; if they are one, spell them alike."
+            )
+
+
+def _from_each(files: Files, read: Callable[[Reader], Array]) -> Array:
+    blocks = []
+    for place, reader in files:
+        with located(place):
+            blocks.append(read(reader))
+    return np.concatenate(blocks)
+
+
+def _plan(
+    reader: Reader, roles: dict[str, str], notes: list[str]
+) -> tuple[list[ColumnEncoding], dict[str, str]]:
+    columns, left_out, guessed, texts = [], {}, [], []
+    for name in reader.table.columns:
+        role = roles.get(name)
+        if role is None or role in _TYPE_KEYS:
+            try:
+                columns.append(plan_column(reader, name, _TYPE_KEYS.get(role or ""), notes))
+            except LeftOut as reason:
+                left_out[name] = str(reason)
+                guessed.append(name)
+                texts += [name] * isinstance(reason, FreeText)
+        elif role != "target":
+            left_out[name] = f"it is named in {role}"
+            if role == "split_by_time":
+                key = "numbers" if reader.type_of(name) == "number" else "dates"
+                left_out[name] += f". To give it to the model too, list it in {key}"
+    by_reason: dict[str, list[str]] = {}
+    for name in guessed:
+        by_reason.setdefault(left_out[name], []).append(name)
+    notes += [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
+    if texts:
+        _require_more_than_text(reader, columns, texts)
+    if not columns:
+        why = "".join(f' "{name}": {reason}.' for name, reason in list(left_out.items())[:2])
+        raise InputError(f"has no column to learn from, beside the target.{why}")
+    for kind, reading in (("category", "categories"), ("date", "dates")):
+        if names := [c.name for c in columns if c.type == kind and c.name not in roles]:
+            notes.append(f"Read as {reading}: {listed(names)}.")
+    return columns, left_out
+
+
+def _require_more_than_text(
+    reader: Reader, columns: list[ColumnEncoding], texts: list[str]
+) -> None:
+    """A separator within a text may spill a few cells into a column of their own."""
+    filled = np.zeros(len(reader.table.lines), bool)
+    for column in columns:
+        filled |= reader.table.columns[column.name].notna().to_numpy()
+    if filled.mean() < _LEAST_FILLED:
+        rows = f"{(~filled).sum():,} of the {len(filled):,} rows" if columns else "the rows"
+        raise InputError(
+            f"{listed(texts)} is free text, which is not supported as an input, and {rows} "
+            "hold nothing else to learn from. "
+            "Turn the text into numbers, and give them as an .npz file or from a loader."
+        )
+
+
+def _encode(files: Files, columns: list[ColumnEncoding], notes: list[str]) -> Array:
+    rows = sum(len(reader.table.lines) for _, reader in files)
+    shape = rows, sum(len(column.feature_names) for column in columns)
+    with located(files[0][0]):
+        inputs = allocate(shape, "float32", _TOO_LARGE)
+    gaps, start = [], 0
+    for column in columns:
+        block = _from_each(files, partial(features, name=column.name, column=column))
+        if column.type != "category":
+            values = block[:, 0][~np.isnan(block[:, 0])]
+            if len(values) < len(block):
+                gaps.append(column.name)
+            if len(values) and _needs_double_precision(values):
+                inputs = inputs.astype(np.float64, copy=False)
+        inputs[:, start : start + block.shape[1]] = block
+        start += block.shape[1]
+    if gaps:
+        notes.append(f"Gaps in {listed(gaps)} are filled with the mean of the training rows.")
+    return inputs
+
+
+def _needs_double_precision(values: Array) -> bool:
+    """Single precision would flatten values that lie close together, far from zero."""
+    if np.abs(values).max() > 1e15:
+        return True
+    return bool(np.abs(values.astype(np.float32) - values).max() > 1e-4 * np.ptp(values) > 0)
+
+
+def new_rows(source: Any, known: Encoding) -> tuple[Array, list[str] | None]:
+    """The features of new rows, and their ids if the table has a column of them."""
+    wanted = [column.name for column in known.columns]
+    spelling = known.model_dump(include={"separator", "missing", "match_case"})
+    header = None if known.header else False
+    task = Task(data="", header=header, encoding=known.text_encoding, **spelling)
+    table = read_table(source, task, wanted if known.header else [])
+    without_target = [name for name in known.all_columns if name != known.target]
+    orders = (known.all_columns, without_target, wanted)
+    order = next((names for names in orders if len(names) == len(table.columns)), without_target)
+    by_name = known.header or (not isinstance(source, Path) and set(wanted) <= set(table.columns))
+    found = _matched(
+        table, wanted, known.all_columns if by_name and table.header else order, by_name
+    )
+    reader = Reader(with_gaps(table, task), task)
+    blocks = [features(reader, found[c.name], c) for c in known.columns]
+    names = None
+    if known.name_column in found:
+        names = reader.text(found[known.name_column]).fillna("").tolist()
+    return np.hstack(blocks, dtype=known.dtypes[0]), names

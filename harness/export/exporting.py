@@ -1,0 +1,213 @@
+"""Choosing a trial, and training it again to keep its model."""
+
+import math
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+from harness.analysis.metrics import comparable_loss
+from harness.analysis.ranking import best_cell
+from harness.common.folders import scratch_folder
+from harness.data.dataset import Scaling
+from harness.data.preprocessing import scale_of
+from harness.data.readers.loading import BUILT_IN
+from harness.errors import InputError, located, unknown
+from harness.export.manifest import (
+    CODE_FOLDER,
+    MANIFEST_FILE,
+    ROWS_FILE,
+    SCRIPT_FOLDER,
+    Manifest,
+    SavedScaling,
+    Trained,
+)
+from harness.export.needed_code import EXPORT_FOLDER, REHEARSAL_FILE, copy_needed
+from harness.options import Backend, Device, Options
+from harness.results.criteria import held
+from harness.results.public_paths import PublicPaths, is_hidden, texts_of, with_texts
+from harness.results.records import Results, Status, TrialResult
+from harness.running.preparation import Draws, make_plan
+from harness.suite.cells import Cell, Trial, cells_of
+from harness.suite.fields import CODE_REFERENCE
+from harness.suite.loading import LoadedSuite, load_suite
+from harness.suite.schema import Suite
+from harness.training.calls import workplace
+from harness.training.plan import Job
+from harness.training.plan_files import with_own_code, write_plan
+from harness.training.start_up import KerasLibrary
+from harness.workers.local import start_pool
+
+_REMEDY = "Name the suite with --suite FILE, or from Python with export(suite=...)."
+
+
+def suite_as_run(
+    results: Results, folder: Path | None, given: LoadedSuite | None
+) -> tuple[Suite, Path]:
+    """Returns the suite and its folder. Only paths are taken from the suite as it is today."""
+    suite = results.suite
+    if given:
+        folder = given.folder
+    elif folder and results.suite_file:
+        with suppress(InputError):
+            given = load_suite(folder / Path(results.suite_file).name)
+    if given:
+        named = PublicPaths(given.suite, given.folder).named
+        paths = {public: path for path, public in named.items()}
+        suite = with_texts(suite, lambda text: paths.get(text, text))
+    texts = texts_of(suite)
+    if hidden := next(filter(is_hidden, texts), None):
+        raise InputError(f"the results do not say where {hidden} is. {_REMEDY}")
+    if folder is None and (
+        suite.task.data not in BUILT_IN
+        or any(model.file for model in suite.models.values())
+        or any(map(CODE_REFERENCE.fullmatch, texts))
+    ):
+        raise InputError(
+            f"the results lie outside the project, and do not say where it is. {_REMEDY}"
+        )
+    return suite, folder or Path.cwd()
+
+
+def export(
+    results: Results,
+    suite: Suite,
+    folder: Path,
+    out: Path,
+    cell_id: str | None,
+    seed: int | None,
+    offline: bool,
+    with_data: bool,
+) -> Manifest:
+    """`suite` is that of the results with its real paths, which are relative to `folder`.
+
+    A trial is repeatable, so no run has to keep its weights.
+    """
+    cell = _choose_cell(results, cell_id)
+    trial = _choose_trial(results, cell, seed)
+    _require_new(out)
+    cell = cells_of(suite)[[each.id for each in cells_of(results.suite)].index(cell.id)]
+    builder = suite.models[cell.model.name].builder
+    if isinstance(builder, str) and ":" not in builder:
+        raise InputError(f"{builder} was defined in Python. Call export() on that run's result.")
+    backend = cast(Backend, results.environment["backend"])
+    device: Device = "cpu" if results.environment["device"] == "cpu" else "auto"
+    with scratch_folder() as scratch, located(results.name):
+        work, made = Path(scratch), Path(scratch, EXPORT_FOLDER)
+        with start_pool(backend, device, 1, 1, KerasLibrary()) as pool:
+            plan = make_plan(suite, folder, pool, Options(offline=offline, from_python=True))
+            if scale_of(suite.task, plan.dataset) != results.data.scale:
+                # The default for this data is no longer the one that these results were made with.
+                task = suite.task.model_copy(update={"scale": results.data.scale})
+                plan = replace(plan, suite=suite.model_copy(update={"task": task}))
+            draws = Draws(plan.suite, plan.dataset, [trial.seed], plan.stream)
+            job = Job([Trial(cell, trial.seed)], draws, trial.engine, cost=0).packed()
+            handed = write_plan(plan, pool.scratch)
+            call = with_own_code(handed, partial(_train_and_save, handed, job, work))
+            trained, scalings = pool.ask(call, handed)
+        notes = trained.notes
+        if (work / REHEARSAL_FILE).is_file():
+            # The first worker has imported the loader too, and whatever that imports.
+            with start_pool(backend, device, 1, 1, KerasLibrary()) as pool:
+                notes += pool.ask(partial(copy_needed, work, made / CODE_FOLDER))
+        notes += _keep_rows(made, with_data or bool(plan.dataset.credit))
+        recorded = trial.final_value("val_loss")
+        if not math.isclose(trained.last_val_loss, recorded, rel_tol=1e-4):
+            notes.append(
+                f"This is not the run's trial, whose val_loss was {recorded:.6g}: the data, the "
+                "code, the machine or a library differs. The scores above are this model's own."
+            )
+        paths = PublicPaths(suite, folder)
+        if any(is_hidden(public) and path in cell.id for path, public in paths.named.items()):
+            notes.append(
+                "An argument names a path outside the project, which is written as <outside>. "
+                f"Put the path back where you find that in {MANIFEST_FILE} or the script."
+            )
+        split = draws[trial.seed].split
+        copied = sorted(filter(Path.is_file, (made / CODE_FOLDER).rglob("*")))
+        manifest = Manifest(
+            suite=results.name,
+            backend=backend,
+            cell=paths.text(cell.id),
+            seed=trial.seed,
+            trained=paths.within(trained),
+            classes=list(plan.dataset.classes),
+            encoding=plan.dataset.encoding,
+            input_scalings=[SavedScaling.of(scaling) for scaling in scalings],
+            target_scaling=SavedScaling.of(split.target_scaling) if split.target_scaling else None,
+            code=[path.relative_to(made).as_posix() for path in copied],
+        )
+        _require_new(out)
+        out.mkdir(exist_ok=True)
+        for path in list(made.iterdir()):
+            shutil.move(path, out)
+        # It comes last, so that no one takes a folder that was cut short for an export.
+        (out / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+    return manifest
+
+
+def _train_and_save(plan: Path, job: Job, out: Path) -> tuple[Trained, tuple[Scaling, ...]]:
+    """Runs in a worker. Returns also the scalings of the inputs that the model was trained with."""
+    from harness.export.saving import train_and_save
+
+    [trial] = job.trials
+    trainer, split = workplace(plan, trial.cell).trainer, job.draws[trial.seed].split
+    scalings = trainer.blueprint(trial.cell.model, split).scalings(split)
+    return train_and_save(trainer, job, out), scalings
+
+
+def _keep_rows(made: Path, wanted: bool) -> list[str]:
+    """Removes the script's rows unless they are wanted, and returns a note of which it did."""
+    rows = made / SCRIPT_FOLDER / ROWS_FILE
+    if not rows.is_file():
+        return []
+    if wanted:
+        return [
+            f"{SCRIPT_FOLDER}/ holds train.py and a copy of the rows; predicting needs neither."
+        ]
+    rows.unlink()
+    return [
+        f"{SCRIPT_FOLDER}/ holds train.py but none of your rows. To run it, export with "
+        "--with-data. Predicting needs neither."
+    ]
+
+
+def _require_new(out: Path) -> None:
+    try:
+        out.absolute().parent.mkdir(parents=True, exist_ok=True)
+        if out.exists() and any(out.iterdir()):
+            raise InputError(f"{out}: is not empty. Export to a new folder.")
+    except OSError as error:
+        raise InputError(f"{out}: {error.strerror}. Export to a new folder.") from None
+    if not os.access(out.absolute().parent, os.W_OK):
+        raise InputError(f"{out}: cannot be written. Export to another folder.")
+
+
+def _choose_cell(results: Results, cell_id: str | None) -> Cell:
+    cells = {cell.id: cell for cell in results.cells}
+    if cell_id is not None and cell_id not in cells:
+        raise InputError(unknown("cell", cell_id, cells))
+    cell = best_cell(results) if cell_id is None else cells[cell_id]
+    if cell is None:
+        raise InputError(f"{results.name}: every trial diverged or failed. See its report.")
+    return cell
+
+
+def _choose_trial(results: Results, cell: Cell, seed: int | None) -> TrialResult:
+    """A typical seed: the one with the best score owes some of it to an easy validation split."""
+    trials = [
+        trial
+        for trial in results.by_cell[cell.id]
+        if trial.status not in (Status.DIVERGED, Status.ERROR) and seed in (None, trial.seed)
+    ]
+    if not trials:
+        which = "no trial" if seed is None else f"no trial with seed {seed}"
+        raise InputError(f"{cell.id}: has {which} that ended well. See trials.csv for one.")
+    criterion = results.suite.criterion
+    trials = [trial for trial in trials if criterion and held(criterion, trial)] or trials
+    loss = comparable_loss(results)
+    trials.sort(key=lambda trial: trial.final_value(loss))
+    return trials[(len(trials) - 1) // 2]

@@ -1,0 +1,88 @@
+"""export.json: all that an exported model needs beside its weights, as plain values."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from harness.data.dataset import Scaling
+from harness.errors import InputError
+from harness.options import Backend
+from harness.results.records import Meaning, Record, read_versioned
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "export.json"
+MODEL_FILE = "model.keras"
+WEIGHTS_FILE = "model.weights.h5"
+CODE_FOLDER = "code"
+SCRIPT_FOLDER = "retrain"
+SCRIPT_FILE = "train.py"
+ROWS_FILE = "data.npz"
+
+
+class SavedScaling(Record):
+    """Replace NaN by `fill`, subtract `offset`, divide by `scale`."""
+
+    fill: float | list[float] | None = None
+    offset: float | list[float] | None = None
+    scale: float | list[float] | None = None
+
+    @classmethod
+    def of(cls, scaling: Scaling) -> Self:
+        parts = dataclasses.asdict(scaling).items()
+        return cls(**{name: value.tolist() for name, value in parts if value is not None})
+
+    def restored(self) -> Scaling:
+        return Scaling(**{name: np.array(value) for name, value in self if value is not None})
+
+
+class Builder(Record):
+    function: str
+    outputs: int
+    arguments: dict[str, Any]
+
+
+class Trained(Record):
+    """What the worker that trained and saved the model knows of it."""
+
+    epoch: int
+    """The epoch whose weights these are."""
+    scores: dict[str, float]
+    """Of the saved weights, on the trial's validation and test rows."""
+    last_val_loss: float
+    outputs: Meaning
+    custom_objects: list[str] = Field(default_factory=list)
+    builder: Builder | None = None
+    """Where the .keras file does not load on its own, the code that it needs."""
+    notes: list[str] = Field(default_factory=list)
+
+
+class Manifest(Record):
+    format_version: int = FORMAT_VERSION
+    suite: str
+    backend: Backend
+    cell: str
+    seed: int
+    trained: Trained
+    classes: list[str]
+    encoding: dict[str, Any]
+    input_scalings: list[SavedScaling]
+    target_scaling: SavedScaling | None
+    code: list[str] = Field(default_factory=list)
+    """The user's files that were copied, by their paths within the export."""
+
+    def __str__(self) -> str:
+        scores = ", ".join(f"{name} {value:.6g}" for name, value in self.trained.scores.items())
+        headline = f"{self.cell}, seed {self.seed}, epoch {self.trained.epoch}: {scores}"
+        copied = ["These files of yours are copied:"] if self.code else []
+        copied += (f"  {path}" for path in self.code)
+        return "\n".join([headline, *self.trained.notes, *copied])
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST_FILE
+    if not path.is_file():
+        raise InputError(f"{folder}: has no {MANIFEST_FILE}. `harness export` makes such a folder.")
+    return read_versioned(path, Manifest, FORMAT_VERSION, "Export the model again.")

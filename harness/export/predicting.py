@@ -1,0 +1,74 @@
+"""An exported model's answers, in the user's labels and units."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import typer
+
+from harness.data.dataset import Array, decoded
+from harness.data.readers.new_rows import read_new_rows
+from harness.errors import InputError
+from harness.export.manifest import read_manifest
+from harness.export.printing import printing_to
+from harness.reporting.spreadsheets import as_csv
+from harness.training.start_up import KerasLibrary
+from harness.workers.local import start_pool
+
+
+def predict(folder: Path, data: Any, custom_objects: Sequence[Any] = ()) -> pd.DataFrame:
+    manifest = read_manifest(folder)
+    trained = manifest.trained
+    own = trained.builder or trained.custom_objects or custom_objects
+    with start_pool(manifest.backend, "cpu", 1, 1, KerasLibrary(own_code=bool(own))) as pool:
+        inputs, names = read_new_rows(data, manifest.encoding)
+        outputs = pool.ask(partial(_outputs, folder.resolve(), manifest, inputs, custom_objects))
+    scaling = manifest.target_scaling
+    answers = decoded(outputs, trained.outputs, scaling.restored() if scaling else None)
+    if manifest.classes:
+        kind = "score" if trained.outputs == "scores" else "p"
+        frame = pd.DataFrame(answers, columns=[f"{kind}({name})" for name in manifest.classes])
+        frame.insert(0, "prediction", _labels(manifest.classes)[answers.argmax(axis=1)])
+    elif answers.shape[1] == 1:
+        frame = pd.DataFrame({"prediction": answers[:, 0]})
+    else:
+        frame = pd.DataFrame(answers).add_prefix("prediction_")
+    if isinstance(data, pd.DataFrame) and len(data) == len(frame):
+        frame.index = data.index
+    elif names is not None:
+        frame.insert(0, manifest.encoding.get("name_column") or "file", names)
+    return frame
+
+
+def _outputs(*arguments: Any) -> Array:
+    """Runs in a worker."""
+    from harness.export import saving
+
+    return saving.predict(*arguments)
+
+
+def _labels(classes: list[str]) -> Array:
+    """Whole numbers and booleans as such, so that they compare equal to the user's own column."""
+    if set(classes) == {"False", "True"}:
+        return np.array([name == "True" for name in classes])
+    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in classes)
+    return np.array(classes, dtype=np.int64 if whole else str)
+
+
+def write_predictions(folder: Path, data: Path, out: Path | None) -> None:
+    """As CSV: in a new file, or on standard output."""
+    if out is not None and (out.exists() or not out.absolute().parent.is_dir()):
+        raise InputError(f"{out}: exists already, or its folder does not. Name a new file.")
+    # The worker inherits this process's output, where the user's code would print into the CSV.
+    with printing_to(None):
+        frame = predict(folder, data)
+    text = as_csv(frame, float_format="%.7g")
+    if out is None:
+        # A label must not be altered to suit the terminal's encoding.
+        typer.echo(text.encode(), nl=False)
+    else:
+        out.write_bytes(text.encode())

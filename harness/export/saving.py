@@ -1,0 +1,258 @@
+"""Saving a trained model, and loading it to predict."""
+
+import os
+import re
+import runpy
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import keras
+import numpy as np
+
+from harness.data.dataset import Array, arrange
+from harness.errors import InputError, blamed_on, cause
+from harness.export.manifest import (
+    CODE_FOLDER,
+    MODEL_FILE,
+    SCRIPT_FILE,
+    WEIGHTS_FILE,
+    Builder,
+    Manifest,
+    Trained,
+)
+from harness.export.needed_code import (
+    EXPORT_FOLDER,
+    REHEARSAL_FILE,
+    REHEARSAL_FOLDER,
+    Rehearsal,
+    place_of,
+)
+from harness.export.printing import printing_to
+from harness.export.script import NoScriptError, write_script
+from harness.suite.fields import Code, code_name
+from harness.training.backends.adapter import tensors
+from harness.training.engines.fit import FitLearner
+from harness.training.engines.recording import Recording
+from harness.training.engines.trainer import Trainer
+from harness.training.models.source import load_saved
+from harness.training.plan import Job, Plan
+from harness.usercode.importing import find_code, local_modules
+
+_PREDICTED_ROWS = 256
+_EXAMPLE_ROWS = 4
+
+
+def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
+    """Fills the export's folder in `work`, and leaves a `Rehearsal` if that needs any code."""
+    (out := work / EXPORT_FOLDER).mkdir()
+    [trial] = job.trials
+    plan, cell, draw = trainer.plan, trial.cell, job.draws[trial.seed]
+    blueprint = trainer.blueprint(cell.model, draw.split)
+    with blamed_on(cell.id):
+        result, trained = trainer.train_one(job, trial)
+        # Two new models: one is saved without the harness's metrics, the other scores the weights.
+        plain, scored = (
+            blueprint.source.build(trial.seed),
+            blueprint.compiled_model(cell, draw.split),
+        )
+        for model in (plain, scored):
+            model.set_weights(trained.get_weights())
+        whole = _save(plain, out)
+    recording = Recording(blueprint, cell, draw, FitLearner(blueprint, cell, draw.split, scored))
+    scores = recording.score("val_", draw.split.validation)
+    epochs = len(result.history["val_loss"])
+    code, notes = _Code(plan), []
+    try:
+        rehearsed = work / REHEARSAL_FOLDER
+        write_script(blueprint, cell, draw, epochs, out, rehearsed, code.reference)
+    except NoScriptError as error:
+        code = _Code(plan)
+        notes.append(f"No training script is written: {error}.")
+    if not whole:
+        notes.append(f"The model lacks get_config(), so {WEIGHTS_FILE} stands for {MODEL_FILE}.")
+    builder = None
+    custom_objects: list[str] = []
+    if not _loads(out / MODEL_FILE, {}):
+        own = _own_objects(plain, plan.folder) if whole else {}
+        function = plan.suite.models[cell.model.name].builder
+        if own and _loads(out / MODEL_FILE, {code_name(each): each for each in own.values()}):
+            custom_objects = [str(code.reference(reference)) for reference in own]
+        elif function and (reference := code.reference(function)):
+            builder = Builder(
+                function=reference, outputs=plan.dataset.outputs, arguments=cell.model.arguments
+            )
+        notes.append(
+            f"The model needs your code, which is copied to {CODE_FOLDER}/."
+            if builder or custom_objects
+            else "The model needs classes that are in no file: give them as custom_objects."
+        )
+    saved = Trained(
+        epoch=result.restored_epoch or epochs,
+        scores=scores | result.test,
+        last_val_loss=result.final_value("val_loss"),
+        outputs=blueprint.objective.output.meaning,
+        builder=builder,
+        custom_objects=custom_objects,
+        notes=notes,
+    )
+    if code.references:
+        example = blueprint.scaled(draw.split, draw.split.train[:_EXAMPLE_ROWS])
+        rehearsal = Rehearsal(
+            plan.folder, code.references, code.places, saved, plan.dataset.input_names, example
+        )
+        (work / REHEARSAL_FILE).write_bytes(cloudpickle.dumps(rehearsal))
+    return saved
+
+
+def rehearse(rehearsal: Rehearsal, work: Path) -> list[str]:
+    """Loads the model and runs the script, so that this process imports all that those do."""
+
+    def find(reference: str) -> Any:
+        return find_code(rehearsal.references[reference], rehearsal.folder)
+
+    def own(file: str, name: str) -> Any:
+        return find(f"{file}:{name}")
+
+    trained, script = rehearsal.trained, work / REHEARSAL_FOLDER / SCRIPT_FILE
+    try:
+        with printing_to(os.devnull):
+            for reference in rehearsal.references:
+                find(reference)
+            if trained.builder or trained.custom_objects:
+                path, names, example = (
+                    _model_file(work / EXPORT_FOLDER),
+                    rehearsal.input_names,
+                    rehearsal.example,
+                )
+                _load(path, trained, find, names, example)(tensors(arrange(names, example)))
+            if script.is_file():
+                runpy.run_path(str(script), {"own": own})
+    except (Exception, SystemExit) as error:
+        return [
+            f"{CODE_FOLDER}/ may lack a module. Trying the export on a few rows, without your "
+            f"loader, gave {cause(error)}"
+        ]
+    return []
+
+
+def _save(model: keras.Model, out: Path) -> bool:
+    """Whether the whole model could be saved, rather than its weights alone."""
+    try:
+        model.save(out / MODEL_FILE)
+    except (NotImplementedError, TypeError):
+        (out / MODEL_FILE).unlink(missing_ok=True)
+        model.save_weights(out / WEIGHTS_FILE)
+        return False
+    return True
+
+
+class _Code:
+    """Names the user's code within an export, and remembers what it has named."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._folder = plan.folder
+        self.references: dict[str, str] = {}
+        self.places: dict[Path, str] = {}
+
+    def reference(self, code: Code) -> str | None:
+        """The same code's name within the export. None for what was defined in Python."""
+        if not isinstance(code, str):
+            return None
+        find_code(code, self._folder)
+        source, _, name = code.rpartition(":")
+        if source.endswith(".py"):
+            path = (self._folder / source).resolve()
+            source = self.places.setdefault(path, self._place(path))
+        self.references[f"{source}:{name}"] = code
+        return f"{source}:{name}"
+
+    def _place(self, path: Path) -> str:
+        for module, file in local_modules().items():
+            if file == path and path.stem in ("__init__", module.rpartition(".")[2]):
+                return place_of(module, path)
+        # Its name is not one to import by, or another module had that name first.
+        return f"own_{len(self.places)}/{path.name}"
+
+
+def _loads(path: Path, custom_objects: dict[str, Any]) -> bool:
+    # Classes that the user registered are known here, and will not be elsewhere.
+    registered = keras.saving.get_custom_objects()
+    known = dict(registered)
+    registered.clear()
+    registered.update(
+        {name: each for name, each in known.items() if each in custom_objects.values()}
+    )
+    try:
+        keras.saving.load_model(path, custom_objects, compile=False)
+    except Exception:
+        return False
+    finally:
+        registered.update(known)
+    return True
+
+
+def _own_objects(model: keras.Model, folder: Path) -> dict[str, Any]:
+    """The user's classes and functions that the model's configuration names, by reference."""
+    words = set(re.findall(r"\w+", model.to_json()))
+
+    def source(module: str, path: Path) -> str:
+        # In a package with no __init__.py, the file alone would be imported under another name.
+        return module if "." in module and folder / place_of(module, path) == path else str(path)
+
+    return {
+        f"{source(module, path)}:{name}": member
+        for module, path in local_modules().items()
+        for name, member in vars(sys.modules[module]).items()
+        if name in words
+        and getattr(member, "__module__", None) == module
+        and hasattr(member, "__name__")
+    }
+
+
+def _model_file(folder: Path) -> Path:
+    return folder / (WEIGHTS_FILE if (folder / WEIGHTS_FILE).is_file() else MODEL_FILE)
+
+
+def _load(
+    path: Path,
+    trained: Trained,
+    find: Callable[[str], Any],
+    input_names: Sequence[str] | None,
+    example: list[Array],
+    custom_objects: Sequence[Any] = (),
+) -> keras.Model:
+    if not path.is_file():
+        raise InputError("is missing. Export the model again.")
+    if trained.builder is None:
+        found = [*map(find, trained.custom_objects), *custom_objects]
+        return load_saved(path, found, "Give it in custom_objects.")
+    shape = arrange(input_names, [values.shape[1:] for values in example])
+    build = find(trained.builder.function)
+    model = build(shape, trained.builder.outputs, **trained.builder.arguments)
+    model(tensors(arrange(input_names, example)))
+    model.load_weights(path)
+    return model
+
+
+def predict(
+    folder: Path, manifest: Manifest, inputs: tuple[Array, ...], custom_objects: Sequence[Any]
+) -> Array:
+    scalings = [saved.restored() for saved in manifest.input_scalings]
+    input_names = manifest.encoding["input_names"]
+
+    def batch(start: int) -> list[Array]:
+        rows = (values[start : start + _PREDICTED_ROWS] for values in inputs)
+        return [scaling.apply(each) for scaling, each in zip(scalings, rows, strict=True)]
+
+    find = partial(find_code, folder=folder / CODE_FOLDER)
+    with blamed_on(str(path := _model_file(folder))):
+        model = _load(path, manifest.trained, find, input_names, batch(0), custom_objects)
+        starts = range(0, len(inputs[0]), _PREDICTED_ROWS)
+        batches = (tensors(arrange(input_names, batch(start))) for start in starts)
+        # Left to itself, a layer that augments would do so here too.
+        answers = (model(x, training=False) for x in batches)
+        return np.concatenate([keras.ops.convert_to_numpy(each) for each in answers])

@@ -1,0 +1,319 @@
+"""Writing a trial out as a plain Keras script, with the rows that it trains on."""
+
+import dataclasses
+import inspect
+import keyword
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.data.dataset import Split
+from harness.export.manifest import (
+    CODE_FOLDER,
+    MODEL_FILE,
+    ROWS_FILE,
+    SCRIPT_FILE,
+    SCRIPT_FOLDER,
+)
+from harness.results.public_paths import PublicPaths, is_hidden
+from harness.suite.cells import Cell
+from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, is_reference, is_spec
+from harness.training import names
+from harness.training.callbacks import with_own_paths
+from harness.training.models.blueprint import Blueprint
+from harness.training.names import with_rate
+from harness.training.objective import EXACT_METRICS
+from harness.training.plan import Draw
+
+_REHEARSED_ROWS = 64
+
+_SCRIPT = '''\
+"""Trains the exported model again, with Keras and NumPy alone."""
+
+{imports}from pathlib import Path
+
+import keras
+import numpy as np
+
+SEED, EPOCHS, BATCH_SIZE = {seed}, {epochs}, {batch_size}
+HERE = Path(__file__).resolve().parent
+{own}
+if not (HERE / "data.npz").is_file():
+    raise SystemExit(
+        "data.npz is missing: an export holds the rows of your data only on request. "
+        "Export the model again with --with-data, or from Python with with_data=True."
+    )
+
+# The training rows come first. Labels are as the loss takes them.
+data = dict(np.load(HERE / "data.npz"))
+train, validation = np.split(np.arange(len(data["y"])), [{train_rows}])
+
+
+def batch(rows):
+{prepare}
+    return {inputs}, data["y"][rows]{weights}
+
+
+def batches():
+    for epoch in range(EPOCHS):
+        order = np.random.default_rng([SEED, epoch]).permutation(train)
+        for start in range(0, len(order), BATCH_SIZE):
+            yield batch(order[start : start + BATCH_SIZE])
+
+
+{policy}keras.utils.set_random_seed(SEED)
+{model}
+model.compile(
+    optimizer={optimizer},
+    loss={loss},
+    metrics=[{metrics}],{settings}
+)
+model.optimizer.build(model.trainable_variables)
+{folders}model.fit(
+    batches(),
+    steps_per_epoch=-(-len(train) // BATCH_SIZE),
+    epochs=EPOCHS,
+    shuffle=False,
+    validation_data=batch(validation)[:2],
+    validation_batch_size=BATCH_SIZE,{callbacks}
+    verbose=2,
+)
+scores = model.evaluate(*batch(validation)[:2], BATCH_SIZE, verbose=0, return_dict=True)
+{units}print("val_loss", scores["loss"]{factor})
+model.save_weights(HERE / "retrained.weights.h5")
+'''
+
+_OWN = f"""
+
+def own(file, name):
+    sys.path.insert(0, str(HERE.parent / "{CODE_FOLDER}"))
+    module = file.removesuffix(".py").replace("/", ".")
+    return getattr(importlib.import_module(module), name)
+
+"""
+
+
+class NoScriptError(Exception):
+    """The message says why no script can be written."""
+
+
+def write_script(
+    blueprint: Blueprint,
+    cell: Cell,
+    draw: Draw,
+    epochs: int,
+    out: Path,
+    rehearsal: Path,
+    reference: Callable[[Code], str | None],
+) -> None:
+    """Writes the script into the export `out`, and a short form of it into `rehearsal`.
+
+    The short form trains for one epoch on a few rows, and is given `own` by whoever runs it.
+    """
+    plan, split = blueprint.plan, draw.split
+    if plan.stream:
+        raise NoScriptError("the data is streamed")
+    writer = _Writer(blueprint, cell, split, reference, PublicPaths(plan.suite, plan.folder))
+    script = writer.script(epochs)
+    if writer.starts_from_file and not (out / MODEL_FILE).is_file():
+        raise NoScriptError("the model's builder is in no file")
+    writer.save(script, out / SCRIPT_FOLDER)
+    # The rows may be private, and an export is made to be shared.
+    (out / SCRIPT_FOLDER / ".gitignore").write_text(f"{ROWS_FILE}\n")
+    few = dataclasses.replace(
+        split, train=split.train[:_REHEARSED_ROWS], validation=split.validation[:_REHEARSED_ROWS]
+    )
+    writer = _Writer(blueprint, cell, few, reference, rehearsal)
+    writer.save(writer.script(1), rehearsal)
+
+
+class _Writer:
+    """Every value of the user's goes through `repr`, so that it stays a value."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        cell: Cell,
+        split: Split,
+        reference: Callable[[Code], str | None],
+        paths: PublicPaths | Path,
+    ) -> None:
+        """`paths` makes paths public. For a rehearsal it is the folder that callbacks write in."""
+        self._paths = paths
+        self._blueprint = blueprint
+        self._plan = blueprint.plan
+        self._cell = cell
+        self._split = split
+        self._reference = reference
+        self._uses_own_code = False
+        self.starts_from_file = False
+        self.arrays: dict[str, Any] = {}
+
+    def save(self, script: str, folder: Path) -> None:
+        folder.mkdir()
+        (folder / SCRIPT_FILE).write_text(script, encoding="utf-8")
+        np.savez(folder / ROWS_FILE, allow_pickle=False, **self.arrays)
+        if self.starts_from_file:
+            self._blueprint.source.build(self._split.seed).save(folder / "start.keras")
+
+    def script(self, epochs: int) -> str:
+        objective, split, dataset = self._blueprint.objective, self._split, self._plan.dataset
+        rows = np.concatenate([split.train, split.validation])
+        target = dataset.target[rows]
+        self.arrays["y"] = objective.labels(target, split)
+        if split.class_weights is not None:
+            self.arrays["weights"] = split.class_weights[target].astype(np.float32)
+        count = len(dataset.inputs)
+        variables = [f"x{index}" if count > 1 else "x" for index in range(count)]
+        optimizer = with_rate(self._cell.optimizer, self._cell.learning_rate)
+        loss = Spec(**dict(objective.loss_spec) | objective.loss_settings())
+        specs = [self._callback(spec) for spec in self._plan.suite.callback]
+        callbacks = ", ".join(self._object("callback", spec) for spec in specs)
+        logs = [spec.arguments["filename"] for spec in specs if "filename" in spec.arguments]
+        policy, scaled = self._blueprint.source.spec.dtype_policy, split.target_scaling is not None
+        parts = {
+            "prepare": "\n".join(self._prepare(v, i, rows) for i, v in enumerate(variables)),
+            "inputs": _spell(dataset.arrange(variables)),
+            "weights": ', data["weights"][rows]' if "weights" in self.arrays else "",
+            "policy": f"keras.config.set_dtype_policy({policy!r})\n" if policy else "",
+            "model": self._model(),
+            "optimizer": self._object("optimizer", optimizer),
+            "loss": self._object("loss", loss),
+            "metrics": ", ".join(filter(None, map(self._metric, objective.metric_specs))),
+            "settings": "".join(f"\n    {k}={v!r}," for k, v in self._blueprint.settings.items()),
+            "callbacks": f"\n    callbacks=[{callbacks}]," if callbacks else "",
+            "folders": "".join(
+                f"Path({log!r}).parent.mkdir(parents=True, exist_ok=True)\n"
+                for log in logs
+                if "://" not in log
+            ),
+            "units": "# The target is standardised, and Keras's figures with it.\n" * scaled,
+            "factor": f" * {objective.loss_factor(split)!r}" * scaled,
+        }
+        return _SCRIPT.format(
+            imports="import importlib\nimport sys\n" * self._uses_own_code,
+            own=_OWN * (self._uses_own_code and isinstance(self._paths, PublicPaths)),
+            seed=split.seed,
+            epochs=epochs,
+            batch_size=min(self._cell.batch_size, len(split.train)),
+            train_rows=len(split.train),
+            **parts,
+        )
+
+    def _callback(self, spec: Spec) -> Spec:
+        """Lets it write in the working folder where the suite names a place outside the project."""
+
+        def moved(path: str) -> str:
+            if isinstance(self._paths, Path):
+                return str(self._paths / Path(path).name)
+            public = self._paths.text(path)
+            return Path(path).name if is_hidden(public) else public
+
+        own = with_own_paths(spec, "retrained").arguments
+        return Spec(**dict(spec) | {key: moved(own[key]) for key in PATH_ARGUMENTS if key in own})
+
+    def _literal(self, value: Any) -> str:
+        value = str(value) if isinstance(value, Path) else value
+        return repr(self._paths.within(value) if isinstance(self._paths, PublicPaths) else value)
+
+    def _prepare(self, variable: str, index: int, rows: Any) -> str:
+        self.arrays[variable] = self._plan.dataset.inputs[index][rows]
+        lines = [f'{variable} = data["{variable}"][rows]']
+        steps = {
+            "fill": "np.where(np.isnan({x}), {value}, {x})",
+            "offset": "{x} - {value}",
+            "scale": "{x} / {value}",
+        }
+        for name, step in steps.items():
+            if (value := getattr(self._blueprint.scalings(self._split)[index], name)) is not None:
+                self.arrays[f"{variable}_{name}"] = value
+                saved = f'data["{variable}_{name}"]'
+                lines.append(f"{variable} = {step.format(x=variable, value=saved)}")
+        return "\n".join(f"    {line}" for line in lines)
+
+    def _model(self) -> str:
+        spec, dataset = self._blueprint.source.spec, self._plan.dataset
+        shape = dataset.arrange([values.shape[1:] for values in dataset.inputs])
+        if spec.layers:
+            layers = [f"keras.Input({shape!r})", *(self._object("layer", s) for s in spec.layers)]
+            return "model = keras.Sequential([\n" + "".join(f"    {s},\n" for s in layers) + "])"
+        if isinstance(spec.builder, str):
+            arguments = [repr(shape), str(dataset.outputs)]
+            arguments += [
+                _keyword(k, self._literal(v)) for k, v in self._cell.model.arguments.items()
+            ]
+            return (
+                f"model = {self._own(spec.builder)}({', '.join(arguments)})\n"
+                "if not model.built:\n    model(batch(train[:4])[0])"
+            )
+        self.starts_from_file = True
+        known = ", ".join(f"{c.rpartition(':')[2]!r}: {self._own(c)}" for c in spec.custom_objects)
+        return (
+            "# The trial's first weights. Dropout will draw other masks than the trial's.\n"
+            f'model = keras.saving.load_model(HERE / "start.keras", {{{known}}}, compile=False)'
+        )
+
+    def _metric(self, spec: Spec) -> str | None:
+        """None where Keras alone would score this model's output wrongly."""
+        objective = self._blueprint.objective
+        logits, one_unit = objective.output.meaning == "logits", objective.output.units == 1
+        if spec.label in ("accuracy", "acc"):
+            on_logits = f"keras.metrics.BinaryAccuracy({spec.label!r}, threshold=0)"
+            return on_logits if logits and one_unit else repr(spec.label)
+        if spec.label in EXACT_METRICS:
+            curve = "ROC" if spec.label == "auc" else "PR"
+            binned = (
+                f"keras.metrics.AUC(curve={curve!r}, name={spec.label!r}, from_logits={logits})"
+            )
+            return binned if one_unit else None
+        if spec.is_custom or not self._plan.dataset.classes or (one_unit and not logits):
+            plain = not (spec.is_custom or spec.arguments) and str(spec.type).islower()
+            return repr(spec.type) if plain else self._object("metric", spec)
+        return None
+
+    def _own(self, code: Code) -> str:
+        reference = self._reference(code)
+        if reference is None:
+            raise NoScriptError(f"{Spec(type=code).name} was given in Python, and is in no file")
+        self._uses_own_code = True
+        file, _, name = reference.rpartition(":")
+        return f"own({file!r}, {name!r})"
+
+    def _object(self, noun: str, spec: Spec) -> str:
+        maker = names.find(noun, spec, self._plan.folder)
+        if not isinstance(spec.type, str) or ":" in spec.type:
+            called = self._own(spec.type)
+        else:
+            called = f"{names.module_name(noun)}.{maker.__name__}"
+        arguments = [_keyword(k, self._value(k, v)) for k, v in spec.arguments.items()]
+        if inspect.isfunction(maker) and noun in ("loss", "metric"):
+            bound = f"lambda true, given: {called}({', '.join(['true', 'given', *arguments])})"
+            return bound if arguments else called
+        if not (inspect.isclass(maker) or inspect.isfunction(maker)) and not arguments:
+            return called
+        return f"{called}({', '.join(arguments)})"
+
+    def _value(self, key: str, value: Any) -> str:
+        if isinstance(value, list):
+            return f"[{', '.join(self._value(key, item) for item in value)}]"
+        if is_reference(value):
+            return self._own(value)
+        if is_spec(value):
+            return self._object(names.family_of(key), Spec(**value))
+        if not isinstance(value, str | int | float | dict | tuple | None):
+            raise NoScriptError(f"{key} was given in Python, and is in no file")
+        return self._literal(value)
+
+
+def _keyword(key: str, value: str) -> str:
+    plain = key.isidentifier() and not keyword.iskeyword(key)
+    return f"{key}={value}" if plain else f"**{{{key!r}: {value}}}"
+
+
+def _spell(variables: Any) -> str:
+    """Variables' names in the structure that the model takes."""
+    if isinstance(variables, dict):
+        return "{" + ", ".join(f"{key!r}: {name}" for key, name in variables.items()) + "}"
+    return variables if isinstance(variables, str) else f"({', '.join(variables)})"

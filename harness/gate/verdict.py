@@ -1,0 +1,130 @@
+"""The gate's verdict on a base and a head."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from harness.analysis.intervals import ALPHA
+from harness.gate.differences import significant
+from harness.gate.measures import Measure
+from harness.gate.pairing import pair_up
+from harness.results.records import Results
+
+LEVEL = ALPHA / 2
+"""Quality and time each get half of the chance of a false alarm."""
+
+
+class Outcome(Enum):
+    """The worst first."""
+
+    REGRESSION = "regression"
+    INCONCLUSIVE = "inconclusive"
+    IMPROVEMENT = "improvement"
+    NO_CHANGE = "no clear change"
+    IDENTICAL = "identical"
+
+
+@dataclass(frozen=True)
+class Change:
+    suite: str
+    measure: Measure
+    outcome: Outcome
+    needed: int | None = None
+    """For an inconclusive change, the seeds or processes a side that would settle it."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    changes: list[Change]
+    doubts: list[str]
+    warnings: list[str]
+    notes: list[str]
+
+    def having(self, outcome: Outcome) -> list[Change]:
+        return [change for change in self.changes if change.outcome is outcome]
+
+    def needed(self, time: bool) -> int | None:
+        """The processes, or the seeds, that would settle every inconclusive change."""
+        counts = (c.needed for c in self.changes if c.needed and c.measure.is_time == time)
+        return max(counts, default=None)
+
+    @property
+    def times_are_settled(self) -> bool:
+        """False where more processes could turn up a slowdown that these could not show."""
+        return not any(
+            change.outcome is Outcome.INCONCLUSIVE
+            or (change.outcome is Outcome.NO_CHANGE and change.measure.is_over_threshold)
+            for change in self.changes
+            if change.measure.is_time
+        )
+
+    @property
+    def exit_status(self) -> int:
+        if self.having(Outcome.REGRESSION):
+            return 1
+        return 3 if self.doubts or self.having(Outcome.INCONCLUSIVE) else 0
+
+
+def compare(
+    base: Mapping[str, Results], head: Mapping[str, Results], doubts: Sequence[str] = ()
+) -> Comparison:
+    """Compare the suites of the same name, with one correction over all their cells."""
+    found = Comparison([], list(doubts), [], [])
+    measures: list[tuple[str, Measure]] = []
+    for name in base:
+        if name not in head:
+            found.doubts.append(f"The head has no results for the suite {name}.")
+            continue
+        pairing = pair_up(base[name], head[name])
+        measures += ((name, measure) for measure in pairing.measures)
+        prefix = f"{name}: " if len(base) > 1 else ""
+        found.doubts.extend(prefix + line for line in pairing.doubts)
+        found.warnings.extend(prefix + line for line in pairing.warnings)
+        found.notes.extend(prefix + line for line in pairing.notes)
+    found.notes.extend(f"The suite {name} is new." for name in head if name not in base)
+    for is_time in (False, True):
+        found.changes.extend(_judge([pair for pair in measures if pair[1].is_time == is_time]))
+    unclear = (c.measure for c in found.having(Outcome.INCONCLUSIVE) if not c.needed)
+    found.doubts.extend(
+        f"{name} changed, and nothing says which way is better. Set better in [compare]."
+        for name in dict.fromkeys(measure.name for measure in unclear)
+    )
+    if not measures and not found.doubts:
+        found.doubts.append("The two sides have nothing that can be compared.")
+    return found
+
+
+def _judge(family: list[tuple[str, Measure]]) -> list[Change]:
+    # A measure that is equal in every seed cannot raise a false alarm, so it takes no share of
+    # the level. One changed cell among many is then tested as sharply as if it stood alone.
+    tested = {
+        index: measure.difference
+        for index, (_, measure) in enumerate(family)
+        if not measure.identical and measure.difference.varies
+    }
+    worse, better = (
+        dict(
+            zip(tested, significant([d.chance(sign) for d in tested.values()], LEVEL), strict=True)
+        )
+        for sign in (1, -1)
+    )
+    level = LEVEL / max(len(tested), 1)
+    return [
+        _change(suite, measure, worse.get(index, False), better.get(index, False), level)
+        for index, (suite, measure) in enumerate(family)
+    ]
+
+
+def _change(suite: str, measure: Measure, worse: bool, better: bool, level: float) -> Change:
+    difference = measure.difference
+    if measure.identical:
+        return Change(suite, measure, Outcome.IDENTICAL)
+    if (worse or better) and abs(difference.effect) > measure.scaled(measure.threshold):
+        if not measure.directed:
+            return Change(suite, measure, Outcome.INCONCLUSIVE)
+        return Change(suite, measure, Outcome.REGRESSION if worse else Outcome.IMPROVEMENT)
+    # A share that no seed changed is not in the family, so the others' level is not its own.
+    if difference.rules_out(measure.large, level if difference.varies else LEVEL):
+        return Change(suite, measure, Outcome.NO_CHANGE)
+    needed = difference.size_needed(measure.large, level)
+    return Change(suite, measure, Outcome.INCONCLUSIVE, needed)

@@ -1,0 +1,343 @@
+"""What a run found, as it is saved in results.json."""
+
+import json
+import math
+import statistics
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+
+from harness.errors import InputError
+from harness.suite.cells import Cell, cells_of, select
+from harness.suite.fields import code_name
+from harness.suite.schema import Suite
+from harness.suite.task import Kind
+
+FORMAT_VERSION = 1
+RESULTS_FILE = "results.json"
+TASK_LOSS = "val_task_loss"
+
+Engine = Literal["compiled", "fit"]
+Meaning = Literal["probabilities", "logits", "scores", "values"]
+"""`scores` are classes' outputs under the user's own loss, which are read as they are."""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+Saved = TypeVar("Saved", bound=Record)
+
+
+class Status(StrEnum):
+    CONVERGED = "converged"
+    MISSED = "missed"
+    DIVERGED = "diverged"
+    ERROR = "error"
+    FINISHED = "finished"
+
+
+class Bins(Record):
+    """How many rows lie in each bin of a grid. The outer bins take in all that lies beyond them."""
+
+    x_edges: list[float]
+    y_edges: list[float]
+    counts: list[list[int]]
+    """Each entry is a bin's place across, its place up, a class's position or 0, and the count."""
+    rows: int
+    """How many rows there were, with those of the bins that held too few to be listed."""
+
+
+class Predictions(Record):
+    """What a trained model answers: on the test rows if there are any, else on validation rows."""
+
+    part: Literal["validation", "test"]
+    rows: list[int]
+    """A sample of the data set's rows. It is empty unless the suite keeps samples."""
+    true: list[float]
+    predicted: list[float]
+    """For those rows, class positions; or numbers in the target's units (its first output)."""
+    confusion: list[list[int]] | None = None
+    """Over all the part's rows: true class by predicted class. Left out above 50 classes."""
+    bins: Bins | None = None
+    """In a regression without samples, these count true values across and predicted ones up."""
+
+
+class TrialResult(Record):
+    cell: str
+    seed: int
+    status: Status
+    engine: Engine
+    mode: str | None = None
+    """How the steps were executed: lean, graph, xla or eager. It changes rounding."""
+    steps_per_epoch: int
+    target: float | None = None
+    """The criterion's bound for this seed."""
+    epochs_to_target: int | None = None
+    history: dict[str, list[float]] = Field(default_factory=dict)
+    """Each metric's value after each epoch."""
+    restored: dict[str, float] | None = None
+    """Of weights that a callback put back or `use_ema` averaged. They replace the last epoch's."""
+    restored_epoch: int | None = None
+    """The epoch, from 1, that the restored weights are from. None for averaged weights."""
+    task_loss: float | None = None
+    """The suite's loss on the validation rows, without penalties and whatever the batch size.
+
+    Either every trial of a run that trained to the end has it, or `val_loss` is that already.
+    """
+    test: dict[str, float] = Field(default_factory=dict)
+    """The trained model's metrics on the test rows, as `test_loss` and so on."""
+    error: str | None = None
+    predictions: Predictions | None = None
+    ran_on: str | None = None
+    """`local` or a Dask worker's name, with its processor or GPU."""
+
+    @property
+    def steps_to_target(self) -> int | None:
+        return self.epochs_to_target and self.epochs_to_target * self.steps_per_epoch
+
+    @property
+    def final(self) -> dict[str, float]:
+        """The last epoch's metrics, and the test metrics."""
+        last = {name: values[-1] for name, values in self.history.items()}
+        comparable = {} if self.task_loss is None else {TASK_LOSS: self.task_loss}
+        return last | (self.restored or {}) | comparable | self.test
+
+    def final_value(self, metric: str) -> float:
+        """NaN where the trial has no such figure."""
+        if metric == TASK_LOSS and self.task_loss is not None:
+            return self.task_loss
+        if self.restored and metric in self.restored:
+            return self.restored[metric]
+        values = self.history.get(metric)
+        return values[-1] if values else self.test.get(metric, math.nan)
+
+    @property
+    def is_broken(self) -> bool:
+        return self.status in (Status.DIVERGED, Status.ERROR)
+
+
+class Finding(Record):
+    text: str
+    """Plain text, never Markdown."""
+    serious: bool = False
+    """Whether it casts doubt on the scores."""
+
+
+class TableSample(Record):
+    """A few training rows of the columns that say most about the target, for the pair plot."""
+
+    columns: dict[str, list[float]]
+    target: list[float]
+
+
+class PairCounts(Record):
+    """Stands for a `TableSample` where the rows are not to be shown."""
+
+    columns: list[str]
+    bins: list[Bins]
+    """There is one for each pair of the columns, in the order of `itertools.combinations`."""
+    by_class: bool
+
+
+class DataSummary(Record):
+    kind: Kind
+    form: str
+    input_shapes: list[list[int]]
+    rows: dict[str, int]
+    """For the first seed: how many rows are in `train`, `validation` and `test`."""
+    classes: list[str]
+    class_counts: dict[str, list[int]]
+    fixed_validation: bool
+    scale: str
+    target_scaled: bool
+    credit: str
+    findings: list[Finding]
+    sample: TableSample | None = None
+    pairs: PairCounts | None = None
+
+
+class LayerSummary(Record):
+    type: str
+    output_shape: list[int | None] | None
+    parameters: int
+
+    @property
+    def values(self) -> int:
+        """How many it gives for one row, as far as its shape is known."""
+        return math.prod(size or 1 for size in self.output_shape or [])
+
+
+class ModelSummary(Record):
+    parameters: int
+    layers: list[LayerSummary]
+    outputs: Meaning
+    compiled_with: dict[str, str] | None = None
+    """The optimizer, loss and metrics that the builder compiled with, and the suite replaced."""
+
+
+class ProcessTiming(Record):
+    """One step as one new process measured it."""
+
+    samples_ms: list[PositiveFloat] = Field(min_length=1)
+    """Each is the mean of `steps_per_sample` consecutive steps."""
+    steps_per_sample: int = 1
+    warmup_ms: list[float] = Field(default_factory=list)
+    """The samples that were taken while steps still got quicker. They count in no figure."""
+    warmed_up: bool = True
+    """False if steps were still getting quicker when the warm-up's time ran out."""
+    first_step_ms: float
+    """Tracing and compiling included."""
+    peak_host_mib: float | None = None
+    peak_device_mib: float | None = None
+
+
+class Timing(Record):
+    """Steps of plain `model.fit`, for the cells with this `step_id`."""
+
+    step_id: str
+    batch_rows: int | None = None
+    """The batch size, or all the training rows where those are fewer."""
+    settings: dict[str, str] = Field(default_factory=dict)
+    """Threads, XLA, oneDNN and so on, as they were in force."""
+    processes: list[ProcessTiming] = Field(min_length=1)
+    interleaving: str | None = None
+    """Timings with the same value took turns, process by process."""
+
+    @property
+    def process_medians_ms(self) -> list[float]:
+        """The independent measurements: one process's samples share its luck."""
+        return [statistics.median(process.samples_ms) for process in self.processes]
+
+    @property
+    def median_ms(self) -> float:
+        return statistics.median(self.process_medians_ms)
+
+    def scaled(self, factor: float) -> "Timing":
+        processes = [
+            each.model_copy(update={"samples_ms": [ms * factor for ms in each.samples_ms]})
+            for each in self.processes
+        ]
+        return self.model_copy(update={"processes": processes})
+
+
+class Tuning(Record):
+    """What `--tune` found for a step. Without a gain it has no lines and no timings."""
+
+    step_id: str
+    tried: int
+    """How many combinations of settings, beside those in force."""
+    lines: list[str] = Field(default_factory=list)
+    """Python to paste."""
+    before: Timing | None = None
+    after: Timing | None = None
+
+
+class Conformance(Record):
+    """How far the run's Keras is from a reference formula."""
+
+    formula: str
+    error: float
+    """The largest, as a share of the reference's value."""
+    tolerance: float
+
+    @property
+    def conforms(self) -> bool:
+        return self.error <= self.tolerance
+
+
+class Results(Record):
+    format_version: int = FORMAT_VERSION
+    name: str
+    label: str | None = None
+    source: str | None = None
+    """The suite's folder, relative to these results. None for a built-in suite.
+
+    It is None too where the results lie outside the project.
+    """
+    source_digest: str | None = None
+    """Of that relative path. It tells two suites of one name apart, also without `source`."""
+    suite_file: str | None = None
+    """The suite's file, relative to the project. None for a dictionary or a built-in suite."""
+    partial: bool | None = None
+    """Whether options left out some of the suite's cells or seeds."""
+    suite: Suite
+    environment: dict[str, str]
+    data: DataSummary
+    models: dict[str, ModelSummary]
+    notes: list[str] = Field(default_factory=list)
+    """What the harness decided, such as why `auto` took `fit`. Plain text."""
+    timings: list[Timing] = Field(default_factory=list)
+    timing_errors: dict[str, str] = Field(default_factory=dict)
+    """By `step_id`, why a step could not be timed. Plain text."""
+    tunings: list[Tuning] = Field(default_factory=list)
+    conformance: list[Conformance] = Field(default_factory=list)
+    """Only the default run measures it."""
+    images: list[str] = Field(default_factory=list)
+    """The images that the best cell's sampled predictions are of, as small PNG files in base64."""
+    confirmation: list[TrialResult] = Field(default_factory=list)
+    """The best cell again, on seeds that played no part in choosing it."""
+    trials: list[TrialResult]
+    """Empty in what `harness time` saves."""
+
+    def replace(self, **changes: Any) -> "Results":
+        """A changed copy. `model_copy` would keep what was cached from the old trials."""
+        return Results(**{name: getattr(self, name) for name in Results.model_fields} | changes)
+
+    @cached_property
+    def by_cell(self) -> dict[str, list[TrialResult]]:
+        grouped: dict[str, list[TrialResult]] = {}
+        for trial in self.trials:
+            grouped.setdefault(trial.cell, []).append(trial)
+        return grouped
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        """The cells that were trained, in the matrix's order."""
+        return [cell for cell in cells_of(self.suite) if cell.id in self.by_cell]
+
+    @cached_property
+    def recipe(self) -> Cell | None:
+        """The cell that the suite marks as its recipe, if it was trained."""
+        where = self.suite.recipe
+        return None if where is None else next(iter(select(self.cells, where)), None)
+
+    def step_time_ms(self, cell: Cell) -> float | None:
+        timing = next((timing for timing in self.timings if timing.step_id == cell.step_id), None)
+        return timing.median_ms if timing else None
+
+    def to_json(self) -> str:
+        """One line for each trial or timing, so that diffs stay small."""
+        whole = json.loads(self.model_dump_json(exclude_none=True, fallback=code_name))
+        compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+        lines = []
+        for key, value in whole.items():
+            if value and isinstance(value, list):
+                lines.append(f'"{key}":[\n' + ",\n".join(map(compact, value)) + "\n]")
+            else:
+                lines.append(f'"{key}":{compact(value)}')
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def read_results(folder: Path) -> Results:
+    path = folder / RESULTS_FILE
+    if not path.is_file():
+        raise InputError(
+            f"{folder}: has no {RESULTS_FILE}. Name a suite's folder, as reports/wine."
+        )
+    return read_versioned(
+        path, Results, FORMAT_VERSION, "Delete or move that file, and run the suite again."
+    )
+
+
+def read_versioned(path: Path, kind: type[Saved], version: int, remedy: str) -> Saved:
+    try:
+        saved = json.loads(path.read_bytes())
+        if saved["format_version"] > version:
+            raise InputError(f"{path}: was written by a newer harness. Upgrade to read it.")
+        return kind.model_validate(saved)
+    except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: is damaged, or is not the harness's. {remedy}") from error

@@ -1,0 +1,1 @@
+"""Measuring the steps of plain `model.fit`."""

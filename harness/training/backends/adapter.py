@@ -1,0 +1,108 @@
+"""What the engines need of TensorFlow or JAX."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Literal, Protocol
+
+import keras
+
+from harness.data.dataset import Array
+from harness.training.plan import Trace
+
+Batch = tuple[Any, ...]
+"""Inputs and labels; in training with class weights, also each row's weight."""
+
+Logs = dict[str, Any]
+
+Mode = Literal["lean", "graph", "xla", "vmap", "eager"]
+"""How a model's steps are executed. Modes round differently: see docs/engines.md."""
+
+
+class Program(Protocol):
+    """A compiled model's steps, traced once, for one trial or for several side by side in *lanes*.
+
+    `train` and `evaluate` take a step on each batch of each lane's rows, and return each lane's
+    metrics since the last `restart`.
+    """
+
+    mode: Mode
+
+    def executing(self) -> AbstractContextManager[None]:
+        """The context in which to call this program."""
+
+    def load(self, states: list[list[Array]]) -> None:
+        """For each lane, the values of the model's, the optimizer's and the units' variables."""
+
+    def train(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]: ...
+
+    def evaluate(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]: ...
+
+    def run_epochs(
+        self, count: int, rows: list[Batch], size: int, validation: list[Batch], scoring_size: int
+    ) -> list[tuple[list[Logs], list[Logs]]]:
+        """Train and evaluate, epoch after epoch. `rows` holds each epoch's rows in turn."""
+
+    def show(self, lane: int) -> None:
+        """Put a lane's state in the Keras variables, which is what the next two methods ask."""
+
+    def evaluate_shown(self, rows: Batch, size: int, restart: bool) -> dict[str, Any]: ...
+
+    def predict_shown(self, inputs: Any) -> Array: ...
+
+
+class Adapter(Protocol):
+    TRACES_EACH_SIZE: bool
+    """Whether a program is made for one batch size, and so may depend on it."""
+
+    def configure(self, repeatable: bool, own_code: bool = True) -> None:
+        """Call this before anything runs. Repeatable is one thread, and a GPU's exact kernels."""
+
+    def gpu_name(self) -> str | None:
+        """The card that this process computes on."""
+
+    def wait(self, model: keras.Model) -> None:
+        """Return when the device has finished the steps that `model.fit` has given it."""
+
+    def take_peak_memory(self) -> int | None:
+        """The most bytes used on the GPU: since the last call, where the backend can tell."""
+
+    def settings_in_force(self) -> dict[str, str]:
+        """What this process computes with, of all that changes a step's time."""
+
+    def choose_mode(
+        self, model: keras.Model, example: Any, settings: Mapping[str, Any], work: int
+    ) -> Mode:
+        """By definitions, never by a stopwatch. `work` is an epoch's multiplications, roughly."""
+
+    def step_once(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, Any]:
+        """Keras's logs of one step. This builds the model's loss and metrics."""
+
+    def fingerprint(
+        self,
+        model: keras.Model,
+        units: list[keras.Variable],
+        example: Batch,
+        rows: int | None,
+        whole: bool,
+    ) -> Trace:
+        """Of the training step on batches of `rows`; with `whole`, of all the model's steps."""
+
+    def trace(
+        self, model: keras.Model, units: list[keras.Variable], example: Batch, mode: Mode
+    ) -> Program: ...
+
+
+ALL_CORES = "one a core"
+RUNS_PYTHON = "its steps call back into Python"
+OTHER_LOGS = "its steps report other figures than its metrics"
+
+LANES = 32
+"""Under `vmap`. Unused lanes are padded: another number would change a trial's rounding."""
+
+
+def tensors(arrays: Any) -> Any:
+    return keras.tree.map_structure(keras.ops.convert_to_tensor, arrays)
+
+
+def switch(value: object) -> str:
+    return "on" if value else "off"

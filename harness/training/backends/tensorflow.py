@@ -1,0 +1,246 @@
+"""All that is particular to TensorFlow."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, cached_property, partial
+from typing import Any, cast
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from harness.data.dataset import Array
+from harness.training.backends.adapter import ALL_CORES, Batch, Logs, Mode, switch, tensors
+from harness.training.backends.tensorflow_fingerprint import fingerprint as fingerprint
+from harness.training.backends.tensorflow_loop import Loop, signature_of, traced
+
+TRACES_EACH_SIZE = False
+
+# For small operations Grappler and oneDNN's rewriting cost more than they gain, so `lean` does
+# without them. These operations, and large models, are much faster with them.
+_ONEDNN_OPERATIONS = ("Conv", "Pool", "BatchMatMul", "Einsum")
+_MOST_LEAN_PARAMETERS = 250_000
+
+
+def configure(repeatable: bool, own_code: bool = True) -> None:
+    tf.get_logger().setLevel("ERROR")
+    if repeatable:
+        tf.config.threading.set_intra_op_parallelism_threads(1)
+        # One is quicker, but a `py_function` that calls a `tf.function` waits for a second.
+        # The number changes no rounding.
+        tf.config.threading.set_inter_op_parallelism_threads(2 if own_code else 1)
+        if gpu_name():
+            tf.config.experimental.enable_op_determinism()
+
+
+@cache
+def gpu_name() -> str | None:
+    for card in tf.config.list_physical_devices("GPU"):
+        return str(tf.config.experimental.get_device_details(card).get("device_name", card.name))
+    return None
+
+
+def wait(model: keras.Model) -> None:
+    # On a CPU a step has ended when its call returns.
+    if gpu_name():
+        tf.test.experimental.sync_devices()
+
+
+def take_peak_memory() -> int | None:
+    if not gpu_name():
+        return None
+    peak = tf.config.experimental.get_memory_info("GPU:0")["peak"]
+    tf.config.experimental.reset_memory_stats("GPU:0")
+    return int(peak)
+
+
+def settings_in_force() -> dict[str, str]:
+    threading = tf.config.threading
+    within = threading.get_intra_op_parallelism_threads() or os.getenv("TF_NUM_INTRAOP_THREADS")
+    between = threading.get_inter_op_parallelism_threads() or os.getenv("TF_NUM_INTEROP_THREADS")
+    threads = f"{within or ALL_CORES} intra-op, {between or ALL_CORES} inter-op"
+    settings = {
+        "threads": threads if within or between else ALL_CORES,
+        "TF_XLA_FLAGS": os.getenv("TF_XLA_FLAGS", ""),
+    }
+    if gpu_name():
+        return settings | {
+            "TF32": switch(tf.config.experimental.tensor_float_32_execution_enabled())
+        }
+    return settings | {"oneDNN": switch(_uses_onednn())}
+
+
+def _uses_onednn() -> bool:
+    """Its default depends on the processor, and no public function tells: see what runs."""
+    old = tf.compat.v1
+    with tf.Graph().as_default(), old.Session() as session:
+        given = old.placeholder(tf.float32, (1, 4, 4, 1))
+        pooled, ran = tf.nn.avg_pool2d(given, 2, 2, "VALID"), old.RunMetadata()
+        options = old.RunOptions(output_partition_graphs=True)
+        session.run(pooled, {given: np.zeros(given.shape)}, options, ran)
+    return any("Mkl" in node.op for graph in ran.partition_graphs for node in graph.node)
+
+
+def step_once(model: keras.Model, batch: Batch, training: bool) -> dict[str, Any]:
+    return dict((model.train_step if training else model.test_step)(tensors(batch)))
+
+
+def trace(model: keras.Model, units: list[keras.Variable], example: Batch, mode: Mode) -> "Program":
+    return Program(model, [*model.variables, *model.optimizer.variables, *units], example, mode)
+
+
+def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any], work: int) -> Mode:
+    if settings.get("run_eagerly") or tf.config.functions_run_eagerly():
+        return "eager"
+    try:
+        forward = traced(lambda inputs: model.predict_step((inputs,)), signature_of(example))
+    except Exception:
+        # It has run eagerly on this example, so it is tracing that it cannot bear.
+        return "eager"
+    # On a GPU, trials use deterministic kernels, and with those Keras turns XLA off.
+    if settings.get("jit_compile") and not gpu_name():
+        return "xla"
+    if gpu_name() or model.count_params() > _MOST_LEAN_PARAMETERS:
+        return "graph"
+    names = (node.op for node in _nodes(forward))
+    return "graph" if any(word in op for op in names for word in _ONEDNN_OPERATIONS) else "lean"
+
+
+def _nodes(function: Any) -> list[Any]:
+    graph = function.graph.as_graph_def()
+    return [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
+
+
+def _is_sequential(function: Any, loops: bool = True) -> bool:
+    """A branch or a call waits for another thread, and the single-threaded executor could hang."""
+    return not any(
+        "PyFunc" in node.op
+        or (
+            not (loops and "While" in node.op)
+            and any(a.HasField("func") or a.list.func for a in node.attr.values())
+        )
+        for node in _nodes(function)
+    )
+
+
+def _in_one_thread() -> AbstractContextManager[None]:
+    """This executor spends a fraction of the usual one's time between operations."""
+    return cast(
+        "AbstractContextManager[None]",
+        tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"),
+    )
+
+
+@contextmanager
+def _lean() -> Iterator[None]:
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        with _in_one_thread():
+            yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+
+
+def _as_a_call(step: Callable[[Any], Any], example: Batch) -> Any:
+    """oneDNN's kernels reach a function that is called, but not the body of a one-thread loop."""
+
+    def without_logs(batch: Batch) -> None:
+        step(batch)
+
+    function = tf.function(
+        without_logs, autograph=False, experimental_attributes={"_noinline": True}
+    )
+    return function.get_concrete_function(signature_of(example))
+
+
+def _call_in_one_thread(step: Any, batch: Batch) -> None:
+    with _in_one_thread():
+        step(batch)
+
+
+class Program:
+    """A compiled model's steps, traced once. Its weights and the batch size can change."""
+
+    def __init__(
+        self, model: keras.Model, state: list[keras.Variable], example: Batch, mode: Mode
+    ) -> None:
+        self.model = model
+        self._example = example
+        self._state = state
+        self.mode = mode
+        steps = [self._step(step) for step in (model.train_step, model.test_step)]
+        if mode == "lean":
+            self._trace_all(_lean, *steps)
+            if _is_sequential(self._loop.traced):
+                return
+            self.mode = "graph"
+        elif mode == "graph" and not gpu_name():
+            with _in_one_thread():
+                calls = list(map(_as_a_call, steps, (example, example[:2])))
+            if all(_is_sequential(call, loops=False) for call in calls):
+                # A one-thread loop hands each step to a thread of the pool, and waits. The usual
+                # executor runs it in the loop's own, which is quicker where the pool has no other.
+                alone = tf.config.threading.get_inter_op_parallelism_threads() == 1
+                steps = [partial(_call_in_one_thread, call) for call in calls]
+                self._trace_all(nullcontext if alone else _in_one_thread, *steps)
+                return
+        self._trace_all(nullcontext, *steps)
+
+    def _trace_all(
+        self, executing: Callable[[], AbstractContextManager[None]], *steps: Callable[[Any], Any]
+    ) -> None:
+        # One argument for each dtype, since TensorFlow spends 40 microseconds on each.
+        self._by_dtype: dict[str, list[int]] = {}
+        for place, variable in enumerate(self._state):
+            self._by_dtype.setdefault(variable.dtype, []).append(place)
+
+        def load(*joined: Any) -> None:
+            for places, values in zip(self._by_dtype.values(), joined, strict=True):
+                variables = [self._state[place] for place in places]
+                parts = tf.split(values, [math.prod(variable.shape) for variable in variables])
+                for variable, part in zip(variables, parts, strict=True):
+                    variable.assign(tf.reshape(part, variable.shape))
+
+        self._executing = executing
+        with executing():
+            self._load = traced(load, *(tf.TensorSpec((None,), dtype) for dtype in self._by_dtype))
+            self._loop = Loop(self.model, steps[0], steps[1], self._example)
+
+    def executing(self) -> AbstractContextManager[None]:
+        return self._executing()
+
+    def load(self, states: list[list[Array]]) -> None:
+        groups = ([states[0][place] for place in places] for places in self._by_dtype.values())
+        self._load(*(tf.constant(np.concatenate(group, axis=None)) for group in groups))
+
+    def train(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]:
+        return [self._loop(1, (rows[0], size, restart), None)[0][0]]
+
+    def evaluate(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]:
+        return [self.evaluate_shown(rows[0], size, restart)]
+
+    def run_epochs(
+        self, count: int, rows: list[Batch], size: int, validation: list[Batch], scoring_size: int
+    ) -> list[tuple[list[Logs], list[Logs]]]:
+        epochs = self._loop(count, (rows[0], size, True), (validation[0], scoring_size, True))
+        return [([trained], [scored]) for trained, scored in epochs]
+
+    def show(self, lane: int) -> None:
+        """The only lane trains in the Keras variables themselves."""
+
+    def evaluate_shown(self, rows: Batch, size: int, restart: bool) -> dict[str, Any]:
+        return self._loop(1, None, (rows, size, restart))[0][1]
+
+    def predict_shown(self, inputs: Any) -> Array:
+        return np.asarray(self._predict(keras.tree.map_structure(tf.constant, inputs)))
+
+    @cached_property
+    def _predict(self) -> Any:
+        step = self._step(self.model.predict_step)
+        return traced(lambda inputs: step((inputs,)), signature_of(self._example[0]))
+
+    def _step(self, step: Callable[[Any], Any]) -> Any:
+        jit = self.mode == "xla" and self.model.jit_compile
+        return tf.function(step, jit_compile=True, autograph=False) if jit else step

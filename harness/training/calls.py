@@ -1,0 +1,150 @@
+"""What a worker process can be asked to do. The parent imports this too, so Keras comes late."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from harness.data.dataset import Split
+from harness.errors import blamed_on
+from harness.results.records import TrialResult
+from harness.suite.cells import Cell
+from harness.suite.code import code_of, scope_of
+from harness.suite.fields import Code, code_name
+from harness.training.plan import Job, ModelFacts, Plan, Stream, Trace
+from harness.training.plan_files import read_plan, ready_for_own_code
+from harness.usercode.importing import find_code
+from harness.usercode.reads import Reads
+from harness.usercode.state import Caller, keras_settings, present_state, set_keras_settings
+from harness.workers import child
+
+if TYPE_CHECKING:
+    from harness.training.engines.trainer import Trainer
+
+T = TypeVar("T")
+
+
+def _import(codes: Sequence[object], folder: Path, caller: Caller) -> None:
+    """Imports in one order, so that what importing sets is the same in every worker."""
+    for code in codes:
+        # Where the code is used, a mistake in it is reported with its place in the suite.
+        with suppress(Exception, SystemExit):
+            if isinstance(code, str):
+                find_code(code, folder)
+    if any(map(caller.made, codes)):
+        set_keras_settings(caller.keras)
+
+
+class Workplace:
+    """A worker's plan, with the user's code for one scope imported."""
+
+    def __init__(self, folder: Path, cell: Cell) -> None:
+        self.folder = folder
+        self.plan: Plan = read_plan(folder, cell.model.name)
+        self._code = code_of(self.plan.suite, cell)
+        self._watcher = None
+        if scope_of(self.plan.suite, cell) is not None:
+            caller, self._watcher = ready_for_own_code(folder)
+            _import(self._code, self.plan.folder, caller)
+            if self.plan.loader_sets_state:
+                from harness.training import loaders
+
+                with blamed_on(f"task.data: {code_name(self.plan.suite.task.data)}"):
+                    loaders.call_loader(self.plan.suite.task.data, self.plan.folder)
+        self._clean: object = None
+
+    @cached_property
+    def trainer(self) -> "Trainer":
+        from harness.training.engines.trainer import Trainer
+
+        return Trainer(self.plan)
+
+    def reporting(self, items: Iterator[T]) -> Iterator[T | Reads]:
+        """Yields each item after whatever was read to make it."""
+        for item in items:
+            if self._watcher and (reads := self._watcher.take()):
+                yield reads
+            yield item
+
+    def prepare(self, cell: Cell, split: Split) -> None:
+        """Builds the model, and notes the state in which that leaves the user's code."""
+        self.trainer.blueprint(cell.model, split)
+        if self._watcher and self._clean is None:
+            self._clean = present_state(*self._code)
+
+    def is_spoilt(self) -> bool:
+        """Whether the user's code has kept something that a later trial could meet.
+
+        If so, this process takes no further call.
+        """
+        spoilt = self._clean is not None and present_state(*self._code) != self._clean
+        if spoilt:
+            child.retire()
+        return spoilt
+
+
+_workplaces: list[Workplace] = []
+
+
+def workplace(plan: Path, cell: Cell) -> Workplace:
+    if not any(w.folder == plan and cell.model.name in w.plan.suite.models for w in _workplaces):
+        _workplaces[:] = [Workplace(plan, cell)]
+    return _workplaces[0]
+
+
+def call_loader(
+    handed: Path, loader: Code, folder: Path
+) -> tuple[dict[str, Any], Stream | None, bool, Reads]:
+    """Returns the data, its stream, whether the call changed a global, and what it read."""
+    from harness.training import loaders
+
+    caller, watcher = ready_for_own_code(handed)
+    _import([loader], folder, caller)
+    before = present_state(loader), keras_settings()
+    given, stream = loaders.read_loader(loader, folder)
+    return given, stream, (present_state(loader), keras_settings()) != before, watcher.take()
+
+
+def check_model(
+    plan: Path, cells: Sequence[Cell], optimizers: Mapping[str, Cell], split: Split
+) -> Iterator[ModelFacts | Reads | None]:
+    """The cells have one model and one scope. `optimizers` holds one of each by its place."""
+    from harness.training import preflight
+
+    here = workplace(plan, cells[0])
+    preflight.check_optimizers(here.plan, optimizers)
+    yield None
+    here.prepare(cells[0], split)
+    yield None
+    scope = scope_of(here.plan.suite, cells[0])
+    own = next(iter(optimizers)) if scope and scope.optimizer else None
+    blueprint = here.trainer.blueprint(cells[0].model, split)
+    yield from here.reporting(preflight.check_model(blueprint, cells, split, own))
+    here.is_spoilt()
+
+
+def trace_seeds(
+    plan: Path, cell: Cell, split: Split, seeds: Sequence[int], plain: Trace | None
+) -> Iterator[tuple[int, Trace] | Reads]:
+    from harness.training.traces import trace_seed
+
+    here = workplace(plan, cell)
+    here.prepare(cell, split)
+    blueprint = here.trainer.blueprint(cell.model, split)
+    splits = (dataclasses.replace(split, seed=seed) for seed in seeds)
+    yield from here.reporting((s.seed, trace_seed(blueprint, cell, s, plain)) for s in splits)
+    here.is_spoilt()
+
+
+def train(plan: Path, job: Job) -> Iterator[TrialResult | Reads]:
+    """Ends early if a trial spoils the process. The parent gives the rest to another."""
+    first = job.trials[0]
+    here = workplace(plan, first.cell)
+    here.prepare(first.cell, job.draws[first.seed].split)
+    for item in here.reporting(here.trainer.train(job)):
+        yield item
+        # The compiled engine runs no Python of the user's between building and scoring.
+        if isinstance(item, TrialResult) and item.engine == "fit" and here.is_spoilt():
+            return

@@ -1,0 +1,210 @@
+"""The fast engine: Keras's own steps in a loop that is traced once and serves many trials."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+
+from harness.data.dataset import Array, Split
+from harness.results.records import TrialResult
+from harness.suite.cells import Cell
+from harness.training.backends import backend
+from harness.training.backends.adapter import Batch, Logs
+from harness.training.engines.recording import Recording, looks_between_epochs
+from harness.training.models.blueprint import Blueprint, epoch_order
+from harness.training.models.source import values_of
+from harness.training.names import make_optimizer
+from harness.training.plan import Draw
+
+T = TypeVar("T")
+
+# Rows are prepared a slab at a time: small enough for the processor's cache, so that data of any
+# size streams through, and large enough that calling the program costs next to nothing.
+_SLAB_VALUES = 1 << 21
+_KEPT_WEIGHT_BYTES = 1 << 25
+
+
+class InitialWeights:
+    """A model's variables for each seed, drawn once for all optimizers."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._source = blueprint.source
+        self._by_seed: dict[int, list[Array]] = {}
+
+    def prepare(self, seeds: Collection[int]) -> None:
+        for seed in seeds:
+            self.of(seed, keep=seeds)
+
+    def of(self, seed: int, keep: Collection[int] = ()) -> list[Array]:
+        if seed not in self._by_seed:
+            values = self._source.initial_values(seed)
+            if sum(value.nbytes for value in values) * len(self._by_seed) > _KEPT_WEIGHT_BYTES:
+                self._by_seed = {s: kept for s, kept in self._by_seed.items() if s in keep}
+            self._by_seed[seed] = values
+        return self._by_seed[seed]
+
+
+def _pass(
+    blueprint: Blueprint,
+    loop: Callable[[list[Batch], int, bool], T],
+    splits: list[Split],
+    rows: list[Array],
+    batch_size: int,
+    weighted: bool,
+) -> T:
+    """Feed each lane's rows through a loop, and return its last logs."""
+    batch_size = min(batch_size, len(rows[0]))
+    size = batch_size * max(1, _SLAB_VALUES // (blueprint.row_values * batch_size))
+    for start in range(0, len(rows[0]), size):
+        slabs = [
+            blueprint.batch(split, its_rows[start : start + size], weighted)
+            for split, its_rows in zip(splits, rows, strict=True)
+        ]
+        logs = loop(slabs, batch_size, start == 0)
+    return logs
+
+
+class _Lane:
+    """One trial in a program. Once it has ended its lane runs on, unread."""
+
+    def __init__(
+        self, blueprint: Blueprint, engine: "CompiledEngine", number: int, cell: Cell, draw: Draw
+    ) -> None:
+        self._blueprint = blueprint
+        self._engine = engine
+        self._number = number
+        self._split = draw.split
+        self._size = blueprint.evaluation_batch_size(cell)
+        self._recording = Recording(blueprint, cell, draw, self)
+        self._ended = False
+        self.result: TrialResult | None = None
+
+    def add_epoch(self, train: dict[str, Any], validation: dict[str, Any], last: bool) -> None:
+        if not self._ended:
+            self._recording.add_epoch(train, validation)
+            self._ended = last or self._recording.finished
+            if self._ended:
+                mode, optimizer = self._engine.program.mode, self._engine.model.optimizer
+                self.result = self._recording.result("compiled", mode, optimizer)
+
+    def show(self) -> None:
+        """Put this trial's weights in the engine's model."""
+        self._engine.program.show(self._number)
+        if self._ended:
+            # With use_ema, this puts the averaged weights in place, as `fit` does when it ends.
+            model = self._engine.model
+            model.optimizer.finalize_variable_values(model.trainable_weights)
+
+    def evaluate(self, rows: Array, size: int | None = None) -> dict[str, Any]:
+        def loop(slabs: list[Batch], size: int, restart: bool) -> dict[str, Any]:
+            return self._engine.program.evaluate_shown(slabs[0], size, restart)
+
+        self.show()
+        return _pass(self._blueprint, loop, [self._split], [rows], size or self._size, False)
+
+    def predict(self, rows: Array) -> Array:
+        self.show()
+        batches = (rows[start : start + self._size] for start in range(0, len(rows), self._size))
+        inputs = (self._blueprint.inputs(self._split, batch) for batch in batches)
+        return np.concatenate([self._engine.program.predict_shown(batch) for batch in inputs])
+
+
+class CompiledEngine:
+    """Trains the trials that share one `Job.program`, one group after another."""
+
+    def __init__(
+        self, blueprint: Blueprint, weights: InitialWeights, cell: Cell, split: Split
+    ) -> None:
+        self._blueprint = blueprint
+        self._weights = weights
+        self.model = model = blueprint.compiled_model(cell, split, rearranged=True)
+        self._model_variables = list(model.variables)
+        self._new_optimizer = values_of(model.optimizer.variables)
+        self._rate_position = next(
+            (i for i, v in enumerate(model.optimizer.variables) if v.name == "learning_rate"), None
+        )
+        self._optimizer_is_constant = not (
+            cell.optimizer.is_custom
+        ) and self._starts_alike_for_all_trials(cell)
+        # This builds the loss and the metrics, which cannot be done inside the loop.
+        backend.step_once(model, blueprint.example(weighted=False), training=False)
+        units = blueprint.objective.unit_variables
+        self.program = backend.trace(model, units, blueprint.example(weighted=True), blueprint.mode)
+
+    def train(self, trials: Sequence[tuple[Cell, Draw]]) -> list[TrialResult]:
+        """At most `Blueprint.lanes` trials, alike in `lockstep_key`."""
+        cell = trials[0][0]
+        states = [self._state(*trial) for trial in trials]
+        lanes = [
+            _Lane(self._blueprint, self, number, *trial) for number, trial in enumerate(trials)
+        ]
+        with self.program.executing():
+            self.program.load(states)
+            epochs = self._epochs(cell, [draw.split for _, draw in trials])
+            for epoch, (trained, validated) in enumerate(epochs, start=1):
+                for lane, train, valid in zip(lanes, trained, validated, strict=True):
+                    lane.add_epoch(train, valid, last=epoch == cell.epochs)
+                if all(lane.result for lane in lanes):
+                    break
+        self.show_first_trial = lanes[0].show
+        return [lane.result for lane in lanes if lane.result]
+
+    def _epochs(self, cell: Cell, splits: list[Split]) -> Iterator[tuple[list[Logs], list[Logs]]]:
+        """Each lane's training and validation logs. Several short epochs make one call."""
+        blueprint, program = self._blueprint, self.program
+        rows, held_out = len(splits[0].train), len(splits[0].validation)
+        size, scoring_size = cell.batch_size, blueprint.evaluation_batch_size(cell)
+        at_once = _SLAB_VALUES // (blueprint.row_values * (rows + held_out))
+        if not at_once:
+            validation = [split.validation for split in splits]
+            for epoch in range(cell.epochs):
+                order = [epoch_order(split, epoch) for split in splits]
+                yield (
+                    _pass(blueprint, program.train, splits, order, size, True),
+                    _pass(blueprint, program.evaluate, splits, validation, scoring_size, False),
+                )
+            return
+        # Lanes would multiply the rows' memory, and they share each call already.
+        if looks_between_epochs(blueprint) or blueprint.lanes > 1:
+            at_once = 1
+        scored = [blueprint.batch(split, split.validation) for split in splits]
+        for first in range(0, cell.epochs, at_once):
+            epochs = range(first, min(first + at_once, cell.epochs))
+            orders = [np.concatenate([epoch_order(s, epoch) for epoch in epochs]) for s in splits]
+            batches = [blueprint.batch(s, o, True) for s, o in zip(splits, orders, strict=True)]
+            yield from program.run_epochs(
+                len(epochs), batches, min(size, rows), scored, min(scoring_size, held_out)
+            )
+
+    def _state(self, cell: Cell, draw: Draw) -> list[Array]:
+        weights = self._weights.of(draw.split.seed)
+        units = self._blueprint.objective.unit_values(draw.split)
+        return weights + self._optimizer_state(cell, weights) + units
+
+    def _optimizer_state(self, cell: Cell, weights: list[Array]) -> list[Array]:
+        if not self._optimizer_is_constant:
+            return self._new_optimizer_state(cell, cell.learning_rate, weights)
+        return self._with_rate(self._new_optimizer, cell.learning_rate)
+
+    def _with_rate(self, state: list[Array], rate: float) -> list[Array]:
+        position = self._rate_position
+        return [np.asarray(rate, v.dtype) if i == position else v for i, v in enumerate(state)]
+
+    def _new_optimizer_state(self, cell: Cell, rate: float, weights: list[Array]) -> list[Array]:
+        for variable, value in zip(self._model_variables, weights, strict=True):
+            variable.assign(value)
+        optimizer = make_optimizer(cell.optimizer, rate, self._blueprint.plan.folder)
+        if type(optimizer) is not type(self.model.optimizer):
+            # Under mixed_float16, `compile` wrapped it.
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        optimizer.build(self.model.trainable_variables)
+        return values_of(optimizer.variables)
+
+    def _starts_alike_for_all_trials(self, cell: Cell) -> bool:
+        """False where a new optimizer copies the weights, or makes state out of its rate."""
+        rate = cell.learning_rate / 2
+        other_weights = [value + value.dtype.type(1) for value in values_of(self._model_variables)]
+        other = self._new_optimizer_state(cell, rate, other_weights)
+        expected = self._with_rate(self._new_optimizer, rate)
+        return all(map(np.array_equal, other, expected))

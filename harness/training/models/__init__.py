@@ -1,0 +1,1 @@
+"""Building a suite's model, and learning what it takes and gives."""

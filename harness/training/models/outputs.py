@@ -1,0 +1,102 @@
+"""What a model's output is, and whether it fits the task."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import keras
+import numpy as np
+
+from harness.data.dataset import Array, Dataset
+from harness.errors import InputError
+from harness.results.records import Meaning
+from harness.training.backends.adapter import tensors
+from harness.training.plan import Plan
+
+
+@dataclass(frozen=True)
+class Output:
+    shape: tuple[int, ...]
+    meaning: Meaning
+    bounded: bool
+    """Whether it always lies between 0 and 1."""
+
+    @cached_property
+    def units(self) -> int:
+        return int(np.prod(self.shape))
+
+
+def probe_output(model: keras.Model, example: Any, plan: Plan, scaled: bool) -> Output:
+    """Learn from its answers what a model gives, however it was written. Ruins its weights."""
+    dataset, answers = plan.dataset, [_answer(model, example)]
+    for sign in (1, -1):
+        # Pushing the last weights each way takes an unbounded output far outside 0..1.
+        for weight in model.trainable_weights[-2:]:
+            weight.assign(sign * (3 + keras.ops.abs(weight)))
+        answers.append(_answer(model, example))
+    shape, seen = answers[0].shape[1:], np.concatenate(answers)
+    _require_size(shape, dataset)
+    seen = seen[np.isfinite(seen)]
+    if seen.size and np.prod(shape) == 1 and np.all(seen == 1):
+        remedy = "Use sigmoid." if dataset.classes else "Remove the activation."
+        raise InputError(f"softmax on one unit always gives 1. {remedy}")
+    bounded = bool(np.all((seen >= 0) & (seen <= 1)))
+    if dataset.classes:
+        return Output(shape, _meaning(plan, bounded), bounded)
+    if scaled and seen.size and (seen.min() > -1.01 or seen.max() < 1.01) and _ends_bounded(model):
+        raise InputError(
+            "its last activation cannot reach a standardised target, which takes any value. "
+            "Remove the activation, or set scale_target = false in [task]."
+        )
+    return Output(shape, "values", bounded)
+
+
+def _meaning(plan: Plan, bounded: bool) -> Meaning:
+    """Keras's losses are told what the output is. The user's own reads it as it was written to."""
+    task = plan.suite.task
+    if task.loss is None or not task.loss.is_custom:
+        if task.from_logits is not None:
+            raise InputError("task.from_logits is for your own loss. Remove it: it is worked out.")
+        return "probabilities" if bounded else "logits"
+    logits = task.from_logits
+    if logits is None:
+        # An object given in Python, such as a subclass of one of Keras's losses, may say.
+        logits = task.loss.arguments.get(
+            "from_logits", getattr(task.loss.type, "from_logits", None)
+        )
+    return "logits" if logits else "probabilities" if bounded else "scores"
+
+
+def _ends_bounded(model: keras.Model) -> bool:
+    last = model.layers[-1] if model.layers else model
+    linear = keras.activations.linear
+    return getattr(last, "activation", linear) is not linear or isinstance(
+        last, keras.layers.ReLU | keras.layers.Softmax
+    )
+
+
+def _answer(model: keras.Model, example: Any) -> Array:
+    answer = model(tensors(example), training=False)
+    if keras.tree.is_nested(answer):
+        raise InputError("has several outputs, and the task has one target. Return one tensor.")
+    return np.asarray(keras.ops.convert_to_numpy(answer), np.float32)
+
+
+def _require_size(shape: tuple[int, ...], dataset: Dataset) -> None:
+    units = int(np.prod(shape))
+    if dataset.kind == "regression":
+        if units != dataset.outputs:
+            raise InputError(
+                f"gives {units} values a row (shape {shape}), and the target has "
+                f"{dataset.outputs}. End it with Dense, units = {dataset.outputs}."
+            )
+    elif len(shape) > 1:
+        raise InputError(
+            f"gives an output of shape {shape} for each row, and the task needs one score a class. "
+            "Put Flatten or a global pooling before the last layer."
+        )
+    elif units not in (dataset.outputs, len(dataset.classes)):
+        raise InputError(
+            f"has {units} output{'s' * (units != 1)} for {len(dataset.classes)} classes. "
+            f"Give its last layer units = {dataset.outputs}."
+        )

@@ -1,0 +1,274 @@
+"""Building a suite's model from layers, a builder or a file, with one seed's weights."""
+
+import io
+import math
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from harness.data.dataset import Array
+from harness.errors import InputError, blamed_on
+from harness.results.records import LayerSummary
+from harness.suite.cells import Variant
+from harness.suite.fields import code_name
+from harness.suite.loading import MAX_PARAMETERS
+from harness.training import names
+from harness.training.backends.adapter import tensors
+from harness.training.plan import Plan
+from harness.usercode.importing import locate
+
+
+def values_of(variables: list[keras.Variable]) -> list[Array]:
+    return [variable.numpy() for variable in variables]
+
+
+def all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
+    """The layers of a model, with nested models opened."""
+    if isinstance(layer, keras.Model):
+        for inner in layer.layers:
+            yield from all_layers(inner)
+    else:
+        yield layer
+
+
+def inner_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Returns the layers that this one holds itself, each once."""
+
+    def held(value: object) -> Iterator[keras.Layer]:
+        if isinstance(value, keras.Layer):
+            yield value
+        elif isinstance(value, list | tuple | set | dict):
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from held(item)
+
+    own = set(map(id, layer.variables))
+    # A layer may also refer to its parent, which has variables that it lacks.
+    inner = (each for each in held(vars(layer)) if own.issuperset(map(id, each.variables)))
+    return list({id(each): each for each in inner if each is not layer}.values())
+
+
+def overrides(model: keras.Model, methods: Iterable[str]) -> list[str]:
+    """Returns those of the methods that this model has other code for than Keras's."""
+    return [
+        name
+        for name in methods
+        if name in vars(model) or getattr(type(model), name) is not getattr(keras.Model, name)
+    ]
+
+
+def _of_learning_layers(model: keras.Model) -> set[int]:
+    """The ids of the weights of each layer, at any depth, that has a trainable one of its own.
+
+    Paths cannot tell: a nested model's may be the same as others'.
+    """
+    found, trainable = set[int](), set(map(id, model.trainable_weights))
+    waiting, seen = [model], {id(model)}
+    while waiting:
+        layer = waiting.pop()
+        inner = {id(each): each for each in inner_layers(layer)}
+        theirs = {id(weight) for each in inner.values() for weight in each.weights}
+        own = [weight for weight in layer.weights if id(weight) not in theirs]
+        if any(id(weight) in trainable for weight in own):
+            found.update(map(id, own))
+        waiting += (each for key, each in inner.items() if key not in seen)
+        seen.update(inner)
+    return found
+
+
+def summarise_layers(model: keras.Model) -> list[LayerSummary]:
+    return [
+        LayerSummary(
+            type=type(layer).__name__,
+            output_shape=_output_shape(layer),
+            parameters=layer.count_params() if layer.built else 0,
+        )
+        for layer in all_layers(model)
+        if not isinstance(layer, keras.layers.InputLayer)
+    ]
+
+
+def _output_shape(layer: keras.Layer) -> list[int | None] | None:
+    # A subclassed model's layers do not know theirs, and some layers have several.
+    shape = getattr(getattr(layer, "output", None), "shape", None)
+    return None if shape is None else list(shape[1:])
+
+
+def multiplications(layer: LayerSummary) -> int:
+    """Each weight is used once at each position of the output."""
+    if layer.type == "Embedding":
+        return 0
+    return layer.parameters * math.prod(size or 1 for size in (layer.output_shape or [])[:-1])
+
+
+class ModelSource:
+    """Builds one variant of a model, as often as asked."""
+
+    def __init__(self, plan: Plan, variant: Variant, example: Any) -> None:
+        self.spec = plan.suite.models[variant.name]
+        self.place = f"models.{variant.name}"
+        self._plan = plan
+        self._variant = variant
+        self._example = example
+        self._builder = None
+        self._has_built = False
+        self._shared: list[tuple[keras.Variable, Array]] = []
+        with blamed_on(f"{self.place}.builder"):
+            if self.spec.builder is not None:
+                self._builder = names.resolve(self.spec.builder, plan.folder)
+            if isinstance(self._builder, keras.Model):
+                raise InputError("is a model. Give a function that builds one, for each seed.")
+
+    def refuse_absurd_size(self) -> None:
+        """From shapes alone, before memory is taken. Only Keras's own layers can be tried so."""
+        if self.spec.is_custom:
+            return
+        with keras.StatelessScope(initialize_variables=False):
+            model = self._from_layers()
+        sizes = {
+            "parameters": model.count_params(),
+            "values a row in one layer": max(layer.values for layer in summarise_layers(model)),
+        }
+        for what, count in sizes.items():
+            if count > MAX_PARAMETERS:
+                raise InputError(
+                    f"{self.place}: has {count:,} {what}, over the limit of {MAX_PARAMETERS:,}. "
+                    "Make it smaller."
+                )
+
+    def build(self, seed: int) -> keras.Model:
+        """What a plain script gets from `keras.utils.set_random_seed(seed)` and then building."""
+        for variable, value in self._shared:
+            variable.assign(value)
+        with self._own_policy(clear_session=True):
+            model = self._construct(seed)
+            if not model.built:
+                with blamed_on(self.place):
+                    model(tensors(self._example))
+        return model
+
+    def note_shared(self, model: keras.Model, other: keras.Model) -> None:
+        """Makes each build reset the variables that these two builds have in common."""
+        others = set(map(id, other.variables))
+        shared = [variable for variable in model.variables if id(variable) in others]
+        if set(map(id, shared)) & set(map(id, model.trainable_weights)):
+            raise InputError(
+                "its builder gives the same trainable layers each time, so one trial would start "
+                "from another's training. Make or load them inside the builder."
+            )
+        self._shared = list(zip(shared, values_of(shared), strict=True))
+
+    def initial_values(self, seed: int) -> list[Array]:
+        """Of `build(seed).variables`: unlike its weights, those include Dropout's generator."""
+        if self._draws_from_python:
+            return self._drawn_from_python(seed)
+        return values_of(self.build(seed).variables)
+
+    def _drawn_from_python(self, seed: int) -> list[Array]:
+        """Keras's layers take their seeds from `random`.
+
+        Seeding TensorFlow too would empty its cache of kernels and programs, and double the cost.
+        That cache keeps a kernel for each name, so the layers get the same names each time.
+        """
+        random.seed(seed)
+        with self._own_policy(clear_session=False):
+            return values_of(self._from_layers(same_names=True).variables)
+
+    @cached_property
+    def _draws_from_python(self) -> bool:
+        return not self.spec.is_custom and all(
+            map(np.array_equal, self._drawn_from_python(1), values_of(self.build(1).variables))
+        )
+
+    @contextmanager
+    def _own_policy(self, clear_session: bool) -> Iterator[None]:
+        # The user's modules may have set a policy when they were imported.
+        policy = keras.config.dtype_policy()
+        if clear_session:
+            # Layers' numbered names order the graph's operations, and so could change rounding.
+            keras.backend.clear_session(free_memory=False)
+        try:
+            with blamed_on(f"{self.place}.dtype_policy"):
+                keras.config.set_dtype_policy(self.spec.dtype_policy or policy)
+            yield
+        finally:
+            keras.config.set_dtype_policy(policy)
+
+    def _construct(self, seed: int) -> keras.Model:
+        if self.spec.file is not None:
+            with blamed_on(f"{self.place}.file"):
+                return self._from_file(seed)
+        keras.utils.set_random_seed(seed)
+        if self._builder is None:
+            return self._from_layers()
+        dataset = self._plan.dataset
+        shape = dataset.arrange([values.shape[1:] for values in dataset.inputs])
+        # What a builder prints, such as a summary, is shown once.
+        output = redirect_stdout(io.StringIO()) if self._has_built else nullcontext()
+        self._has_built = True
+        with blamed_on(f"{self.place}.builder"), output:
+            model = self._builder(shape, dataset.outputs, **self._variant.arguments)
+            if not isinstance(model, keras.Model):
+                raise InputError(f"returned {type(model).__name__}. Return a keras.Model.")
+        return model
+
+    def _from_layers(self, same_names: bool = False) -> keras.Model:
+        dataset = self._plan.dataset
+        if len(dataset.inputs) > 1 or dataset.input_names:
+            raise InputError(f"{self.place}: the data has several inputs. Use a builder.")
+        shape = dataset.inputs[0].shape[1:]
+        layers = []
+        for index, spec in enumerate(self.spec.layers or []):
+            with blamed_on(f"{self.place}.layers[{index}]"):
+                layers.append(names.create("layer", spec, self._plan.folder))
+            if same_names:
+                layers[-1].name = f"layer_{index}"
+        flow = inputs = keras.Input(shape)
+        for index, layer in enumerate(layers):
+            with blamed_on(f"{self.place}.layers[{index}]"):
+                flow = layer(flow)
+        return keras.Model(inputs, flow)
+
+    def _from_file(self, seed: int) -> keras.Model:
+        """Loaded anew, since a vocabulary or an adapted Normalization is more than its weights."""
+        own = [names.resolve(code, self._plan.folder) for code in self.spec.custom_objects]
+        model = self._load(own)
+        keras.utils.set_random_seed(seed)
+        config = keras.saving.serialize_keras_object(model)
+        drawn = keras.saving.deserialize_keras_object(
+            config, {code_name(each): each for each in own}
+        )
+        # A frozen layer would never learn its weights again.
+        kept = set(map(id, model.weights))
+        if not self.spec.keep_weights:
+            kept -= _of_learning_layers(model)
+        for variable, new in zip(model.variables, drawn.variables, strict=True):
+            if id(variable) not in kept:
+                variable.assign(new)
+        return model
+
+    def _load(self, custom_objects: list[Any]) -> keras.Model:
+        path = locate(self._plan.folder / str(self.spec.file))
+        if path.suffix != ".keras" or not path.is_file():
+            raise InputError(f"no .keras file {self.spec.file}. Paths are relative to the suite.")
+        return load_saved(path, custom_objects, 'Name it: custom_objects = ["file.py:Class"].')
+
+
+def load_saved(path: Path, custom_objects: list[Any], remedy: str) -> keras.Model:
+    """In safe mode. `remedy` says how to give a class that the file needs."""
+    known = {code_name(each): each for each in custom_objects}
+    try:
+        return keras.saving.load_model(path, known, compile=False, safe_mode=True)
+    except (TypeError, ValueError) as error:
+        if "Could not locate" in str(error):
+            raise InputError(f"holds a class of your own. {remedy}") from error
+        if "safe_mode" in str(error):
+            raise InputError(
+                "holds a Lambda layer's code, which safe mode refuses. Use a builder in a file."
+            ) from error
+        raise

@@ -1,0 +1,147 @@
+"""What the parent of a run and its workers tell each other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from harness.data.dataset import Array, Dataset, Split
+from harness.results.records import Engine, ModelSummary, Status, TrialResult
+from harness.suite.cells import Cell, Trial
+from harness.suite.schema import Suite
+from harness.usercode.state import Caller
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Training rows that a loader's `tf.data` set gives anew each epoch.
+
+    The plan's data set then holds a sample of them, beside the validation and test rows.
+    """
+
+    rows: int
+    reason: str
+    sample_labels: Array
+    """The sample's labels as the stream gives them."""
+    digest: str
+    """Of one pass over all the rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All that a suite's trials share. Each worker gets it once."""
+
+    suite: Suite
+    folder: Path
+    dataset: Dataset
+    stream: Stream | None = None
+    loader_sets_state: bool = False
+    """Whether the loader changes a global, so that each worker must call it before it builds."""
+    caller: Caller = field(default_factory=Caller)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What one seed draws: its split, and with that the criterion's bound."""
+
+    split: Split
+    target: float | None
+    streamed_rows: int | None = None
+
+    @property
+    def training_rows(self) -> int:
+        return self.streamed_rows or len(self.split.train)
+
+    def steps_per_epoch(self, batch_size: int) -> int:
+        return -(-self.training_rows // batch_size)
+
+
+def lockstep_key(cell: Cell, split: Split) -> tuple[int, ...]:
+    """Trials can train side by side if their steps have the same shapes."""
+    return cell.batch_size, cell.epochs, len(split.train), len(split.validation)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Trials that one traced program can serve."""
+
+    trials: list[Trial]
+    draws: Mapping[int, Draw]
+    engine: Engine
+    cost: float
+    """A guess at its seconds, from its definition alone. It orders the work and moves the bar."""
+    lanes: int = 1
+    """How many train at once. If several, all the job's trials have one `lockstep_key`."""
+    program: str = ""
+    """The same for jobs whose trials may share a traced program."""
+    may_take_fit: bool = False
+    """Whether `fit` takes over if the traced loop fails."""
+
+    def only(self, trials: list[Trial]) -> "Job":
+        return replace(self, trials=trials, cost=self.cost * len(trials) / len(self.trials))
+
+    def packed(self) -> "Job":
+        """Returns the job with its own seeds' draws and no others, to be sent to a worker."""
+        return replace(self, draws={trial.seed: self.draws[trial.seed] for trial in self.trials})
+
+    def failure(self, trial: Trial, cause: str) -> TrialResult:
+        return TrialResult(
+            cell=trial.cell.id,
+            seed=trial.seed,
+            status=Status.ERROR,
+            engine=self.engine,
+            steps_per_epoch=self.draws[trial.seed].steps_per_epoch(trial.cell.batch_size),
+            error=cause,
+        )
+
+
+@dataclass(frozen=True)
+class Step:
+    """A cell's step, to be timed."""
+
+    cell: Cell
+    changes: tuple[tuple[str, object], ...] = ()
+    """Keys of the model's table that take other values than the suite's."""
+
+    @property
+    def id(self) -> str:
+        return self.cell.step_id + "".join(f" {key}={value}" for key, value in self.changes)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What tracing a trial's steps showed."""
+
+    fingerprint: str
+    """The same for programs that compute the same from the same variables."""
+    start: str
+    """A digest of the variables' first values."""
+    obstacle: str | None = None
+    """Why a program that serves other trials too would give wrong numbers."""
+    runs_python: bool = False
+    """Whether training also depends on something that no trace shows."""
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What the preflight learnt of a model."""
+
+    summary: ModelSummary
+    metrics: list[str]
+    """The names that a trial reports, without `val_` or `test_`."""
+    multiplications: int
+    """Roughly, in one example's forward pass."""
+    lanes: int
+    """How many of its trials the compiled engine trains at once."""
+    notes: list[str]
+    warnings: list[str]
+    """What casts doubt on its scores."""
+    seeds: list[Trace]
+    """Of the seeds 0 and 1."""
+    plain: bool
+    """Whether the model's configuration alone determines its program."""
+    repeatable: bool
+    """Whether one seed built the same model twice."""
+    rates: dict[float, Trace]
+    """Of the user's own optimizer, at each of its rates."""
+    batch_sizes: dict[int, str]
+    """The fingerprint for each, where the backend traces each size anew."""

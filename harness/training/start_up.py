@@ -1,0 +1,89 @@
+"""A worker's import of Keras. It runs no operation, so that the process can then be forked."""
+
+import gc
+import importlib
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+# Keras imports these where it finds them, which takes over a third of its start. They serve
+# utilities that only the user's code could call.
+_KERAS_EXTRAS = ("IPython", "matplotlib", "pandas", "pydot", "sklearn")
+_UNUSED_BY = {"tensorflow": ("jax", "scipy"), "jax": ("tensorflow",)}
+
+
+@contextmanager
+def _stderr_held_back() -> Iterator[None]:
+    """TensorFlow's C++ code logs while it starts, whatever level is set. Show that on failure."""
+    stderr = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except BaseException:
+            held.seek(0)
+            os.write(stderr, held.read())
+            raise
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+
+
+@contextmanager
+def _hidden(packages: Iterable[str]) -> Iterator[None]:
+    """Make the import of these packages fail, which is how Keras learns that they are absent."""
+    hidden = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
+@contextmanager
+def no_collections() -> Iterator[None]:
+    """For large imports, which make millions of objects and no garbage."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@dataclass(frozen=True)
+class KerasLibrary:
+    """Keras as the `Library` of a run's workers."""
+
+    own_code: bool = True
+    """Whether they may have to run the user's code."""
+
+    def load(self, training: bool) -> None:
+        unused = (*_KERAS_EXTRAS, *_UNUSED_BY[os.environ["KERAS_BACKEND"]])
+        with no_collections(), _stderr_held_back(), _hidden(() if self.own_code else unused):
+            import keras
+
+            from harness.training.backends import backend
+
+            backend.configure(training, self.own_code)
+            # The first seeding looks for TensorFlow, under any backend, and remembers the answer.
+            keras.utils.set_random_seed(0)
+            for module in ("preflight", "engines.trainer", "calls"):
+                importlib.import_module(f"harness.training.{module}")
+            # Later collections would copy every page that a forked worker shares.
+            gc.freeze()
+        # Tracing too makes many objects and little garbage. A timed step keeps Python's setting.
+        if training:
+            gc.set_threshold(50_000)
+        warnings.filterwarnings("ignore", category=DeprecationWarning)
+
+    def gpu_name(self) -> str | None:
+        from harness.training.backends import backend
+
+        return backend.gpu_name()

@@ -1,0 +1,164 @@
+"""Giving calls to workers, wherever those are."""
+
+import queue
+import threading
+from abc import ABC, abstractmethod
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+import cloudpickle
+
+from harness.errors import InputError
+from harness.workers import child
+from harness.workers.devices import Runtime
+from harness.workers.process import Crash, Library, value_of
+
+if TYPE_CHECKING:
+    from harness.workers.local import NewProcesses
+    from harness.workers.machine import Machine
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+LEAST_TIME_LIMIT = 3600.0
+"""In seconds, for any call, unless the user sets a limit."""
+_MOST_LOSSES = 3
+
+
+class Lost(Exception):
+    """A worker has left the cluster, and none of its call's replies had arrived."""
+
+
+@dataclass(frozen=True)
+class Task(Generic[Item]):
+    item: Item
+    call: Callable[[], object]
+    limit: float
+    scope: Hashable = None
+    """A process takes tasks of one scope only. None is for those that run no code of the user's."""
+
+
+@dataclass(frozen=True)
+class Reply(Generic[Item]):
+    item: Item
+    slot: Hashable
+    last: bool
+    """False for each thing that a generator yields."""
+    value: Any = None
+    error: BaseException | None = None
+
+
+class Workers(ABC):
+    """A *slot* takes one call at a time, and outlasts the processes that serve it."""
+
+    runtime: Runtime
+    library: Library
+    scratch: Path
+
+    @abstractmethod
+    def slots(self) -> Sequence[Hashable]:
+        """At least one. They may change between calls."""
+
+    @abstractmethod
+    def exchange(self, slot: Any, call: bytes, limit: float, scope: Hashable) -> Iterator[bytes]:
+        """A call's replies, each within `limit` seconds. Raises `Crash` or `Lost`."""
+
+    @abstractmethod
+    def machine(self, slot: Any = None) -> "Machine":
+        """By default the one that times steps, and that the report describes."""
+
+    @abstractmethod
+    def for_timing(self) -> AbstractContextManager["NewProcesses"]: ...
+
+    @abstractmethod
+    def nearby(self) -> "Workers":
+        """Workers that see this process's files."""
+
+    @abstractmethod
+    def share(self, files: Callable[[], Mapping[str, bytes]]) -> None:
+        """Sends files, by their paths in `child.copies`, to workers that cannot see `scratch`."""
+
+    @abstractmethod
+    def allow_for(self, trial_bytes: int) -> None:
+        """Use no more workers than can hold such trials, unless the user chose their number."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def drain(
+        self, take: Callable[[Hashable], Task[Item] | None], most: int | None = None
+    ) -> Iterator[Reply[Item]]:
+        """Give each idle slot `take(slot)`, to at most `most` at once, and yield the replies."""
+        replies: queue.SimpleQueue[Reply[Item]] = queue.SimpleQueue()
+        running: dict[Hashable, Task[Item]] = {}
+        orphans: deque[Task[Item]] = deque()
+        losses: Counter[int] = Counter()
+        while True:
+            for slot in self.slots():
+                if slot not in running and len(running) != most:
+                    if not (task := orphans.popleft() if orphans else take(slot)):
+                        break
+                    running[slot] = task
+                    arguments = slot, task, cloudpickle.dumps(task.call), replies.put
+                    threading.Thread(target=self._attend, args=arguments, daemon=True).start()
+            if not running:
+                return
+            # Slots may be added meanwhile.
+            with suppress(queue.Empty):
+                while not (reply := replies.get(timeout=1)).last:
+                    yield reply
+                task = running.pop(reply.slot)
+                if not isinstance(reply.error, Lost):
+                    losses.pop(id(task), None)
+                    yield reply
+                elif (count := losses.pop(id(task), 0) + 1) < _MOST_LOSSES:
+                    losses[id(task)] = count
+                    orphans.append(task)
+                else:
+                    crash = Crash(f"was lost with its Dask worker {count} times")
+                    yield Reply(task.item, reply.slot, True, error=crash)
+
+    def _attend(
+        self, slot: Hashable, task: Task[Item], call: bytes, put: Callable[[Reply[Item]], None]
+    ) -> None:
+        try:
+            for reply in self.exchange(slot, call, task.limit, task.scope):
+                if reply[:1] == child.ITEM:
+                    put(Reply(task.item, slot, False, value_of(reply)))
+            put(Reply(task.item, slot, True, value_of(reply)))
+        except BaseException as error:
+            put(Reply(task.item, slot, True, error=error))
+
+    def run_all(
+        self, calls: Iterable[Callable[[], T]], limit: float | None = None, scope: Hashable = None
+    ) -> list[T]:
+        """The calls' results in order. Where several fail, the first one's error is raised."""
+        waiting = deque(
+            Task(index, call, limit or LEAST_TIME_LIMIT, scope) for index, call in enumerate(calls)
+        )
+        ended: list[Reply[int]] = []
+        for reply in self.drain(lambda _: waiting.popleft() if waiting else None):
+            ended.append(reply)
+            if reply.error:
+                waiting.clear()
+        ended.sort(key=lambda reply: reply.item)
+        if error := next((reply.error for reply in ended if reply.error), None):
+            raise error
+        return [reply.value for reply in ended]
+
+    def ask(self, call: Callable[[], T], scope: Hashable = None) -> T:
+        """The result of one call that runs the user's code or model, however long it takes."""
+        try:
+            return self.run_all([call], float("inf"), scope)[0]
+        except Crash as crash:
+            raise InputError(f"the worker's process {crash}.") from None
