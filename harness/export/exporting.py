@@ -32,8 +32,8 @@ from harness.results.public_paths import PublicPaths, is_hidden, texts_of, with_
 from harness.results.records import Results, Status, TrialResult
 from harness.running.preparation import Draws, make_plan
 from harness.suite.cells import Cell, Trial, cells_of
-from harness.suite.fields import CODE_REFERENCE
 from harness.suite.loading import LoadedSuite, load_suite
+from harness.suite.references import parse_reference
 from harness.suite.schema import Suite
 from harness.training.calls import workplace
 from harness.training.plan import Job
@@ -64,7 +64,7 @@ def suite_as_run(
     if folder is None and (
         suite.task.data not in BUILT_IN
         or any(model.file for model in suite.models.values())
-        or any(map(CODE_REFERENCE.fullmatch, texts))
+        or any(map(parse_reference, texts))
     ):
         raise InputError(
             f"the results lie outside the project, and do not say where it is. {_REMEDY}"

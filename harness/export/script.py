@@ -19,7 +19,8 @@ from harness.export.manifest import (
 )
 from harness.results.public_paths import PublicPaths, is_hidden
 from harness.suite.cells import Cell
-from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, is_reference, is_spec
+from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, is_spec
+from harness.suite.references import is_reference
 from harness.training import names
 from harness.training.callbacks import with_own_paths
 from harness.training.models.blueprint import Blueprint

@@ -3,7 +3,6 @@
 import pickle
 import pickletools
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +14,8 @@ from pydantic import BaseModel
 
 from harness.common.digests import digest, file_digest, stamp
 from harness.suite.cells import Cell
-from harness.suite.code import code_in, code_of
-from harness.suite.fields import PATH_ARGUMENTS, code_name
+from harness.suite.code import code_of
+from harness.suite.fields import PATH_ARGUMENTS, code_name, leaves
 from harness.suite.judging import better_of
 from harness.suite.schema import ModelSpec
 from harness.suite.task import SOURCE_KEYS
@@ -44,8 +43,11 @@ class Definitions:
 
     def _of_model(self, model: ModelSpec) -> str:
         paths = [self._plan.folder / model.file] if model.file else []
-        for layer in model.layers or []:
-            paths += (Path(text).absolute() for text in _paths_in(layer.arguments))
+        paths += (
+            Path(text).absolute()
+            for key, text in leaves(model.layers)
+            if key in ("vocabulary", "filepath") and isinstance(text, str)
+        )
         files = [
             file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()
         ]
@@ -79,7 +81,7 @@ class Definitions:
         callbacks = self._plan.suite.callback
         if self._plan.stream:
             return "the training rows are streamed"
-        if list(code_in(callbacks)):
+        if any(spec.is_custom for spec in callbacks):
             return "a callback runs your own code"
         if any(key in spec.arguments for spec in callbacks for key in PATH_ARGUMENTS):
             return "a callback writes files"
@@ -110,15 +112,3 @@ def _pickled(value: object) -> str:
     operations = pickletools.genops(pickled) if pickled else ()
     given = [(each.name, value) for each, value, _ in operations if each.name != "FRAME"]
     return _OF_THIS_PROCESS.sub("", repr(given))
-
-
-def _paths_in(value: object, key: str = "") -> Iterator[str]:
-    """Also in a layer that another wraps."""
-    if isinstance(value, dict):
-        for inner, item in value.items():
-            yield from _paths_in(item, inner)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _paths_in(item)
-    elif isinstance(value, str) and key in ("vocabulary", "filepath"):
-        yield value

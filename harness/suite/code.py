@@ -1,10 +1,9 @@
 """Which of the user's code takes part in a cell, and so which cells may share a process."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from harness.suite.cells import Cell
-from harness.suite.fields import Spec, is_reference
+from harness.suite.fields import code_in
 from harness.suite.schema import ModelSpec, Suite
 
 
@@ -16,21 +15,6 @@ class Scope(NamedTuple):
 
     model: str = ""
     optimizer: str = ""
-
-
-def code_in(value: object) -> Iterator[object]:
-    """Yields each reference to code, and each object that was given in Python."""
-    if isinstance(value, Spec):
-        value = dict(value)
-    if isinstance(value, dict):
-        for key, item in value.items():
-            named = key == "type" and isinstance(item, str) and ":" in item
-            yield from [item] if named else code_in(item)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from code_in(item)
-    elif is_reference(value) or not isinstance(value, str | int | float | None):
-        yield value
 
 
 def shared_code(suite: Suite) -> list[object]:
@@ -67,6 +51,6 @@ def scope_of(suite: Suite, cell: Cell) -> Scope | None:
     """Returns None for a cell that is all Keras's own."""
     scope = Scope(
         cell.model.label if is_own(suite.models[cell.model.name]) else "",
-        cell.optimizer.label if list(code_in(cell.optimizer)) else "",
+        cell.optimizer.label if cell.optimizer.is_custom else "",
     )
     return scope if any(scope) or shared_code(suite) else None

@@ -1,7 +1,7 @@
 """The building blocks of a suite's tables."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -15,15 +15,10 @@ from pydantic import (
 )
 
 from harness.errors import unknown
+from harness.suite.references import is_reference
 
 T = TypeVar("T")
 
-CODE_REFERENCE = re.compile(r"(.+\.py|[\w.]{2,}):[^\W\d]\w*")
-_NAME = r"[^\W\d]\w*"
-_FILE_ENDINGS = "csv|tsv|txt|log|json|h5|keras|npy|npz|ckpt"
-_REFERENCE_IN_ARGUMENT = re.compile(
-    rf"(?!\w\w+://)(.+\.py|{_NAME}(\.(?!({_FILE_ENDINGS}):){_NAME})+):{_NAME}"
-)
 PATH_ARGUMENTS = ("filepath", "filename", "log_dir", "backup_dir", "directory")
 """Those with which Keras's callbacks are told where to write."""
 
@@ -103,15 +98,7 @@ class Spec(BaseModel):
     @property
     def is_custom(self) -> bool:
         """Whether this names the user's code, here or in an argument."""
-        nested = (item for value in self.arguments.values() for item in as_list(value))
-        return (
-            not isinstance(self.type, str)
-            or ":" in self.type
-            or any(
-                callable(item) or is_reference(item) or (is_spec(item) and Spec(**item).is_custom)
-                for item in nested
-            )
-        )
+        return any(True for _ in code_in(self))
 
 
 def _as_table(given: Any) -> dict[str, Any]:
@@ -133,12 +120,24 @@ def _as_table(given: Any) -> dict[str, Any]:
     return {"type": type(given).__name__, **arguments}
 
 
-def is_reference(value: object) -> bool:
-    """Whether an argument's value names the user's function: `file.py:name` or `pkg.module:name`.
+def leaves(value: object, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each value within nested tables and lists, with the key that it stands under."""
+    if isinstance(value, BaseModel | dict):
+        for inner, item in dict(value).items():
+            yield from leaves(item, str(inner))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item, key)
+    else:
+        yield key, value
 
-    An argument may be any text, so "train:loss" and "train.log:best" stay text.
-    """
-    return isinstance(value, str) and _REFERENCE_IN_ARGUMENT.fullmatch(value) is not None
+
+def code_in(value: object) -> Iterator[Any]:
+    """Yields each reference to code within nested tables, and each object given in Python."""
+    for key, leaf in leaves(value):
+        is_type = key == "type" and isinstance(leaf, str) and ":" in leaf
+        if is_type or is_reference(leaf) or not isinstance(leaf, str | int | float | None):
+            yield leaf
 
 
 def is_spec(value: object) -> bool:

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from harness.errors import InputError, located, unknown
 from harness.suite.cells import Cell, cells_of, require_match
 from harness.suite.judging import refuse_wrong_directions, require_judgeable
+from harness.suite.references import parse_reference
 from harness.suite.schema import Suite
 
 MAX_DEPTH = 32
@@ -162,7 +163,7 @@ def _first_problem(error: ValidationError) -> str:
 
 
 def names_model(source: str) -> bool:
-    return source.endswith(".keras") or re.search(r":[^\W\d]\w*$", source) is not None
+    return source.endswith(".keras") or parse_reference(source) is not None
 
 
 def suite_for_model(

@@ -13,7 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from harness.suite.fields import CODE_REFERENCE, Count, Many, Spec, Table, as_list, code_name
+from harness.suite.fields import Count, Many, Spec, Table, as_list, code_name
+from harness.suite.references import parse_reference
 
 Kind = Literal["binary", "multiclass", "regression"]
 
@@ -171,9 +172,9 @@ class Task(Table):
     @property
     def is_loader(self) -> bool:
         """Whether `data` is a function, or names one."""
-        return callable(self.data) or (
-            isinstance(self.data, str) and CODE_REFERENCE.fullmatch(self.data) is not None
-        )
+        found = parse_reference(self.data)
+        # One letter is a drive of Windows.
+        return callable(self.data) or (found is not None and len(found.source) > 1)
 
     @property
     def is_in_memory(self) -> bool:

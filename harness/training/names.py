@@ -11,7 +11,8 @@ from typing import Any
 import keras
 
 from harness.errors import InputError, located, unknown
-from harness.suite.fields import Code, Spec, is_reference, is_spec
+from harness.suite.fields import Code, Spec, is_spec
+from harness.suite.references import is_reference
 from harness.training import names
 from harness.usercode.importing import find_code
 

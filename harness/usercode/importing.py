@@ -19,6 +19,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from harness.errors import InputError, unknown
+from harness.suite.references import parse_reference
 
 
 @cache
@@ -147,11 +148,11 @@ def local_modules() -> dict[str, Path]:
 
 def find_code(reference: str, folder: Path) -> Any:
     """The object named by `file.py:name` (relative to `folder`) or `package.module:name`."""
-    source, _, name = reference.rpartition(":")
-    if not source or not name.isidentifier():
+    if (found := parse_reference(reference)) is None:
         raise InputError(f'"{reference}" should look like "file.py:name".')
+    source, name = found
     _search_first(locate(folder))
-    if source.endswith(".py"):
+    if found.is_file:
         module = _import_file(locate(folder / source))
     else:
         module = importlib.import_module(source)
