@@ -1,17 +1,17 @@
 """The Python interface."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 from harness.errors import InputError, located, unknown
-from harness.options import RUN_PROCESSES, Backend, Device, EngineChoice, Options, store_folder
+from harness.options import USER_OPTIONS, Options, store_folder
 from harness.results.folders import DEFAULT_NAME, suite_folder
 from harness.results.public_paths import public_results
 from harness.results.records import Results, read_results
-from harness.running.launch import launch, narrow
+from harness.running.launch import launch
 from harness.suite.loading import LoadedSuite, load_suite, suite_from_tables
 
 if TYPE_CHECKING:
@@ -104,46 +104,23 @@ def run(
     *,
     out: str | Path | None = None,
     name: str = DEFAULT_NAME,
-    jobs: int | None = None,
     seeds: int | None = None,
     where: Mapping[str, Any] | None = None,
-    timing: bool = True,
-    offline: bool = False,
-    engine: EngineChoice = "auto",
-    label: str | None = None,
     quiet: bool = False,
-    backend: Backend = "tensorflow",
-    device: Device = "auto",
-    processes: int = RUN_PROCESSES,
-    fresh: bool = False,
-    time_limit: float | None = None,
-    scheduler: str | None = None,
+    **options: Any,
 ) -> Result:
     """Train a suite: a file, a built-in name, or a dictionary shaped like the file.
 
     Reports are written only where `out` is given. `name` names a suite given as a dictionary.
-    The other arguments are the options of `harness run`. Bad input raises `InputError`.
+    The other arguments are the options of `harness run`, such as `jobs=2` or `timing=False`.
+    Bad input raises `InputError`.
     """
-    for noun, value, choices in (
-        ("engine", engine, get_args(EngineChoice)),
-        ("backend", backend, get_args(Backend)),
-        ("device", device, get_args(Device)),
-    ):
-        if value not in choices:
-            raise InputError(unknown(noun, value, choices))
-    for noun, count in (("jobs", jobs), ("processes", processes)):
-        if count is not None and count < 1:
-            raise InputError(f"{noun}: should be at least 1, not {count}.")
-    loaded = _load(suite, name, seeds)
+    for option in options.keys() - USER_OPTIONS.keys():
+        raise TypeError(f"run() has {unknown('argument', option, USER_OPTIONS)}")
     folder = Path(out) if out else None
-    options = Options(
-        folder, jobs, timing, offline, engine, label, quiet, backend, device, processes
-    )
-    options = replace(
-        options, store=store_folder(), fresh=fresh, time_limit=time_limit, scheduler=scheduler
-    )
-    options = replace(options, from_python=True)
-    done = launch([narrow(loaded, where)], options)
+    given = Options(**options, out=folder, quiet=quiet, store=store_folder(), from_python=True)
+    loaded = _load(suite, name, seeds)
+    done = launch([loaded.only(where)], given)
     return Result(done.results[0], loaded.folder, *done.folders)
 
 

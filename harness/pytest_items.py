@@ -8,12 +8,12 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn
 
 import pytest
 
-from harness.errors import InputError, cause, unknown
-from harness.options import Backend, Device, EngineChoice, Options, store_folder
+from harness.errors import InputError, cause
+from harness.options import USER_OPTIONS, Options, store_folder
 from harness.reporting.plain import one_line
 from harness.results.records import Results
 from harness.running.launch import launch
@@ -23,7 +23,6 @@ from harness.suite.judging import subjects_of
 from harness.suite.loading import LoadedSuite, load_suite
 
 _LONGEST_WAIT_S = 14 * 24 * 3600
-_CHOICES = {"engine": EngineChoice, "backend": Backend, "device": Device}
 
 
 class SuiteItem(pytest.Function):
@@ -42,10 +41,15 @@ class SuiteFile(pytest.File):
 
     def collect(self) -> Iterator[pytest.Item]:
         option = self.config.getoption
-        for name, choices in _CHOICES.items():
-            if (value := option(f"harness_{name}")) not in (None, *get_args(choices)):
-                problem = unknown(name, value, get_args(choices))
-                raise self.CollectError(f"--harness-{name}: {problem}")
+        # The plugin cannot import these, so it declares a few under the same names.
+        given = {name: option(f"harness_{name}", None) for name in USER_OPTIONS}
+        self._options = Options()
+        for name, value in given.items():
+            try:
+                if value is not None:
+                    self._options = dataclasses.replace(self._options, **{name: value})
+            except InputError as error:
+                raise self.CollectError(f"--harness-{name}: {error}") from None
         here = Path.cwd()
         try:
             source = self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
@@ -159,19 +163,13 @@ class SuiteFile(pytest.File):
         ]
         needed = {cell.id for item in items for cell in item.cells}
         timed = frozenset(cell.id for item in items if item.timed for cell in item.cells)
-        given = {name: option(f"harness_{name}") for name in (*_CHOICES, "processes")}
-        options = Options(
-            **{name: value for name, value in given.items() if value is not None},
-            jobs=option("harness_jobs"),
+        options = dataclasses.replace(
+            self._options,
             # Beside other workers' tests a step's time would mean nothing.
             timing=bool(timed) and not self._in_xdist,
-            offline=option("harness_offline"),
             quiet=option("capture") != "no",
             timed_cells=timed,
             store=store_folder(self.config.rootpath),
-            fresh=option("harness_fresh"),
-            time_limit=option("harness_time_limit"),
-            scheduler=option("harness_scheduler"),
         )
         cells = [cell for cell in self._loaded.cells if cell.id in needed]
         try:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from harness.options import Options
-from harness.running.runner import run_suites
+from harness.running.runner import Runner
 from harness.suite.loading import load_suite, suite_from_tables
 from harness.training.start_up import KerasLibrary
 from harness.workers.devices import Runtime
@@ -54,7 +54,8 @@ def run(pool):
         else:
             loaded = load_suite(suite, seeds)
         options = Options(**{"timing": False, "offline": True, "quiet": True} | options)
-        return run_suites([loaded], pool, options, lambda line: None).results[0]
+        with Runner(pool, options, lambda line: None) as runner:
+            return runner.run([loaded]).results[0]
 
     return run
 

@@ -15,19 +15,9 @@ from typing import Annotated
 import typer
 
 from harness.cli.compare import compare
-from harness.cli.options import (
-    BackendOption,
-    Command,
-    DeviceOption,
-    Label,
-    Offline,
-    Processes,
-    Seeds,
-    Where,
-    selection_of,
-)
+from harness.cli.options import Command, Seeds, Where, selection_of, taking
 from harness.errors import InputError
-from harness.options import RUN_PROCESSES, TIME_PROCESSES, EngineChoice, Options, store_folder
+from harness.options import TIME_PROCESSES, USER_OPTIONS, Options, store_folder
 
 app = typer.Typer(
     help="Benchmark and test Keras training.",
@@ -40,52 +30,29 @@ command = partial(app.command, cls=Command)
 
 
 @command()
+@taking(*USER_OPTIONS)
 def run(
+    options: Options,
     suites: Annotated[
         list[str] | None,
         typer.Argument(help="Files or built-in names. With none, the default suites."),
     ] = None,
     out: Annotated[Path, typer.Option(help="The folder for reports.")] = Path("reports"),
-    jobs: Annotated[int | None, typer.Option(min=1, help="Workers. Default: one a core.")] = None,
     seeds: Seeds = None,
     where: Where = None,
-    no_timing: Annotated[bool, typer.Option("--no-timing", help="Time no steps.")] = False,
-    offline: Offline = False,
-    engine: Annotated[EngineChoice, typer.Option(help="fit is the slow reference.")] = "auto",
-    label: Label = None,
-    backend: BackendOption = "tensorflow",
-    device: DeviceOption = "auto",
-    processes: Processes = RUN_PROCESSES,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no stored trial.")] = False,
-    time_limit: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", help="Stop a trial after this. Default: an hour or more."),
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster.")
-    ] = None,
 ) -> None:
     """Train the matrix, time steps, judge the checks and write reports."""
-    from harness.running.launch import launch, narrow
+    from harness.running.launch import launch
     from harness.suite.loading import DEFAULT_SUITES, load_suite
 
     selection = selection_of(where)
-    loaded = [narrow(load_suite(source, seeds), selection) for source in suites or DEFAULT_SUITES]
-    options = Options(
-        out, jobs, not no_timing, offline, engine, label, False, backend, device, processes
-    )
-    options = dataclasses.replace(
-        options,
-        conformance=None if suites else _measure_conformance,
-        store=store_folder(),
-        fresh=fresh,
-        time_limit=time_limit,
-        scheduler=scheduler,
-    )
+    loaded = [load_suite(source, seeds).only(selection) for source in suites or DEFAULT_SUITES]
+    conformance = None if suites else _measure_conformance
+    options = dataclasses.replace(options, out=out, conformance=conformance, store=store_folder())
     try:
         done = launch(loaded, options, skip_missing_data=not suites)
     except (KeyboardInterrupt, SystemExit):
-        again = "command without --fresh" if fresh else "command"
+        again = "command without --fresh" if options.fresh else "command"
         # After a hang-up there is no terminal to print on.
         with suppress(OSError):
             print(f"Stopped. The same {again} goes on from the finished trials.", file=sys.stderr)
@@ -105,13 +72,14 @@ def run(
 
 
 @command()
+@taking("processes", "offline", "label", "backend", "device", processes=TIME_PROCESSES)
 def time(
+    options: Options,
     suite: Annotated[
         str, typer.Argument(help="A file or a built-in name; or model.keras, or file.py:builder.")
     ],
     out: Annotated[Path, typer.Option(help="The folder for results.")] = Path("timings"),
     where: Where = None,
-    processes: Processes = TIME_PROCESSES,
     tune: Annotated[bool, typer.Option("--tune", help="Look for quicker settings.")] = False,
     input_shape: Annotated[
         str | None, typer.Option(help="For a model with no suite: a row's shape, as 28,28,1.")
@@ -122,13 +90,8 @@ def time(
     batch_size: Annotated[
         list[int] | None, typer.Option(help="For such a model. Default: 32. Repeat it for more.")
     ] = None,
-    offline: Offline = False,
-    label: Label = None,
-    backend: BackendOption = "tensorflow",
-    device: DeviceOption = "auto",
 ) -> None:
     """Time the steps of model.fit, without training."""
-    from harness.running.launch import narrow
     from harness.suite.loading import load_suite, names_model, suite_for_model
 
     if names_model(suite):
@@ -140,15 +103,12 @@ def time(
         )
     else:
         loaded = load_suite(suite)
-    loaded = narrow(loaded, selection_of(where))
+    loaded = loaded.only(selection_of(where))
 
     from harness.reporting.terminal import verdict_lines
     from harness.running.timing_only import time_suite
 
-    options = Options(
-        out, offline=offline, label=label, backend=backend, device=device, processes=processes
-    )
-    results, folder = time_suite(loaded, options, tune, lambda line: print(line, file=sys.stderr))
+    results, folder = time_suite(loaded, dataclasses.replace(options, out=out), tune)
     print("", *verdict_lines(results), f"  {(folder or out) / 'report.md'}", sep="\n")
     raise typer.Exit(1 if results.timing_errors else 0)
 
@@ -183,7 +143,6 @@ def list_(
     where: Where = None,
 ) -> None:
     """Show the built-in suites, or one suite's cells, without training."""
-    from harness.running.launch import narrow
     from harness.suite.loading import LoadedSuite, built_in_suites, load_suite
 
     def size(loaded: LoadedSuite) -> str:
@@ -195,7 +154,7 @@ def list_(
             loaded = load_suite(name, seeds)
             print(f"{name:15}{loaded.suite.title} ({size(loaded)})")
     else:
-        loaded = narrow(load_suite(suite, seeds), selection_of(where))
+        loaded = load_suite(suite, seeds).only(selection_of(where))
         print(*(cell.id for cell in loaded.cells), size(loaded), sep="\n")
 
 
@@ -231,7 +190,9 @@ def report(
 
 
 @command()
+@taking("offline")
 def export(
+    options: Options,
     folder: Annotated[Path, typer.Argument(help="A result folder, such as reports/wine.")],
     out: Annotated[Path, typer.Option(help="A new folder for the model.")],
     cell: Annotated[str | None, typer.Option(help="A cell's id. Default: the best.")] = None,
@@ -242,12 +203,11 @@ def export(
     with_data: Annotated[
         bool, typer.Option("--with-data", help="Copy your rows too, for the script.")
     ] = False,
-    offline: Offline = False,
 ) -> None:
     """Save a cell as a trained model, with a plain Keras script that trains it again."""
     from harness.api import load
 
-    manifest = load(folder).export(out, cell, seed, offline, with_data, suite)
+    manifest = load(folder).export(out, cell, seed, options.offline, with_data, suite)
     print(manifest, f"Saved in {out}", sep="\n")
 
 

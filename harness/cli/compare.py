@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from harness.cli.options import Offline, Seeds, Where, selection_of
+from harness.cli.options import Seeds, Where, selection_of, taking
 from harness.errors import InputError
-from harness.options import Backend, Device, EngineChoice, Options
+from harness.options import Options
 
 if TYPE_CHECKING:
     from harness.results.records import Results
 
 
+@taking("jobs", "timing", "offline", "engine", "backend", "device")
 def compare(
+    options: Options,
     sources: Annotated[
         list[str],
         typer.Argument(
@@ -37,25 +39,11 @@ def compare(
     ] = None,
     seeds: Seeds = None,
     where: Where = None,
-    jobs: Annotated[int | None, typer.Option(min=1, help="Workers a side.")] = None,
-    no_timing: Annotated[bool, typer.Option("--no-timing", help="Compare quality alone.")] = False,
-    offline: Offline = False,
-    engine: Annotated[EngineChoice, typer.Option(help="As for run.")] = "auto",
-    backend: Annotated[Backend, typer.Option(help="As for run.")] = "tensorflow",
-    device: Annotated[Device, typer.Option(help="As for run.")] = "auto",
 ) -> None:
     """Gate a change. Exit 1 on a regression, and 3 where the data cannot tell."""
-    options = Options(
-        jobs=jobs,
-        timing=not no_timing,
-        offline=offline,
-        engine=engine,
-        backend=backend,
-        device=device,
-    )
     doubts: list[str] = []
     if base is None and base_python is None:
-        if options != Options(offline=offline) or any([out, processes, seeds, where]):
+        if options != Options(offline=options.offline) or any([out, processes, seeds, where]):
             raise InputError("saved results are compared as they are. Add --base, or drop options.")
         if len(sources) != 2:
             raise InputError("give two result folders, BASE and HEAD, or --base GIT_REF SUITE.")

@@ -1,13 +1,16 @@
 """The options that several commands take."""
 
 from collections import Counter
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
 from harness.errors import InputError
-from harness.options import Backend, Device
+from harness.options import USER_OPTIONS, Options
 
 Seeds = Annotated[int | None, typer.Option(min=1, help="Replace the suite's number of seeds.")]
 Where = Annotated[
@@ -17,11 +20,6 @@ Where = Annotated[
         help="Keep only these cells, as in --where optimizer=adam. Repeat it for more.",
     ),
 ]
-Offline = Annotated[bool, typer.Option("--offline", help="Never download data.")]
-Label = Annotated[str | None, typer.Option(help="This runner's name in reports.")]
-BackendOption = Annotated[Backend, typer.Option(help="What Keras computes with.")]
-DeviceOption = Annotated[Device, typer.Option(help="auto takes a GPU where it can.")]
-Processes = Annotated[int, typer.Option(min=1, help="How many fresh processes time each step.")]
 
 _WHY_ONE = {"--target": "Several targets are not supported. Name one column."}
 
@@ -43,6 +41,31 @@ class Command(TyperCommand):
                     + _WHY_ONE.get(name, "Give it once.")
                 )
         return super().parse_args(ctx, args)
+
+
+def taking(*names: str, **defaults: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command these options of a run, which it gets as its parameter `options`."""
+
+    def parameter(name: str) -> Parameter:
+        option = USER_OPTIONS[name]
+        # A flag that is off by default needs no --no-NAME.
+        flags = [f"--{name}"] if option.default is False else []
+        annotation = Annotated[option.type, typer.Option(*flags, **option.metadata)]  # type: ignore[name-defined]
+        default = defaults.get(name, option.default)
+        return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def with_options(**given: Any) -> None:
+            command(options=Options(**{name: given.pop(name) for name in names}), **given)
+
+        own = [each for each in signature(command).parameters.values() if each.name != "options"]
+        parameters = [*own, *map(parameter, names)]
+        with_options.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_options
+
+    return decorate
 
 
 def selection_of(terms: list[str] | None) -> dict[str, list[Any]]:

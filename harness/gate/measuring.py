@@ -19,7 +19,6 @@ from harness.reporting.writing import require_writable, write_run
 from harness.results.folders import origin_of
 from harness.results.public_paths import PublicPaths
 from harness.results.records import Results
-from harness.running.launch import narrow
 from harness.suite.loading import load_suite
 from harness.timing.interleaving import take_turns
 from harness.timing.step_timer import rotated
@@ -47,7 +46,7 @@ def measure_suites(
     request: Request, out: Path | None, say: Callable[[str], None]
 ) -> tuple[Suites, Suites, list[str], list[str]]:
     """Each side's results, the sides' names, and what makes the comparison inconclusive."""
-    loaded = [narrow(load_suite(suite, request.seeds), request.where) for suite in request.suites]
+    loaded = [load_suite(suite, request.seeds).only(request.where) for suite in request.suites]
     names = [each.name for each in loaded]
     if len(set(map(str.casefold, names))) < len(names):
         raise InputError("two suites have the same name. Rename one file.")

@@ -4,17 +4,16 @@ import json
 import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from harness.errors import InputError
 from harness.gate.project import imported_from
 from harness.options import Options
 from harness.results.public_paths import PublicPaths, public_results
-from harness.running.launch import narrow
+from harness.running.launch import open_run
 from harness.suite.loading import load_suite
 from harness.timing.interleaving import Interleaving
-from harness.training.start_up import KerasLibrary
-from harness.workers.local import Pool, start_pool
+from harness.workers.local import Pool
 
 if TYPE_CHECKING:
     from harness.results.records import Results
@@ -39,34 +38,25 @@ class Session:
         options: dict[str, Any],
         foreign: str | None,
     ) -> None:
-        self._options = given = Options(**options)
-        loaded = [narrow(load_suite(source, seeds), where) for source in suites]
-        trials = sum(len(each.cells) * each.suite.matrix.seeds for each in loaded)
-        self._pool: Pool = self._stack.enter_context(
-            start_pool(given.backend, given.device, given.jobs, trials, KerasLibrary())
-        )
-        from harness.running.preparation import prepare
+        loaded = [load_suite(source, seeds).only(where) for source in suites]
+        # The options name no store, since the checkout is to stay as it is.
+        run = open_run(loaded, Options(**options), say=lambda line: None)
+        self._runner = self._stack.enter_context(run)
         from harness.running.runner import require_data
-        from harness.running.store import open_store
 
-        # In memory: the checkout is to stay as it is.
-        self._store = self._stack.enter_context(open_store(None))
         for each in loaded:
             require_data(each)
-            self._prepared[each.name] = prepare(each, self._pool, given, self._store)
+            self._prepared[each.name] = self._runner.prepare(each)
             if foreign:
                 _refuse_imports_from(Path(foreign), self._prepared[each.name])
 
     def train(self) -> None:
-        from harness.running.runner import Runner
-
-        runner = Runner(self._pool, self._options, self._store, lambda line: None)
-        self._results = {name: runner.train(each) for name, each in self._prepared.items()}
+        self._results = {name: self._runner.train(each) for name, each in self._prepared.items()}
 
     def choose_steps(self, steps: dict[str, list[str]]) -> None:
         from harness.timing.step_timer import StepTimer
 
-        spawner = self._stack.enter_context(self._pool.for_timing())
+        spawner = self._stack.enter_context(cast(Pool, self._runner.pool).for_timing())
         spawner.wait_until_idle()
         for name, prepared in self._prepared.items():
             paths = PublicPaths(prepared.loaded.suite, prepared.loaded.folder)

@@ -1,33 +1,24 @@
-"""The one way into a run, for the command and for Python."""
+"""The one way into a run, for the command, Python, pytest, timing alone and the gate."""
 
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from harness.errors import InputError, located
+from harness.errors import InputError
 from harness.options import Options
-from harness.suite.cells import require_match
 from harness.suite.code import all_code
-from harness.suite.fields import as_list
 from harness.suite.loading import LoadedSuite
 from harness.training.start_up import KerasLibrary, no_collections
 from harness.workers.dispatch import Workers
 from harness.workers.local import start_pool
 
 if TYPE_CHECKING:
-    from harness.running.runner import Run
-
-
-def narrow(loaded: LoadedSuite, where: Mapping[str, Any] | None) -> LoadedSuite:
-    """Keep the cells that match."""
-    with located(f"{loaded.place}: --where"):
-        selection = {axis: as_list(values) for axis, values in (where or {}).items()}
-        return dataclasses.replace(loaded, cells=require_match(loaded.cells, selection))
+    from harness.running.runner import Run, Runner
 
 
 def library_for(*suites: LoadedSuite) -> KerasLibrary:
@@ -43,16 +34,25 @@ def launch(
             raise InputError(f'"{loaded.name}" cannot name a folder of results. Rename the suite.')
         if names.count(loaded.name.casefold()) > 1:
             raise InputError(f'two suites are called "{loaded.name}". Rename one file.')
+    with open_run(suites, options) as runner:
+        return runner.run(suites, skip_missing_data)
+
+
+@contextmanager
+def open_run(
+    suites: Sequence[LoadedSuite], options: Options, say: Callable[[str], None] | None = None
+) -> Iterator["Runner"]:
+    """Starts workers for these suites. By default the runner prints its news on standard error."""
     trials = sum(len(loaded.cells) * loaded.suite.matrix.seeds for loaded in suites)
     console = Console(stderr=True, quiet=options.quiet, markup=False, highlight=False, emoji=False)
-    library = library_for(*suites)
-    say = partial(console.print, soft_wrap=True)
-    with _start_workers(options, trials, library, say) as pool:
+    say = say or partial(console.print, soft_wrap=True)
+    with _start_workers(options, trials, library_for(*suites), say) as pool:
         # Imported only now, so that the workers' own slow imports have begun.
         with no_collections():
-            from harness.running.runner import run_suites
+            from harness.running.runner import Runner
 
-        return run_suites(suites, pool, options, say, skip_missing_data)
+        with Runner(pool, options, say) as runner:
+            yield runner
 
 
 def _start_workers(

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from harness.analysis.intervals import MIN_SEEDS
@@ -42,66 +44,12 @@ class Run:
     """Where each suite's results were saved, if any were."""
 
 
-def run_suites(
-    suites: Sequence[LoadedSuite],
-    pool: Workers,
-    options: Options,
-    say: Callable[[str], None],
-    skip_missing_data: bool = False,
-) -> Run:
-    for loaded in suites:
-        require_data(loaded)
-    out = options.out
-    if out is not None:
-        require_room(out, suites)
-    with open_store(options.store, options.fresh) as store:
-        runner = Runner(pool, options, store, say)
-        ready, not_run = [], {}
-        for loaded in suites:
-            try:
-                ready.append(prepare(loaded, pool, options, store))
-            except DataUnavailableError as error:
-                if not skip_missing_data:
-                    raise
-                not_run[loaded.name] = str(error).removeprefix(f"{loaded.place}: task.data: ")
-        finished = list(map(runner.train, ready))
-        if options.conformance:
-            say("checking Keras against the formulas")
-            conformance = pool.ask(options.conformance)
-            finished = [results.replace(conformance=conformance) for results in finished]
-        if options.timing:
-            say("timing steps")
-            finished = runner.time(ready, finished)
-        # Only now is the winner known: it may depend on step times.
-        finished = list(map(runner.conclude, ready, finished))
-        folders = runner.publish(ready, finished, not_run, out) if out else []
-        # These were kept only so that an interrupted run could go on.
-        store.forget(key for each in ready for key in each.identities.unkept)
-    return Run(finished, not_run, folders)
-
-
 def require_data(loaded: LoadedSuite) -> None:
     if loaded.suite.task.is_made_up:
         raise InputError(
             f"{loaded.place}: task.input_shape: gives nothing to train on. "
             "Give data, or use `harness time`."
         )
-
-
-def with_timings(
-    results: Results,
-    prepared: Prepared,
-    cells: Sequence[Cell],
-    spawner: NewProcesses,
-    options: Options,
-) -> Results:
-    timer = StepTimer(prepared.timed, cells, spawner)
-    with progress_bar(results.name, "timing processes", options.quiet) as bar:
-        bar.begin(options.processes, options.processes)
-        for _ in range(options.processes):
-            timer.measure_once()
-            bar.advance(1, 1)
-    return results.replace(timings=timer.timings(), timing_errors=timer.errors)
 
 
 def _with_task_loss(trials: list[TrialResult], like: list[TrialResult]) -> list[TrialResult]:
@@ -119,13 +67,60 @@ def _with_task_loss(trials: list[TrialResult], like: list[TrialResult]) -> list[
     ]
 
 
-@dataclass(frozen=True)
-class Runner:
-    pool: Workers
-    options: Options
-    store: Store
-    say: Callable[[str], None]
-    _drawn: dict[str, Future[Figures]] = field(default_factory=dict)
+class Runner(ExitStack):
+    """Offers the stages of a run on one set of workers. Leaving it closes the store."""
+
+    def __init__(self, pool: Workers, options: Options, say: Callable[[str], None]) -> None:
+        super().__init__()
+        self.pool = pool
+        self.options = options
+        self.say = say
+        self._drawn: dict[str, Future[Figures]] = {}
+
+    @cached_property
+    def store(self) -> Store:
+        return self.enter_context(open_store(self.options.store, self.options.fresh))
+
+    def run(self, suites: Sequence[LoadedSuite], skip_missing_data: bool = False) -> Run:
+        """Takes the suites through every stage."""
+        options = self.options
+        for loaded in suites:
+            require_data(loaded)
+        if options.out is not None:
+            require_room(options.out, suites)
+        ready, not_run = [], {}
+        for loaded in suites:
+            try:
+                ready.append(self.prepare(loaded))
+            except DataUnavailableError as error:
+                if not skip_missing_data:
+                    raise
+                not_run[loaded.name] = str(error).removeprefix(f"{loaded.place}: task.data: ")
+        finished = list(map(self.train, ready))
+        if options.conformance:
+            self.say("checking Keras against the formulas")
+            conformance = self.pool.ask(options.conformance)
+            finished = [results.replace(conformance=conformance) for results in finished]
+        if options.timing:
+            self.say("timing steps")
+            # The training workers are idle now.
+            with self.pool.for_timing() as spawner:
+                finished = [
+                    self.time(each, results, cells_to_time(results, options.timed_cells), spawner)
+                    for each, results in zip(ready, finished, strict=True)
+                ]
+        # Only now is the winner known: it may depend on step times.
+        finished = list(map(self.conclude, ready, finished))
+        folders = []
+        if options.out is not None:
+            pairs = [(each.loaded, results) for each, results in zip(ready, finished, strict=True)]
+            folders = publish_run(pairs, not_run, options.out, self.store, self._drawn, self.say)
+        # These were kept only so that an interrupted run could go on.
+        self.store.forget(key for each in ready for key in each.identities.unkept)
+        return Run(finished, not_run, folders)
+
+    def prepare(self, loaded: LoadedSuite) -> Prepared:
+        return prepare(loaded, self.pool, self.options, self.store)
 
     def _training(self, prepared: Prepared, cells: list[Cell], draws: Draws) -> Training:
         return Training(prepared, cells, draws, self.pool, self.store, self.options)
@@ -148,19 +143,17 @@ class Runner:
             results = results.replace(notes=[*results.notes, _UNLIKE_MACHINES])
         return results
 
-    def time(self, ready: list[Prepared], finished: list[Results]) -> list[Results]:
-        # The training workers are idle now.
-        with self.pool.for_timing() as spawner:
-            return [
-                with_timings(
-                    results,
-                    prepared,
-                    cells_to_time(results, self.options.timed_cells),
-                    spawner,
-                    self.options,
-                )
-                for prepared, results in zip(ready, finished, strict=True)
-            ]
+    def time(
+        self, prepared: Prepared, results: Results, cells: Sequence[Cell], spawner: NewProcesses
+    ) -> Results:
+        """Returns the results with the step times of these cells."""
+        timer, count = StepTimer(prepared.timed, cells, spawner), self.options.processes
+        with progress_bar(results.name, "timing processes", self.options.quiet) as bar:
+            bar.begin(count, count)
+            for _ in range(count):
+                timer.measure_once()
+                bar.advance(1, 1)
+        return results.replace(timings=timer.timings(), timing_errors=timer.errors)
 
     def conclude(self, prepared: Prepared, results: Results) -> Results:
         """Confirms the best cell on new seeds."""
@@ -178,14 +171,8 @@ class Runner:
                 self._drawn[results.name] = beside.submit(draw_figures, Overview(results))
             return results.replace(confirmation=_with_task_loss(training.run(bar), results.trials))
 
-    def publish(
-        self, ready: list[Prepared], finished: list[Results], not_run: dict[str, str], out: Path
-    ) -> list[Path]:
-        pairs = [(each.loaded, results) for each, results in zip(ready, finished, strict=True)]
-        return publish_run(pairs, not_run, out, self.store, self._drawn, self.say)
-
     def _confirmation(self, prepared: Prepared, best: Cell) -> Training | None:
-        """Of the best cell on as many seeds again, if it was one of several and is cheap."""
+        """Returns the best cell's training on new seeds, if it had rivals and that is cheap."""
         cells, seeds = prepared.loaded.cells, len(prepared.draws)
         matrix = seeds * sum(cost_of(prepared, cell) for cell in cells)
         allowed = max(_CHEAP_SECONDS, _CHEAP_SHARE_OF_MATRIX * matrix)

@@ -1,8 +1,8 @@
 """`harness time`: step timing with no training."""
 
 import dataclasses
-from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 from harness.errors import InputError
 from harness.options import Options
@@ -12,21 +12,16 @@ from harness.reporting.writing import (
     require_writable,
 )
 from harness.results.records import Results
-from harness.running.launch import library_for
-from harness.running.preparation import prepare
+from harness.running.launch import open_run
 from harness.running.publishing import publish, results_of
-from harness.running.runner import with_timings
-from harness.running.store import open_store
 from harness.suite.loading import LoadedSuite
 from harness.timing.tuning import tune
-from harness.workers.local import TimingProcesses, start_pool
+from harness.workers.local import Pool, TimingProcesses
 
 _LEAST_PROCESSES_TO_TUNE = 3
 
 
-def time_suite(
-    loaded: LoadedSuite, options: Options, tuned: bool, say: Callable[[str], None]
-) -> tuple[Results, Path | None]:
+def time_suite(loaded: LoadedSuite, options: Options, tuned: bool) -> tuple[Results, Path | None]:
     """Time each distinct step of the suite's cells, and save results that hold no trials.
 
     Returns them, and the folder that they were saved in.
@@ -39,17 +34,16 @@ def time_suite(
     if options.out is not None:
         require_writable(options.out, [loaded.name])
         require_no_trials(options.out / loaded.name)
-    library = library_for(loaded)
     with (
-        start_pool(options.backend, options.device, 1, 1, library) as pool,
-        TimingProcesses(pool.runtime, library) as spawner,
-        open_store(None) as store,
+        open_run([loaded], dataclasses.replace(options, jobs=1, engine="fit")) as runner,
+        TimingProcesses(runner.pool.runtime, runner.pool.library) as spawner,
     ):
+        pool, say = cast(Pool, runner.pool), runner.say
 
         def save(results: Results) -> Path | None:
-            return options.out and publish(loaded, results, options.out, store, None, say)[0]
+            return options.out and publish(loaded, results, options.out, runner.store, None, say)[0]
 
-        prepared = prepare(loaded, pool, dataclasses.replace(options, engine="fit"), store)
+        prepared = runner.prepare(loaded)
         pool.rest()
         results = results_of(prepared, [], pool, options)
         # What was found in the data bears on scores, and there are none.
@@ -59,7 +53,7 @@ def time_suite(
         results = results.replace(data=data, environment=environment)
         steps = len({cell.step_id for cell in loaded.cells})
         say(f"{loaded.name}: timing {counted(steps, 'step')}")
-        results = with_timings(results, prepared, loaded.cells, spawner, options)
+        results = runner.time(prepared, results, loaded.cells, spawner)
         folder = save(results)
         if tuned:
             say(f"{loaded.name}: trying other settings")

@@ -58,11 +58,16 @@ class Cell:
     def is_scheduled(self) -> bool:
         return "schedule" in self.optimizer.arguments
 
+    @property
+    def pair(self) -> tuple[str, str]:
+        """The labels of the model and of the optimizer."""
+        return self.model.label, self.optimizer.label
+
     @cached_property
     def program(self) -> tuple[str, str, float | None]:
         """Shared by cells that one trace can serve. A schedule's rate is part of the trace."""
         rate = self.learning_rate if self.is_scheduled else None
-        return self.model.label, self.optimizer.label, rate
+        return *self.pair, rate
 
     @cached_property
     def axes(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from harness.errors import InputError, located, unknown
 from harness.suite.cells import Cell, cells_of, require_match
+from harness.suite.fields import as_list
 from harness.suite.judging import refuse_wrong_directions, require_judgeable
 from harness.suite.references import parse_reference
 from harness.suite.schema import Suite
@@ -66,6 +67,12 @@ class LoadedSuite:
     place: str
     """What error messages call the suite."""
     built_in: bool = False
+
+    def only(self, where: Mapping[str, Any] | None) -> "LoadedSuite":
+        """Returns the suite with only the cells that match."""
+        with located(f"{self.place}: --where"):
+            selection = {axis: as_list(values) for axis, values in (where or {}).items()}
+            return replace(self, cells=require_match(self.cells, selection))
 
     def source_from(self, results_folder: Path) -> str | None:
         """The value of `Results.source` for results that are saved in that folder."""

@@ -11,7 +11,7 @@ from harness.results.records import Timing, Tuning
 from harness.suite.cells import Cell
 from harness.timing.step_timer import StepTimer, TimedSuite
 from harness.training.plan import Step
-from harness.workers.devices import Runtime
+from harness.workers.devices import BACKENDS, Runtime
 from harness.workers.local import TimingProcesses
 
 _SCREENING_PROCESSES = 2
@@ -53,19 +53,14 @@ def candidates(
     timing: Timing, runtime: Runtime, steps_per_epoch: float, takes_policy: bool
 ) -> list[Settings]:
     """Every combination of the changes that could help this step. The first changes nothing."""
-    in_force = timing.settings
+    in_force, backend = timing.settings, BACKENDS[runtime.backend]
     knobs = []
     if "oneDNN" in in_force:
         knobs.append(Settings((("TF_ENABLE_ONEDNN_OPTS", int(in_force["oneDNN"] == "off")),)))
     if not runtime.gpus:
-        threads = {
-            "tensorflow": (("TF_NUM_INTRAOP_THREADS", 1), ("TF_NUM_INTEROP_THREADS", 1)),
-            "jax": (("PJRT_NPROC", 1),),
-        }
-        knobs.append(Settings(threads[runtime.backend]))
+        knobs.append(Settings(backend.one_thread))
     if "run_eagerly" not in in_force:
-        # Without XLA, JAX runs eagerly.
-        if in_force["XLA"] == "off" or runtime.backend == "tensorflow":
+        if in_force["XLA"] == "off" or not backend.eager_without_xla:
             knobs.append(Settings(changes=(("jit_compile", in_force["XLA"] == "off"),)))
         # A call ends with its epoch, and a long one has nothing more to save.
         steps = int(min(_MOST_STEPS_A_CALL, steps_per_epoch, _LONGEST_CALL_MS / timing.median_ms))

@@ -9,11 +9,14 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import cast
+
+from harness.options import Backend
+from harness.workers.devices import BACKENDS
 
 # Keras imports these where it finds them, which takes over a third of its start. They serve
 # utilities that only the user's code could call.
 _KERAS_EXTRAS = ("IPython", "matplotlib", "pandas", "pydot", "sklearn")
-_UNUSED_BY = {"tensorflow": ("jax", "scipy"), "jax": ("tensorflow",)}
 
 
 @contextmanager
@@ -65,7 +68,7 @@ class KerasLibrary:
     """Whether they may have to run the user's code."""
 
     def load(self, training: bool) -> None:
-        unused = (*_KERAS_EXTRAS, *_UNUSED_BY[os.environ["KERAS_BACKEND"]])
+        unused = (*_KERAS_EXTRAS, *BACKENDS[cast(Backend, os.environ["KERAS_BACKEND"])].unused)
         with no_collections(), _stderr_held_back(), _hidden(() if self.own_code else unused):
             import keras
 

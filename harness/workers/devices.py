@@ -22,6 +22,35 @@ TRAINING_SETTINGS = {
 
 
 @dataclass(frozen=True)
+class BackendFacts:
+    """What must be known of a backend without importing it. Its adapter does the rest."""
+
+    remedy: str
+    """What to do where it is not installed."""
+    unused: tuple[str, ...]
+    """The libraries that Keras would import, and that only the user's code could need."""
+    one_thread: tuple[tuple[str, object], ...]
+    """The environment variables that give a step one thread."""
+    eager_without_xla: bool
+
+
+BACKENDS: dict[Backend, BackendFacts] = {
+    "tensorflow": BackendFacts(
+        remedy="Install it, or use --backend jax.",
+        unused=("jax", "scipy"),
+        one_thread=(("TF_NUM_INTRAOP_THREADS", 1), ("TF_NUM_INTEROP_THREADS", 1)),
+        eager_without_xla=False,
+    ),
+    "jax": BackendFacts(
+        remedy="Install the jax extra.",
+        unused=("tensorflow",),
+        one_thread=(("PJRT_NPROC", 1),),
+        eager_without_xla=True,
+    ),
+}
+
+
+@dataclass(frozen=True)
 class Runtime:
     backend: Backend = "tensorflow"
     gpus: tuple[str, ...] = ()
@@ -55,10 +84,7 @@ class Runtime:
 
 def require_installed(backend: Backend) -> None:
     if find_spec(backend) is None:
-        remedy = (
-            "Install the jax extra." if backend == "jax" else "Install it, or use --backend jax."
-        )
-        raise InputError(f"--backend: {backend} is not installed. {remedy}")
+        raise InputError(f"--backend: {backend} is not installed. {BACKENDS[backend].remedy}")
 
 
 def find_gpus() -> dict[str, str]:

@@ -11,7 +11,6 @@ import harness
 from harness.errors import InputError
 from harness.reporting.writing import render_again, require_writable
 from harness.results.records import read_results
-from harness.running.launch import narrow
 from harness.running.publishing import publish, publish_run
 from harness.running.store import open_store
 from harness.suite.loading import load_suite, suite_for_model, suite_from_tables
@@ -34,7 +33,7 @@ def _in_a_project_without_figures(tmp_path, monkeypatch):
 
 def save(source="churn/suite.toml", seeds=None, where=None, out="reports", error=None):
     """Returns the name of the folder that was written. With `error`, rate 0.2 fails."""
-    loaded = narrow(load_suite(source, seeds), where) if isinstance(source, str) else source
+    loaded = load_suite(source, seeds).only(where) if isinstance(source, str) else source
     matrix = {
         "learning_rate": [cell.learning_rate for cell in loaded.cells],
         "seeds": loaded.suite.matrix.seeds,

@@ -15,7 +15,7 @@ from harness.options import Options
 from harness.results.records import Status
 from harness.running.execution import Training
 from harness.running.preparation import Draws
-from harness.running.runner import run_suites
+from harness.running.runner import Runner
 from harness.running.store import STORE_FILE, open_store
 from harness.suite.loading import load_suite, suite_from_tables
 
@@ -39,7 +39,8 @@ def again(pool, store):
         )
         options = Options(**{"timing": False, "quiet": True, "store": store} | options)
         said = []
-        [results] = run_suites([loaded], pool, options, said.append).results
+        with Runner(pool, options, said.append) as runner:
+            [results] = runner.run([loaded]).results
         return results.trials, said[0].partition(": ")[2]
 
     return again

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from harness.training.engines.trainer import Trainer
 from harness.training.plan import Draw, Job, Plan
 
 # While tests are collected: it is too late once any of them has run an operation.
-backend.configure(repeatable=True)
+backend.configure(repeatable=True, own_code="HARNESS_TEST_ONE_THREAD" not in os.environ)
 
 
 class Bench:

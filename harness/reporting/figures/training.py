@@ -34,9 +34,9 @@ def heat_maps(overview: Overview) -> Picture | None:
     maps: dict[tuple[str, str], list[Standing]] = {}
     for standing in grid:
         if standing.cell.learning_rate in rates and standing.cell.batch_size in sizes:
-            maps.setdefault(standing.cell.program[:2], []).append(standing)
+            maps.setdefault(standing.cell.pair, []).append(standing)
     kept = set(list(maps)[:_MOST_MAPS])
-    in_order = dict.fromkeys(cell.program[:2] for cell in overview.results.cells)
+    in_order = dict.fromkeys(cell.pair for cell in overview.results.cells)
     pairs = [pair for pair in in_order if pair in kept]
     shown = [standing for pair in pairs for standing in maps[pair]]
 
