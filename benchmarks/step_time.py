@@ -98,7 +98,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         images = data.inputs[0][:ROWS].reshape(ROWS, 28, 28, 1)
-        np.savez(folder / "rows.npz", x=images.astype("float32") / 255, y=data.target[:ROWS])
+        np.savez(
+            folder / "rows.npz", x=images.astype("float32") / 255, y=data.only_target.values[:ROWS]
+        )
         (folder / "step_time.py").write_bytes(Path(__file__).read_bytes())
         (folder / "suite.toml").write_text(SUITE)
         options = ["--backend", given.backend, "--device", given.device, "--processes", 5]

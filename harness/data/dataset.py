@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.results.records import Meaning
-from harness.suite.task import Kind
+if TYPE_CHECKING:
+    from harness.data.targets import Target
 
 Array = NDArray[Any]
 
@@ -26,14 +26,9 @@ class Dataset:
 
     inputs: tuple[Array, ...]
     """One array for each input of the model."""
-    target: Array
-    """A class's position in `classes`; for regression a number, or a row of numbers."""
-    kind: Kind
+    targets: dict[str, "Target"]
+    """What a model is to predict, by name."""
     form: Literal["table", "images", "arrays"]
-    classes: tuple[str, ...] = ()
-    """In a binary task the positive class is the second."""
-    one_hot: bool = False
-    """Whether the source's targets were one-hot, as the user's own loss will expect them."""
     feature_names: tuple[str, ...] = ()
     input_names: tuple[str, ...] | None = None
     """Set where the model takes its inputs as a dictionary."""
@@ -61,14 +56,18 @@ class Dataset:
     """What the reader saw that makes the validation or test rows no fair test."""
 
     def __len__(self) -> int:
-        return len(self.target)
+        return len(self.inputs[0])
 
     @property
-    def outputs(self) -> int:
-        """How many units a model's last layer needs."""
-        if self.kind == "regression":
-            return int(np.prod(self.target.shape[1:]))
-        return 1 if self.kind == "binary" else len(self.classes)
+    def only_target(self) -> "Target":
+        """Returns the task's target. Code that cannot serve several gets it here."""
+        [target] = self.targets.values()
+        return target
+
+    @property
+    def input_shapes(self) -> Any:
+        """Returns the shape of a row of each input, as a builder takes them."""
+        return self.arrange([values.shape[1:] for values in self.inputs])
 
     def arrange(self, per_input: list[Any]) -> Any:
         return arrange(self.input_names, per_input)
@@ -111,20 +110,13 @@ class Split:
     class_weights: Array | None = None
     """For each class, the weight of its training rows."""
 
+    @property
+    def parts(self) -> dict[str, Array]:
+        """Returns the rows of "train", "validation" and, if there are any, "test"."""
+        parts = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: rows for name, rows in parts.items() if rows is not None}
+
     def inputs(self, dataset: Dataset, rows: Array) -> list[Array]:
-        """The rows as a model sees them."""
+        """Returns the rows as a model sees them."""
         pairs = zip(self.input_scalings, dataset.inputs, strict=True)
         return [scaling.apply(values.take(rows, axis=0)) for scaling, values in pairs]
-
-
-@np.errstate(all="ignore")
-def decoded(outputs: Array, meaning: Meaning, target_scaling: Scaling | None) -> Array:
-    """For each row, one probability or score a class, or values in the target's units."""
-    outputs = outputs.astype(np.float64).reshape(len(outputs), -1)
-    one_unit = outputs.shape[1] == 1
-    if meaning == "values":
-        return target_scaling.undo(outputs) if target_scaling else outputs
-    if meaning in ("probabilities", "scores"):
-        return np.hstack([1 - outputs, outputs]) if one_unit else outputs
-    logits = np.hstack([np.zeros_like(outputs), outputs]) if one_unit else outputs
-    return np.asarray(np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)))

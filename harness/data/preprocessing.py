@@ -1,11 +1,9 @@
-"""Fitting the preprocessing, on training rows alone."""
+"""Fitting the inputs' scaling, on training rows alone."""
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from harness.data.dataset import Array, Dataset, Scaling
-from harness.data.labels import find_class
-from harness.errors import InputError, located
 from harness.suite.task import Task
 
 _VALUES_AT_ONCE = 2_000_000
@@ -33,35 +31,6 @@ def fit_inputs(task: Task, dataset: Dataset, train: Array) -> tuple[Scaling, ...
         else:
             scalings.append(Scaling())
     return tuple(scalings)
-
-
-def fit_target(task: Task, dataset: Dataset, train: Array) -> Scaling | None:
-    possible = dataset.kind == "regression" and task.loss_degree is not None
-    if task.scale_target and not possible:
-        raise InputError("task.scale_target: needs a regression with mse or mae as its loss.")
-    wanted = task.scale != "none" if task.scale_target is None else task.scale_target
-    if not (possible and wanted):
-        return None
-    scaler = StandardScaler().fit(dataset.target[train].reshape(len(train), -1))
-    # One scale for all outputs keeps their weights in the loss as they were.
-    return Scaling(offset=scaler.mean_, scale=np.sqrt(np.mean(scaler.scale_**2)))
-
-
-def fit_class_weights(task: Task, dataset: Dataset, train: Array) -> Array | None:
-    if task.class_weight is None:
-        return None
-    with located("task.class_weight"):
-        if not dataset.classes:
-            raise InputError("needs classes, and this is a regression. Remove it.")
-        weights = np.ones(len(dataset.classes))
-        if isinstance(task.class_weight, dict):
-            for label, weight in task.class_weight.items():
-                weights[find_class(label, dataset.classes)] = weight
-        else:
-            # scikit-learn's "balanced", which here allows a class with no training rows.
-            counts = np.bincount(dataset.target[train], minlength=len(weights))
-            np.divide(len(train) / np.count_nonzero(counts), counts, weights, where=counts > 0)
-    return weights
 
 
 def _fit_table(values: Array, indicators: Array, train: Array, scale: str) -> Scaling:

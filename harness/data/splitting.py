@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 from harness.data.dataset import Array, Dataset, Split
-from harness.data.preprocessing import fit_class_weights, fit_inputs, fit_target
+from harness.data.preprocessing import fit_inputs
 from harness.data.windows import Windows, find_windows
 from harness.errors import InputError
 from harness.suite.task import Task
@@ -16,15 +16,9 @@ from harness.suite.task import Task
 
 def make_split(task: Task, dataset: Dataset, seed: int) -> Split:
     train, validation = _divide(task, dataset, seed)
-    return Split(
-        seed,
-        train,
-        validation,
-        dataset.test_rows,
-        fit_inputs(task, dataset, train),
-        fit_target(task, dataset, train),
-        fit_class_weights(task, dataset, train),
-    )
+    target, inputs = dataset.only_target, fit_inputs(task, dataset, train)
+    scaling, weights = target.fit_scaling(task, train), target.fit_weights(task, train)
+    return Split(seed, train, validation, dataset.test_rows, inputs, scaling, weights)
 
 
 def latest_rows(times: Array, share: float) -> Array:
@@ -59,7 +53,8 @@ def _divide(task: Task, dataset: Dataset, seed: int) -> tuple[Array, Array]:
         raise _too_few(task, len(rows))
     if task.split == "tail":
         return rows[:train_count], rows[train_count:]
-    classes = dataset.target[rows] if dataset.classes else np.zeros(len(rows), np.int32)
+    strata = dataset.only_target.strata(rows)
+    classes = np.zeros(len(rows), np.int32) if strata is None else strata
     counts = np.bincount(classes)
     groups = dataset.copies if dataset.groups is None else dataset.groups
     present = counts[counts > 0]
@@ -69,10 +64,7 @@ def _divide(task: Task, dataset: Dataset, seed: int) -> tuple[Array, Array]:
         and len(present) <= min(train_count, len(rows) - train_count)
     ):
         train, validation = train_test_split(
-            rows,
-            train_size=train_count,
-            stratify=classes if dataset.classes else None,
-            random_state=seed,
+            rows, train_size=train_count, stratify=strata, random_state=seed
         )
         return np.sort(train), np.sort(validation)
     chosen = _draw_groups(rows if groups is None else groups[rows], classes, task.validation, seed)

@@ -12,6 +12,7 @@ import numpy as np
 
 from harness.data.copies import find_copies
 from harness.data.dataset import Array, Dataset
+from harness.data.targets import Quantities
 
 _VALUES_AT_ONCE = 1_000_000
 _SAMPLE_ROWS = 256
@@ -56,7 +57,8 @@ class _Links:
 def find_windows(dataset: Dataset) -> Windows | None:
     if len(dataset) <= _FEWEST_OVERLAPS:
         return None
-    horizon = 0 if dataset.classes else (*dataset.target.shape, 1)[1]
+    target = dataset.only_target
+    horizon = (*target.values.shape, 1)[1] if isinstance(target, Quantities) else 0
     for steps in _as_steps(dataset):
         in_order = _link_neighbours(steps)
         copies = dataset.copies if len(dataset.inputs) == 1 else find_copies((steps,))
@@ -85,10 +87,11 @@ def _lag_columns(values: Array, dataset: Dataset) -> Array | None:
     if width > _MOST_LAG_COLUMNS:
         return None
     # The target is the newest value of all, which tells which way the rows run.
-    has_target = not dataset.classes and dataset.target.ndim == 1 and values.dtype.kind == "f"
-    target = dataset.target.astype(values.dtype)[:, np.newaxis] if has_target else values[:, :0]
+    target, newest = dataset.only_target, values[:, :0]
+    if isinstance(target, Quantities) and target.values.ndim == 1 and values.dtype.kind == "f":
+        newest = target.values.astype(values.dtype)[:, np.newaxis]
     rows = _sample(len(values) - 1, width * width // 64)
-    above, below = (np.hstack([values[each], target[each]]) for each in (rows, rows + 1))
+    above, below = (np.hstack([values[each], newest[each]]) for each in (rows, rows + 1))
     changed = above != below
     # Flags that take turns, as those of weekdays do, are no lags.
     changed &= np.count_nonzero(np.diff(np.sort(below, axis=0), axis=0), axis=0) > 1
@@ -103,7 +106,7 @@ def _lag_columns(values: Array, dataset: Dataset) -> Array | None:
         return None
     longest = max(sorted(runs), key=len)
     ordered = longest[::-1] if longest[0] == width else longest
-    return np.column_stack([target if i == width else values[:, i] for i in ordered])
+    return np.column_stack([newest if i == width else values[:, i] for i in ordered])
 
 
 def _link_neighbours(steps: Array) -> _Links | None:

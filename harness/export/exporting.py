@@ -134,7 +134,7 @@ def export(
             cell=paths.text(cell.id),
             seed=trial.seed,
             trained=paths.within(trained),
-            classes=list(plan.dataset.classes),
+            classes=list(plan.dataset.only_target.classes),
             encoding=plan.dataset.encoding,
             input_scalings=[SavedScaling.of(scaling) for scaling in scalings],
             target_scaling=SavedScaling.of(split.target_scaling) if split.target_scaling else None,

@@ -1,6 +1,5 @@
 """An exported model's answers, in the user's labels and units."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,8 +9,9 @@ import numpy as np
 import pandas as pd
 import typer
 
-from harness.data.dataset import Array, decoded
+from harness.data.dataset import Array
 from harness.data.readers.new_rows import read_new_rows
+from harness.data.targets import Classes, Quantities
 from harness.errors import InputError
 from harness.export.manifest import read_manifest
 from harness.export.printing import printing_to
@@ -27,16 +27,11 @@ def predict(folder: Path, data: Any, custom_objects: Sequence[Any] = ()) -> pd.D
     with start_pool(manifest.backend, "cpu", 1, 1, KerasLibrary(own_code=bool(own))) as pool:
         inputs, names = read_new_rows(data, manifest.encoding)
         outputs = pool.ask(partial(_outputs, folder.resolve(), manifest, inputs, custom_objects))
-    scaling = manifest.target_scaling
-    answers = decoded(outputs, trained.outputs, scaling.restored() if scaling else None)
-    if manifest.classes:
-        kind = "score" if trained.outputs == "scores" else "p"
-        frame = pd.DataFrame(answers, columns=[f"{kind}({name})" for name in manifest.classes])
-        frame.insert(0, "prediction", _labels(manifest.classes)[answers.argmax(axis=1)])
-    elif answers.shape[1] == 1:
-        frame = pd.DataFrame({"prediction": answers[:, 0]})
-    else:
-        frame = pd.DataFrame(answers).add_prefix("prediction_")
+    # An export knows its target's classes, and none of its rows.
+    target = (Classes if manifest.classes else Quantities)(np.empty(0), tuple(manifest.classes))
+    scaling, meaning = manifest.target_scaling, trained.outputs
+    answers = target.decode(outputs, meaning, scaling.restored() if scaling else None)
+    frame = pd.DataFrame(target.columns(answers, meaning))
     if isinstance(data, pd.DataFrame) and len(data) == len(frame):
         frame.index = data.index
     elif names is not None:
@@ -49,14 +44,6 @@ def _outputs(*arguments: Any) -> Array:
     from harness.export import saving
 
     return saving.predict(*arguments)
-
-
-def _labels(classes: list[str]) -> Array:
-    """Whole numbers and booleans as such, so that they compare equal to the user's own column."""
-    if set(classes) == {"False", "True"}:
-        return np.array([name == "True" for name in classes])
-    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in classes)
-    return np.array(classes, dtype=np.int64 if whole else str)
 
 
 def write_predictions(folder: Path, data: Path, out: Path | None) -> None:

@@ -82,9 +82,8 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         if own and _loads(out / MODEL_FILE, {code_name(each): each for each in own.values()}):
             custom_objects = [str(code.reference(reference)) for reference in own]
         elif function and (reference := code.reference(function)):
-            builder = Builder(
-                function=reference, outputs=plan.dataset.outputs, arguments=cell.model.arguments
-            )
+            units = blueprint.objective.target.units
+            builder = Builder(function=reference, outputs=units, arguments=cell.model.arguments)
         notes.append(
             f"The model needs your code, which is copied to {CODE_FOLDER}/."
             if builder or custom_objects

@@ -162,7 +162,7 @@ class _Writer:
     def script(self, epochs: int) -> str:
         objective, split, dataset = self._blueprint.objective, self._split, self._plan.dataset
         rows = np.concatenate([split.train, split.validation])
-        target = dataset.target[rows]
+        target = objective.target.values[rows]
         self.arrays["y"] = objective.labels(target, split)
         if split.class_weights is not None:
             self.arrays["weights"] = split.class_weights[target].astype(np.float32)
@@ -236,12 +236,12 @@ class _Writer:
 
     def _model(self) -> str:
         spec, dataset = self._blueprint.source.spec, self._plan.dataset
-        shape = dataset.arrange([values.shape[1:] for values in dataset.inputs])
+        shape = dataset.input_shapes
         if spec.layers:
             layers = [f"keras.Input({shape!r})", *(self._object("layer", s) for s in spec.layers)]
             return "model = keras.Sequential([\n" + "".join(f"    {s},\n" for s in layers) + "])"
         if isinstance(spec.builder, str):
-            arguments = [repr(shape), str(dataset.outputs)]
+            arguments = [repr(shape), str(self._blueprint.objective.target.units)]
             arguments += [
                 _keyword(k, self._literal(v)) for k, v in self._cell.model.arguments.items()
             ]
@@ -269,7 +269,7 @@ class _Writer:
                 f"keras.metrics.AUC(curve={curve!r}, name={spec.label!r}, from_logits={logits})"
             )
             return binned if one_unit else None
-        if spec.is_custom or not self._plan.dataset.classes or (one_unit and not logits):
+        if spec.is_custom or not objective.target.classes or (one_unit and not logits):
             plain = not (spec.is_custom or spec.arguments) and str(spec.type).islower()
             return repr(spec.type) if plain else self._object("metric", spec)
         return None

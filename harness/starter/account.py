@@ -6,8 +6,8 @@ import numpy as np
 
 from harness.data.dataset import Dataset, Split
 from harness.data.encoding import Encoding
-from harness.data.findings.general import figure
-from harness.data.labels import listed
+from harness.data.labels import figure, listed
+from harness.data.targets import Classes
 from harness.results.records import Finding
 from harness.starter.baseline import Baseline
 
@@ -18,17 +18,17 @@ _KINDS = {"binary": "two classes", "multiclass": "several classes", "regression"
 def account(
     dataset: Dataset, split: Split, findings: Sequence[Finding], baseline: Baseline
 ) -> list[str]:
-    encoding = Encoding(**dataset.encoding)
+    encoding, target = Encoding(**dataset.encoding), dataset.only_target
     parts = {"training": split.train, "validation": split.validation, "test": split.test}
     sizes = ", ".join(f"{len(rows):,} {part}" for part, rows in parts.items() if rows is not None)
-    target = f'"{encoding.target}", ' if encoding.target else ""
-    lines = [f"Rows: {len(dataset):,} ({sizes})", f"Target: {target}{_KINDS[dataset.kind]}"]
-    if dataset.classes:
-        counts = [f"{n:,}" for n in np.bincount(dataset.target, minlength=len(dataset.classes))]
-        counts[1] += " (positive)" * (dataset.kind == "binary")
-        lines += _aligned(list(zip(dataset.classes, counts, strict=True)))
+    column = f'"{encoding.target}", ' if encoding.target else ""
+    lines = [f"Rows: {len(dataset):,} ({sizes})", f"Target: {column}{_KINDS[target.kind]}"]
+    if isinstance(target, Classes):
+        counts = [f"{n:,}" for n in target.counts()]
+        counts[1] += " (positive)" * (target.kind == "binary")
+        lines += _aligned(list(zip(target.classes, counts, strict=True)))
     else:
-        lines.append(f"  from {figure(dataset.target.min())} to {figure(dataset.target.max())}")
+        lines.append(f"  from {figure(target.values.min())} to {figure(target.values.max())}")
     if encoding.columns:
         lines += ["Columns:", *_aligned(list(_treatments(dataset, encoding)))]
     else:

@@ -11,11 +11,10 @@ from sklearn.metrics import average_precision_score
 
 from harness.data.dataset import Array, Dataset, Split
 from harness.data.findings.least_squares import flat_features
+from harness.data.targets import Classes
 
 _MOST_ROWS = 20_000
 _MOST_VALUES = 10_000_000
-_IMBALANCED = 0.25
-"""The rarest class's rows as a share of the commonest's, below which accuracy misleads."""
 
 
 @dataclass(frozen=True)
@@ -42,17 +41,10 @@ class Baseline:
         return math.floor(max(reached, self.guessing + 0.1 * (1 - self.guessing)) * 1000) / 1000
 
 
-def is_imbalanced(dataset: Dataset) -> bool:
-    if not dataset.classes:
-        return False
-    counts = np.bincount(dataset.target)
-    # With many classes, one stray row does not make the others lopsided.
-    usual = counts.min() if len(counts) == 2 else np.median(counts)
-    return bool(usual < _IMBALANCED * counts.max())
-
-
 def measure_baseline(dataset: Dataset, splits: Sequence[Split]) -> Baseline:
-    metric = "mae" if not dataset.classes else "pr_auc" if is_imbalanced(dataset) else "accuracy"
+    target, metric = dataset.only_target, "mae"
+    if isinstance(target, Classes):
+        metric = "pr_auc" if target.is_imbalanced else "accuracy"
     most = int(np.clip(_MOST_VALUES // dataset.inputs[0][0].size, 200, _MOST_ROWS))
     scores = []
     for split in splits[: 1 if len(splits[0].train) > most / 2 else None]:
@@ -61,9 +53,9 @@ def measure_baseline(dataset: Dataset, splits: Sequence[Split]) -> Baseline:
             generator.permutation(r)[:most] for r in (split.train, split.validation)
         )
         x, new_x = (flat_features(dataset, split, rows) for rows in (train, validation))
-        y, new_y = dataset.target[train], dataset.target[validation]
-        if dataset.classes:
-            scores.append(_classify(metric, x, y, new_x, new_y, len(dataset.classes)))
+        y, new_y = target.values[train], target.values[validation]
+        if isinstance(target, Classes):
+            scores.append(_classify(metric, x, y, new_x, new_y, len(target.classes)))
         else:
             y, new_y = y.reshape(len(y), -1), new_y.reshape(len(new_y), -1)
             answers = RidgeCV(np.logspace(-3, 3, 7)).fit(x, y).predict(new_x).reshape(new_y.shape)

@@ -13,14 +13,14 @@ import numpy as np
 from harness.data.dataset import Dataset
 from harness.data.encoding import Encoding
 from harness.data.findings.general import find
-from harness.data.labels import with_positive_second
 from harness.data.preprocessing import scale_of
 from harness.data.readers.assembly import are_pixels
 from harness.data.readers.loading import BUILT_IN, load_dataset
+from harness.data.readers.target import with_positive_second
 from harness.data.splitting import is_drawn, make_split
 from harness.errors import InputError
 from harness.starter.account import account
-from harness.starter.baseline import is_imbalanced, measure_baseline
+from harness.starter.baseline import measure_baseline
 from harness.starter.proposal import propose_matrix, propose_models, suite_text
 from harness.suite.loading import suite_from_tables
 from harness.suite.task import Task
@@ -56,9 +56,10 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
         message = str(error).replace("as the target:", "with --target:")
         hint = " Give init a key as --set KEY=VALUE." if _ASKS_FOR_A_KEY.search(message) else ""
         raise InputError(message + hint) from None
-    if dataset.kind == "binary" and task.positive is None and is_imbalanced(dataset):
-        rarer = dataset.classes[np.bincount(dataset.target).argmin()]
-        dataset = with_positive_second(task.model_copy(update={"positive": rarer}), dataset, False)
+    as_read = dataset.only_target
+    if as_read.kind == "binary" and task.positive is None and as_read.is_imbalanced:
+        rarer = as_read.classes[np.bincount(as_read.values).argmin()]
+        dataset = with_positive_second(dataset, rarer)
     keys = _task_keys(given, task, dataset)
     for key in _PATH_KEYS:
         if key in keys:
@@ -69,7 +70,7 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
     others = range(1, matrix["seeds"] if is_drawn(task, dataset) else 1)
     splits = [first, *(make_split(task, dataset, seed) for seed in others)]
     baseline = measure_baseline(dataset, splits)
-    if baseline.metric not in (spec.label for spec in task.metrics_for(dataset.kind)):
+    if baseline.metric not in (spec.label for spec in as_read.metrics(task)):
         keys["metrics"] = [baseline.metric, *(spec.model_dump() for spec in task.metrics or [])]
     models, scale = propose_models(dataset), scale_of(task, dataset)
     text = suite_text(data.resolve().name, keys, scale, models, matrix, baseline)
@@ -126,14 +127,14 @@ def _relative(path: Path, out: Path) -> str:
 
 def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str, Any]:
     """What the user gave, and every guess that was made."""
-    encoding = Encoding(**dataset.encoding)
+    encoding, target = Encoding(**dataset.encoding), dataset.only_target
     keys: dict[str, Any] = {}
     if encoding.source == "table":
         keys["target"] = _column(encoding, str(encoding.target))
-    keys["kind"] = dataset.kind
-    if dataset.kind == "binary":
-        keys["positive"] = dataset.classes[1]
-    if is_imbalanced(dataset):
+    keys["kind"] = target.kind
+    if target.kind == "binary":
+        keys["positive"] = target.classes[1]
+    if target.is_imbalanced:
         keys |= {"metrics": ["pr_auc", "auc", "accuracy"], "class_weight": "balanced"}
     if dataset.validation_rows is None or task.split_by_time is not None or dataset.split_keys:
         keys["validation"] = task.validation
@@ -151,7 +152,7 @@ def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str,
     # These hold what the user gave already, in the file's own spelling.
     merged = ("target", "drop", "numbers", "categories", "dates")
     own = {key: value for key, value in given.items() if key not in merged}
-    if dataset.classes and set(task.categories) & {task.target, encoding.target}:
+    if target.classes and set(task.categories) & {task.target, encoding.target}:
         keys["categories"] = [*keys.get("categories", []), keys["target"]]
     return {key: given[key] for key in _PATH_KEYS if key in given} | keys | own
 

@@ -11,7 +11,7 @@ import numpy as np
 import tomli_w
 
 from harness.data.dataset import Dataset
-from harness.data.findings.general import figure
+from harness.data.labels import figure
 from harness.starter.baseline import Baseline
 
 Layers = list[dict[str, Any]]
@@ -27,12 +27,10 @@ def is_large(dataset: Dataset) -> bool:
 
 def propose_models(dataset: Dataset) -> dict[str, tuple[str, Layers]]:
     """Two models by name, each with a line that describes it."""
-    shape = dataset.inputs[0].shape[1:]
-    head = [
-        _dense(dataset.outputs, {"binary": "sigmoid", "multiclass": "softmax"}.get(dataset.kind))
-    ]
-    if dataset.target.ndim > 2:
-        head.append({"type": "Reshape", "target_shape": list(dataset.target.shape[1:])})
+    shape, target = dataset.inputs[0].shape[1:], dataset.only_target
+    head = [_dense(target.units, {"binary": "sigmoid", "multiclass": "softmax"}.get(target.kind))]
+    if target.values.ndim > 2:
+        head.append({"type": "Reshape", "target_shape": list(target.values.shape[1:])})
     flatten: Layers = [{"type": "Flatten"}] if len(shape) > 1 else []
     models = {"linear": ("The simplest model: one to beat.", [*flatten, *head])}
     is_image = len(shape) == 3 or (len(shape) == 2 and dataset.form == "images")

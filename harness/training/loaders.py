@@ -11,6 +11,7 @@ import keras
 import numpy as np
 
 from harness.data.dataset import Array, Split
+from harness.data.targets import Classes
 from harness.errors import InputError, blamed_on, located
 from harness.suite.cells import Cell
 from harness.suite.fields import Code, code_name
@@ -146,7 +147,7 @@ def stream_batches(blueprint: Blueprint, split: Split, cell: Cell) -> Iterator[B
     assert plan.stream is not None
     data = call_loader(plan.suite.task.data, plan.folder)["train"]
     known, first = np.unique(_label_keys(plan.stream.sample_labels), return_index=True)
-    for _, (given, target) in batches_of(data, cell.batch_size, cell.epochs):
+    for _, (given, true) in batches_of(data, cell.batch_size, cell.epochs):
         arrays = [given[n] for n in dataset.input_names or ()] or keras.tree.flatten(given)
         inputs = [
             scaling.apply(values.reshape(-1, *like.shape[1:]))
@@ -154,6 +155,6 @@ def stream_batches(blueprint: Blueprint, split: Split, cell: Cell) -> Iterator[B
                 blueprint.scalings(split), arrays, dataset.inputs, strict=True
             )
         ]
-        if dataset.classes:
-            target = dataset.target[first[np.searchsorted(known, _label_keys(target))]]
-        yield blueprint.labelled(dataset.arrange(inputs), target, split, weighted=True)
+        if isinstance(target := dataset.only_target, Classes):
+            true = target.values[first[np.searchsorted(known, _label_keys(true))]]
+        yield blueprint.labelled(dataset.arrange(inputs), true, split, weighted=True)

@@ -10,6 +10,7 @@ import numpy as np
 from keras import losses, ops
 
 from harness.data.dataset import Array, Split
+from harness.data.targets import Quantities
 from harness.errors import InputError, blamed_on
 from harness.suite.fields import Spec, code_name
 from harness.training import names
@@ -55,22 +56,18 @@ class AdaptedMetric(keras.metrics.Metric):
 
 class Objective:
     def __init__(self, plan: Plan, output: Output, scaled: bool) -> None:
-        task, dataset = plan.suite.task, plan.dataset
+        task = plan.suite.task
         self.output = output
         self._folder = plan.folder
-        self._dataset = dataset
+        self.target = target = plan.dataset.only_target
         self._loss_degree = task.loss_degree or 0
-        self._two_units = dataset.kind == "binary" and output.units == 2
-        self.loss_spec = task.loss_for("multiclass" if self._two_units else dataset.kind)
-        self.metric_specs = task.metrics_for(dataset.kind)
+        self._two_units = target.kind == "binary" and output.units == 2
+        self.loss_spec = target.loss(task, output.units)
+        self.metric_specs = target.metrics(task)
         self.exact = [spec.label for spec in self.metric_specs if spec.label in EXACT_METRICS]
-        if self.exact and not dataset.classes:
+        if self.exact and isinstance(target, Quantities):
             raise InputError(f"task.metrics: {self.exact[0]} needs classes. Use mae or mse.")
-        if not self.loss_spec.is_custom:
-            self.one_hot = "sparse" not in self.loss_spec.name
-        else:
-            self.one_hot = dataset.one_hot if task.one_hot is None else task.one_hot
-        self.one_hot &= bool(dataset.classes) and output.units > 1
+        self.one_hot = target.takes_one_hot(task, output.units)
         # Variables, not constants, so that one traced program serves every seed's scaling.
         self.unit_variables = [
             keras.Variable(np.zeros(shape, np.float32), trainable=False)
@@ -114,15 +111,9 @@ class Objective:
         values = self.unit_values(split)
         return float(values[1]) ** self._loss_degree if values else 1.0
 
-    def labels(self, target: Array, split: Split) -> Array:
-        """Targets as the loss takes them."""
-        if self.one_hot:
-            return np.asarray(target[:, np.newaxis] == np.arange(self.output.units), np.float32)
-        if self._dataset.classes and self.output.units > 1:
-            return target.astype(np.int32)
-        if split.target_scaling is not None:
-            target = split.target_scaling.apply(target.reshape(len(target), -1))
-        return target.astype(np.float32).reshape(-1, *self.output.shape)
+    def labels(self, true: Array, split: Split) -> Array:
+        """Returns some of the target's values as the loss takes them."""
+        return self.target.labels(true, split, self.output.shape, self.one_hot)
 
     def loss(self) -> Any:
         spec = self.loss_spec
@@ -170,7 +161,7 @@ class Objective:
 
     def _metric(self, spec: Spec) -> keras.metrics.Metric:
         if spec.label in ("accuracy", "acc"):
-            if not self._dataset.classes:
+            if isinstance(self.target, Quantities):
                 raise InputError("accuracy needs classes, and this is a regression. Use mae.")
             if self.output.units == 1:
                 return keras.metrics.BinaryAccuracy(spec.label)
@@ -203,7 +194,7 @@ class Objective:
                 return ops.cast(values, "float32") * scale + offset
 
             return AdaptedMetric(metric, lambda true, given: (in_units(true), in_units(given)))
-        if custom or not self._dataset.classes:
+        if custom or isinstance(self.target, Quantities):
             # The user's own metric was written for their model and their loss.
             return metric
         kind, config = type(metric).__name__, metric.get_config()

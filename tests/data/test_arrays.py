@@ -25,8 +25,8 @@ def test_an_npz_file_keeps_its_parts(tmp_path):
     dataset = load(tmp_path / "d.npz", test_data=tmp_path / "t.npz")
     np.testing.assert_array_equal(dataset.inputs[0], X)
     assert dataset.validation_rows.tolist() == [20, 21, 22, 23]
-    assert dataset.target[dataset.test_rows].tolist() == Y[24:].tolist()
-    assert (dataset.kind, dataset.form) == ("multiclass", "arrays")
+    assert dataset.only_target.values[dataset.test_rows].tolist() == Y[24:].tolist()
+    assert (dataset.only_target.kind, dataset.form) == ("multiclass", "arrays")
 
 
 def test_pickled_objects_are_never_loaded(tmp_path):
@@ -55,19 +55,19 @@ def test_pickled_objects_are_never_loaded(tmp_path):
 )
 def test_targets_of_every_form(y, classes, target):
     dataset = load((X, y))
-    assert dataset.classes == classes
-    assert dataset.one_hot == (np.shape(y) == (30, 3))
-    np.testing.assert_array_equal(dataset.target, target)
+    assert dataset.only_target.classes == classes
+    assert dataset.only_target.one_hot == (np.shape(y) == (30, 3))
+    np.testing.assert_array_equal(dataset.only_target.values, target)
 
 
 def test_the_loss_tells_a_count_from_a_class():
-    assert load((X, Y), loss="mse").kind == "regression"
+    assert load((X, Y), loss="mse").only_target.kind == "regression"
 
 
 def test_the_positive_class_comes_second():
     dataset = load((X, Y // 2), positive=0)
-    assert dataset.classes == ("1", "0")
-    assert dataset.target.tolist() == (1 - Y // 2).tolist()
+    assert dataset.only_target.classes == ("1", "0")
+    assert dataset.only_target.values.tolist() == (1 - Y // 2).tolist()
 
 
 def test_named_inputs_are_matched_by_name():

@@ -51,7 +51,7 @@ def test_a_download_is_kept_for_offline_runs(server):
         load_fashion_mnist(offline=True)
     load_fashion_mnist(offline=False)
     dataset = load_fashion_mnist(offline=True)
-    assert dataset.target.tolist() == [1, 2, 9, 4]
+    assert dataset.only_target.values.tolist() == [1, 2, 9, 4]
     assert dataset.inputs[0][dataset.test_rows].tolist() == np.full((1, 28, 28, 1), 200).tolist()
 
 

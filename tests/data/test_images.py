@@ -30,7 +30,11 @@ def test_each_folder_is_a_class(load, tmp_path):
     dataset = load()
     assert (dataset.inputs[0].shape, dataset.inputs[0].dtype) == ((3, 6, 8, 1), np.uint8)
     assert dataset.inputs[0][:, 0, 0, 0].tolist() == [20, 30, 10]
-    assert [dataset.classes[code] for code in dataset.target] == ["cat", "cat", "dog"]
+    assert [dataset.only_target.classes[code] for code in dataset.only_target.values] == [
+        "cat",
+        "cat",
+        "dog",
+    ]
     assert dataset.notes[0].endswith('folder: "dog/notes.txt".')
 
 
@@ -55,8 +59,8 @@ def test_train_and_test_folders_are_parts_and_not_classes(load, tmp_path):
     save(tmp_path / "all/test/dog/1.png", grey(70))
     (tmp_path / "pets").rename(tmp_path / "all/train")
     dataset = load(data="all")
-    assert dataset.classes == ("cat", "dog")
-    assert (dataset.test_rows.tolist(), dataset.target[3]) == ([3], 1)
+    assert dataset.only_target.classes == ("cat", "dog")
+    assert (dataset.test_rows.tolist(), dataset.only_target.values[3]) == ([3], 1)
     (tmp_path / "all/test/dog").rename(tmp_path / "all/test/Dog")
     with pytest.raises(InputError, match='"Dog" is "dog" in training'):
         load(data="all")
@@ -104,7 +108,7 @@ def save_parts(root, parts):
 def test_parts_are_known_by_their_usual_names(load, tmp_path, parts):
     save_parts(tmp_path / "all", [*parts, "extra"])
     dataset = load(data="all")
-    assert dataset.classes == ("a", "b")
+    assert dataset.only_target.classes == ("a", "b")
     assert dataset.inputs[0][:, 0, 0, 0].tolist() == [97, 98, 107, 108, 117, 118]
     assert (dataset.validation_rows.tolist(), dataset.test_rows.tolist()) == ([2, 3], [4, 5])
     assert dataset.notes[0].startswith('Left out the folder "extra"')

@@ -26,7 +26,7 @@ def divide(data, seeds=1, **keys):
 
 def test_each_seed_draws_its_own_stratified_split():
     dataset, (first, second) = divide("wine", 2)
-    assert np.bincount(dataset.target[first.validation]).tolist() == [12, 14, 10]
+    assert np.bincount(dataset.only_target.values[first.validation]).tolist() == [12, 14, 10]
     assert sorted([*first.train, *first.validation]) == list(range(178))
     assert first.validation.tolist() != second.validation.tolist()
     assert first.validation.tolist() == divide("wine")[1][0].validation.tolist()
@@ -52,7 +52,7 @@ def test_a_group_stays_on_one_side_and_is_no_feature():
     assert dataset.feature_names == ("x",)
     for split in splits:
         assert not set(patient[split.train]) & set(patient[split.validation])
-        assert np.bincount(dataset.target[split.validation]).tolist() == [30, 10]
+        assert np.bincount(dataset.only_target.values[split.validation]).tolist() == [30, 10]
     assert len({tuple(split.validation) for split in splits}) > 5
 
 
@@ -132,7 +132,7 @@ def test_pixels_run_from_0_to_1_and_ids_stay_whole():
 
 def test_class_weights():
     dataset, (split,) = divide("wine", class_weight="balanced")
-    y = dataset.target[split.train]
+    y = dataset.only_target.values[split.train]
     expected = compute_class_weight("balanced", classes=np.arange(3), y=y)
     np.testing.assert_allclose(split.class_weights, expected)
     assert divide("wine", class_weight={3: 5})[1][0].class_weights.tolist() == [1, 1, 5]
@@ -145,7 +145,7 @@ def test_class_weights():
 def test_least_squares_and_the_stable_rate_follow_theory():
     task = Task(data="price", scale="none")
     dataset, (split,) = divide("price", scale="none")
-    x, y = dataset.inputs[0][:, 0], dataset.target
+    x, y = dataset.inputs[0][:, 0], dataset.only_target.values
     line = np.polyfit(x[split.train], y[split.train], 1)
     errors = np.polyval(line, x[split.validation]) - y[split.validation]
     for metric, power in (("val_loss", 2), ("val_mae", 1)):

@@ -47,8 +47,8 @@ def read(tmp_path):
 
 def assert_clean(dataset):
     np.testing.assert_array_equal(dataset.inputs[0], np.array(INPUTS, np.float32))
-    assert dataset.target.tolist() == TARGET
-    assert dataset.classes == ("cat", "dog")
+    assert dataset.only_target.values.tolist() == TARGET
+    assert dataset.only_target.classes == ("cat", "dog")
 
 
 FORMS = {
@@ -255,12 +255,12 @@ def test_each_decision_is_noted(read):
 def test_labels_stay_as_the_user_wrote_them(read, cells, classes):
     column = (cells * 24)[:24]
     dataset = read(with_column("y", column), target="y")
-    assert dataset.classes == classes
-    assert [classes[v] if classes else f"{v:.0f}" for v in dataset.target] == column
+    assert dataset.only_target.classes == classes
+    assert [classes[v] if classes else f"{v:.0f}" for v in dataset.only_target.values] == column
 
 
 def test_the_suite_names_the_positive_class(read):
-    assert read(text(), positive="Cat").target.tolist() == [1 - code for code in TARGET]
+    assert read(text(), positive="Cat").only_target.values.tolist() == [1 - code for code in TARGET]
     with pytest.raises(InputError, match='positive: no class "dgo"'):
         read(text(), positive="dgo")
 
@@ -289,7 +289,7 @@ def test_further_files_are_matched_by_name_and_add_no_features(read, tmp_path):
         [7.5, 4, 0, 0, 0],
         [0.5, 2, 0, 1, 0],
     ]
-    assert dataset.target[dataset.validation_rows].tolist() == [1, 0]
+    assert dataset.only_target.values[dataset.validation_rows].tolist() == [1, 0]
     (tmp_path / "new.csv").write_text(changed(1, 0, "heavy"))
     with pytest.raises(InputError, match=r'^new\.csv: line 3, column "mass"'):
         read(text(), test_data="new.csv")
@@ -356,7 +356,7 @@ def test_a_missing_number_is_a_gap_in_any_spelling(read, code, style):
     content = changed(3, 0, code).replace(",", style[0]).replace(".", style[1])
     assert np.argwhere(np.isnan(read(content, missing=[-999]).inputs[0])).tolist() == [[3, 0]]
     as_target = read(content, missing=[-999], target="mass")
-    assert (len(as_target), as_target.target.min()) == (23, 1.25)
+    assert (len(as_target), as_target.only_target.values.min()) == (23, 1.25)
 
 
 def test_a_missing_number_is_a_gap_in_a_source_with_types(tmp_path):
@@ -379,7 +379,7 @@ def test_a_class_may_be_named_like_a_gap(read, word):
     with pytest.raises(InputError, match=f'is "{word}" in 8 of 24 rows.* categories.* missing'):
         read(content, target="y")
     kept = read(content, target="y", categories="y")
-    assert (len(kept), kept.classes) == (24, ("AS", "EU", word))
+    assert (len(kept), kept.only_target.classes) == (24, ("AS", "EU", word))
     assert len(read(content, target="y", missing=word)) == 16
     assert f'Read as a gap there: "{word}"' in read(changed(3, 3, word)).notes[0]
 
@@ -388,8 +388,11 @@ def test_labels_that_are_one_number_are_not_merged_unasked(read):
     content = with_column("y", ["1.1", "1.10", "1.2"] * 8)
     with pytest.raises(InputError, match=r'has "1\.1", "1\.10"\. If they are different'):
         read(content, target="y")
-    assert read(content, target="y", categories="y").classes == ("1.1", "1.10", "1.2")
-    assert read(with_column("y", ["1", "1", "1.0", "2"] * 6), target="y").classes == ("1", "2")
+    assert read(content, target="y", categories="y").only_target.classes == ("1.1", "1.10", "1.2")
+    assert read(with_column("y", ["1", "1", "1.0", "2"] * 6), target="y").only_target.classes == (
+        "1",
+        "2",
+    )
 
 
 @pytest.mark.parametrize("form", ["%y-%m-%d", "%y/%m/%d", "%d-%m-%y"])

@@ -91,4 +91,7 @@ def test_a_vocabulary_gives_whole_numbers_below_it():
     suite = shaped(input_shape=7, outputs=1, kind="binary", vocabulary=5)
     dataset = load_dataset(suite_from_tables("suite", suite, None).suite.task, None, True)
     assert np.unique(dataset.inputs[0]).tolist() == [0, 1, 2, 3, 4]
-    assert (dataset.outputs, np.unique(dataset.target).tolist()) == (1, [0, 1])
+    assert (dataset.only_target.units, np.unique(dataset.only_target.values).tolist()) == (
+        1,
+        [0, 1],
+    )

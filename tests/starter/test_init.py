@@ -80,9 +80,9 @@ def test_init_settles_a_kind_that_run_would_ask_about():
     HOMES.assign(price=3 + SIZE // 40).to_csv("homes.csv", index=False, header=False, sep=";")
     suite = init(target="4")[1]
     assert (suite["task"]["target"], suite["task"]["header"]) == (4, False)
-    assert dataset_of("suite.toml").kind == "regression"
+    assert dataset_of("suite.toml").only_target.kind == "regression"
     assert len(init("homes.csv", "4", "kind=multiclass", force=True)[1]["models"]) == 2
-    assert dataset_of("suite.toml").classes == ("3.0", "4.0", "5.0", "6.0", "7.0")
+    assert dataset_of("suite.toml").only_target.classes == ("3.0", "4.0", "5.0", "6.0", "7.0")
 
 
 def test_names_stay_text():

@@ -6,6 +6,7 @@ import pytest
 from support import tables
 
 from harness.data.dataset import Dataset, Scaling, Split
+from harness.data.targets import Classes, Quantities
 from harness.suite.cells import Trial
 from harness.suite.loading import suite_from_tables
 from harness.training.backends import backend
@@ -26,10 +27,12 @@ class Bench:
         score = x.reshape(50, -1)[:, :3] @ [1, -2, 0.5]
         if classes:
             y = np.argsort(np.argsort(score)) * classes // 50
-            kind = "binary" if classes == 2 else "multiclass"
+            target = Classes(
+                y, tuple("abcdef"[:classes]), "binary" if classes == 2 else "multiclass"
+            )
         else:
-            y, kind = 300_000 + 40_000 * score, "regression"
-        self.dataset = Dataset((x,), y, kind, "arrays", classes=tuple("abcdef"[:classes]))
+            target = Quantities(300_000 + 40_000 * score)
+        self.dataset = Dataset((x,), {"y": target}, "arrays")
         loaded = suite_from_tables("suite", tables(**parts), None)
         self.cells = loaded.cells
         self.trainer = Trainer(Plan(loaded.suite, Path.cwd(), self.dataset))
@@ -37,9 +40,9 @@ class Bench:
 
     def draw(self, seed):
         rows = np.random.default_rng(seed).permutation(50)
-        train, y = rows[:37], self.dataset.target
+        train, y = rows[:37], self.dataset.only_target.values
         scaling = None
-        if not self.dataset.classes:
+        if not self.dataset.only_target.classes:
             scaling = Scaling(y[train].mean(keepdims=True), y[train].std())
         test = rows[37:] if self._test else None
         split = Split(seed, train, rows[37:], test, (Scaling(),), scaling, self._weights)

@@ -7,6 +7,7 @@ from keras import layers, ops
 from support import dense, tables
 
 from harness.data.dataset import Dataset, Scaling
+from harness.data.targets import Quantities
 from harness.training.models.input_scaling import observe_scaling
 
 GENERATOR = np.random.default_rng(3)
@@ -19,7 +20,7 @@ TABLE = np.c_[
 def observed(values, front):
     inputs = keras.Input(values.shape[1:])
     model = keras.Model(inputs, layers.Dense(2)(front(inputs)))
-    dataset = Dataset((values,), np.zeros(40), "regression", "arrays")
+    dataset = Dataset((values,), {"y": Quantities(np.zeros(40))}, "arrays")
     pixels = Scaling(scale=np.array(255.0))
     standard = Scaling(values.mean(axis=0), values.std(axis=0))
     return observe_scaling(model, dataset, pixels if values is IMAGES else standard)

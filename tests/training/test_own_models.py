@@ -104,7 +104,7 @@ def test_logits_and_probabilities_score_as_scikit_learn_does(bench, classes, las
     training = bench(classes=classes, layers=[last], task={"metrics": names})
     result, model = training.train_one("compiled")
     rows = training.draw(0).split.validation
-    true = training.dataset.target[rows]
+    true = training.dataset.only_target.values[rows]
     positive = squash(np.asarray(model(training.dataset.inputs[0][rows])))[:, -1]
     expected = {
         "val_loss": metrics.log_loss(true, positive),
@@ -127,8 +127,8 @@ def test_a_large_target_trains_and_is_scored_in_its_own_units(bench):
     result, model = training.train_one("compiled")
     split = training.draw(0).split
     answers = split.target_scaling.undo(np.asarray(model(training.dataset.inputs[0]))[:, 0])
-    errors = (answers - training.dataset.target)[split.validation]
-    assert 100 < result.final["val_mae"] < training.dataset.target.std() / 2
+    errors = (answers - training.dataset.only_target.values)[split.validation]
+    assert 100 < result.final["val_mae"] < training.dataset.only_target.values.std() / 2
     assert result.final["val_mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-4)
     assert result.final["val_loss"] == pytest.approx(np.square(errors).mean(), rel=1e-4)
     assert result.final["val_root_mean_squared_error"] == pytest.approx(

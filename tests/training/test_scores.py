@@ -14,7 +14,9 @@ from harness.results.records import TASK_LOSS
 def validation(training, model):
     """The validation rows' targets, and the model's outputs for them."""
     rows = training.draw(0).split.validation
-    return training.dataset.target[rows], np.asarray(model(training.dataset.inputs[0][rows]))
+    return training.dataset.only_target.values[rows], np.asarray(
+        model(training.dataset.inputs[0][rows])
+    )
 
 
 def f1(true, given):

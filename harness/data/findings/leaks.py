@@ -8,6 +8,7 @@ import numpy as np
 from harness.data.dataset import Array, Dataset, Split
 from harness.data.encoding import Encoding
 from harness.data.labels import listed
+from harness.data.targets import Classes
 
 _SAMPLE_ROWS = 5000
 _SAMPLE_VALUES = 500_000
@@ -107,22 +108,23 @@ def unknown_columns(dataset: Dataset, split: Split) -> Iterator[str]:
 
 def giveaways(dataset: Dataset, split: Split) -> Iterator[str]:
     """Columns by which the target sorts itself: neighbours then nearly always share theirs."""
-    values = dataset.inputs[0]
-    if values.ndim != 2 or dataset.target.ndim != 1 or not 1 < values.shape[1] <= 10_000:
+    values, whole = dataset.inputs[0], dataset.only_target
+    if values.ndim != 2 or whole.values.ndim != 1 or not 1 < values.shape[1] <= 10_000:
         return
     # The sample is shuffled, so rows that tie are neighbours by chance alone.
     rows = _sample(split.train, values.shape[1])
-    if dataset.classes and len(rows) < len(split.train):
-        rows = _with_rarest_class(rows, split.train, dataset.target)
-    target = dataset.target[rows]
-    if dataset.classes:
+    of_classes = isinstance(whole, Classes)
+    if of_classes and len(rows) < len(split.train):
+        rows = _with_rarest_class(rows, split.train, whole.values)
+    target = whole.values[rows]
+    if of_classes:
         shares = np.bincount(target) / len(rows)
         by_chance, least = len(rows) * (1 - shares @ shares), len(np.unique(target)) - 1
     else:
         target = np.searchsorted(np.sort(target), target).astype(float)
         by_chance, least = 2 * len(rows) * target.var(), 0
     telling = by_chance - least >= _FEWEST_CHANGES or (
-        bool(dataset.classes) and _seldom_sorted_by_chance(target, values.shape[1])
+        of_classes and _seldom_sorted_by_chance(target, values.shape[1])
     )
     if len(rows) < _FEWEST_ROWS or not telling:
         return
@@ -133,7 +135,7 @@ def giveaways(dataset: Dataset, split: Split) -> Iterator[str]:
         order = np.argsort(column, kind="stable")
         steps = np.diff(target[order])
         # A regression's steps are squared, so the same share would pass a merely good feature.
-        changes = steps != 0 if dataset.classes else 10 * steps**2
+        changes = steps != 0 if of_classes else 10 * steps**2
         if changes.sum() - least <= _SHARE_OF_CHANCE * (by_chance - least) or _is_code_for_target(
             column[order], families[order], changes, float(by_chance) / len(rows)
         ):

@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.linear_model import LinearRegression
 
 from harness.data.dataset import Array, Dataset, Split
+from harness.data.targets import Quantities
 from harness.errors import InputError
 from harness.suite.task import Task
 
@@ -19,13 +20,13 @@ def flat_features(dataset: Dataset, split: Split, rows: Array) -> Array:
 def least_squares_error(task: Task, dataset: Dataset, split: Split, metric: str) -> float:
     """The validation error of the exact least-squares fit to the training rows."""
     degree = task.loss_degree if metric == "val_loss" else _DEGREES.get(metric)
-    if dataset.kind != "regression" or degree is None:
+    if not isinstance(target := dataset.only_target, Quantities) or degree is None:
         raise InputError("criterion.relative_to: needs a regression's validation MSE or MAE.")
     fitted = LinearRegression().fit(
-        flat_features(dataset, split, split.train), dataset.target[split.train]
+        flat_features(dataset, split, split.train), target.values[split.train]
     )
     predicted = fitted.predict(flat_features(dataset, split, split.validation))
-    return float(np.mean(np.abs(predicted - dataset.target[split.validation]) ** degree))
+    return float(np.mean(np.abs(predicted - target.values[split.validation]) ** degree))
 
 
 def stable_rate_bound(dataset: Dataset, split: Split) -> float:

@@ -16,6 +16,7 @@ from harness.data.findings.general import find
 from harness.data.preprocessing import scale_of
 from harness.data.samples import binned, edges_of, keeps_samples
 from harness.data.splitting import is_drawn
+from harness.data.targets import Classes, Target
 from harness.results.records import DataSummary, PairCounts, TableSample
 from harness.suite.schema import Suite
 
@@ -27,28 +28,26 @@ _MOST_COLOURED_CLASSES = 7
 
 
 def summarise(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> DataSummary:
-    first = splits[0]
-    parts = {"train": first.train, "validation": first.validation, "test": first.test}
-    rows = {name: part for name, part in parts.items() if part is not None}
+    first, target = splits[0], dataset.only_target
     samples = keeps_samples(suite.task, dataset)
     return DataSummary(
-        kind=dataset.kind,
+        kind=target.kind,
         form=dataset.form,
         input_shapes=[list(values.shape[1:]) for values in dataset.inputs],
-        rows={name: len(part) for name, part in rows.items()},
-        classes=list(dataset.classes),
+        rows={name: len(part) for name, part in first.parts.items()},
+        classes=list(target.classes),
         class_counts={
-            name: np.bincount(dataset.target[part], minlength=len(dataset.classes)).tolist()
-            for name, part in rows.items()
-            if dataset.classes
+            name: target.counts(part).tolist()
+            for name, part in first.parts.items()
+            if isinstance(target, Classes)
         },
         fixed_validation=not is_drawn(suite.task, dataset),
         scale=scale_of(suite.task, dataset),
         target_scaled=first.target_scaling is not None,
         credit=dataset.credit,
         findings=find(suite, dataset, splits),
-        sample=_table_sample(dataset, first.train) if samples else None,
-        pairs=None if samples else _pair_counts(dataset, first.train),
+        sample=_table_sample(dataset, target, first.train) if samples else None,
+        pairs=None if samples else _pair_counts(dataset, target, first.train),
     )
 
 
@@ -70,30 +69,30 @@ def thumbnails(dataset: Dataset, rows: Sequence[int]) -> list[str]:
     return encoded
 
 
-def _table_sample(dataset: Dataset, train: Array) -> TableSample | None:
+def _table_sample(dataset: Dataset, target: Target, train: Array) -> TableSample | None:
     rows = np.random.default_rng(0).permutation(train)[:_SAMPLED_ROWS]
-    if not (chosen := _telling_columns(dataset, rows)):
+    if not (chosen := _telling_columns(dataset, target, rows)):
         return None
     return TableSample(
         columns={dataset.feature_names[i]: _rounded(dataset.inputs[0][rows, i]) for i in chosen},
-        target=_rounded(_first_target(dataset, rows)),
+        target=_rounded(target.first_values(rows)),
     )
 
 
-def _pair_counts(dataset: Dataset, train: Array) -> PairCounts | None:
+def _pair_counts(dataset: Dataset, target: Target, train: Array) -> PairCounts | None:
     rows = np.random.default_rng(0).permutation(train)[:_COUNTED_ROWS]
-    if not (chosen := _telling_columns(dataset, rows[:_SAMPLED_ROWS])):
+    if not (chosen := _telling_columns(dataset, target, rows[:_SAMPLED_ROWS])):
         return None
-    target, classes = _first_target(dataset, rows), len(dataset.classes)
+    true, classes = target.first_values(rows), len(target.classes)
     columns = [(dataset.feature_names[i], dataset.inputs[0][rows, i]) for i in chosen]
     edged = [(name, values, edges) for name, values in columns if (edges := edges_of(values))]
     if classes and len(edged) == 1:
-        edged.append(("class number", target, (np.arange(classes + 1) - 0.5).tolist()))
-    elif not classes and (edges := edges_of(target)):
-        edged.append(("target", target, edges))
+        edged.append(("class number", true, (np.arange(classes + 1) - 0.5).tolist()))
+    elif not classes and (edges := edges_of(true)):
+        edged.append(("target", true, edges))
     by_class = 0 < classes <= _MOST_COLOURED_CLASSES
     bins = [
-        binned(x, y, x_edges, y_edges, target if by_class else None)
+        binned(x, y, x_edges, y_edges, true if by_class else None)
         for (_, x, x_edges), (_, y, y_edges) in itertools.combinations(edged, 2)
     ]
     if not any(each.counts for each in bins):
@@ -101,26 +100,23 @@ def _pair_counts(dataset: Dataset, train: Array) -> PairCounts | None:
     return PairCounts(columns=[name for name, _, _ in edged], bins=bins, by_class=by_class)
 
 
-def _first_target(dataset: Dataset, rows: Array) -> Array:
-    return dataset.target[rows].reshape(len(rows), -1)[:, 0]
-
-
-def _telling_columns(dataset: Dataset, rows: Array) -> list[int]:
+def _telling_columns(dataset: Dataset, target: Target, rows: Array) -> list[int]:
     """Returns the positions of a table's columns that say most about the target in these rows."""
     if dataset.form != "table" or not dataset.feature_names:
         return []
-    values, target = dataset.inputs[0][rows].astype(float), _first_target(dataset, rows)
+    values, true = dataset.inputs[0][rows].astype(float), target.first_values(rows)
     # Points of a column with two values would hide each other.
     numeric = [i for i, column in enumerate(values.T) if len(np.unique(column)) > 2]
     numeric = [i for i in numeric if np.isfinite(values[:, i]).mean() > 0.5]
-    if not numeric or len(np.unique(target)) < 2:
+    if not numeric or len(np.unique(true)) < 2:
         return []
     present = values[:, numeric]
     filled = np.where(np.isfinite(present), present, np.nanmedian(present, axis=0))
+    of_classes = isinstance(target, Classes)
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        strength, _ = (f_classif if dataset.classes else f_regression)(filled, target)
+        strength, _ = (f_classif if of_classes else f_regression)(filled, true)
     # In a regression the target takes one place in the plot.
-    count = _PLOTTED_COLUMNS - (not dataset.classes)
+    count = _PLOTTED_COLUMNS - (not of_classes)
     return [numeric[i] for i in np.argsort(-strength, kind="stable")[:count]]
 
 

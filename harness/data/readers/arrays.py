@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from harness.data import labels
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import describe_inputs
-from harness.data.labels import Target
+from harness.data.labels import in_order, listed
 from harness.data.readers.assembly import assemble, part_named, refuse_keys_for_other_data
+from harness.data.readers.target import MAX_CLASSES, from_classes, from_numbers
+from harness.data.targets import Quantities, Target
 from harness.errors import InputError, cause, located
 from harness.suite.task import Task
 
@@ -64,7 +65,7 @@ def parts_of(
             ending = _PARTS[part] if parts else ""
             raise InputError(
                 f"needs one array named x{ending} and one named y{ending}, "
-                f"and holds {labels.listed(list(map(str, data)), 8) or 'none'}."
+                f"and holds {listed(list(map(str, data)), 8) or 'none'}."
             )
     unread = [str(name) for name in data if not (roles[name] or _describes(str(name), data[name]))]
     if unread:
@@ -142,7 +143,7 @@ def input_names(x: Any) -> tuple[str, ...] | None:
 def as_inputs(x: Any, names: tuple[str, ...] | None) -> tuple[Array, ...]:
     """One checked array for each input of the model."""
     if set(input_names(x) or ()) != set(names or ()):
-        wanted = f"a dictionary of {labels.listed(names)}" if names else "no dictionary"
+        wanted = f"a dictionary of {listed(names)}" if names else "no dictionary"
         raise InputError(f"x should be {wanted}, as in the training data.")
     if names:
         given = {f'x["{name}"]': x[name] for name in names}
@@ -240,13 +241,13 @@ def _target(task: Task, y: Array, guess: bool) -> Target:
         return _target_of_rows(task, y)
     if y.dtype.kind not in "iuf" and not (y.dtype.kind == "b" and task.kind == "regression"):
         words, codes = np.unique(y.astype(str), return_inverse=True)
-        order = labels.in_order(words.tolist())
-        return labels.from_classes(task, np.argsort(order)[codes], words[order].tolist())
-    from_zero = y.min() == 0 and y.max() < labels.MAX_CLASSES
+        order = in_order(words.tolist())
+        return from_classes(task, np.argsort(order)[codes], words[order].tolist())
+    from_zero = y.min() == 0 and y.max() < MAX_CLASSES
     used = len(np.unique(y)) / (float(y.max()) + 1) if from_zero else 0
     # Whole numbers from 0 are how Keras takes classes.
     name = "label" if y.dtype.kind in "iu" and used > 0.75 else "y"
-    target = labels.from_numbers(task, y, name, guess)
+    target = from_numbers(task, y, name, guess)
     if target.kind == "multiclass" and used > 0.5 and not np.any(y % 1):
         # A model that expects 10 classes needs 10 outputs, even where one class has no rows.
         classes = tuple(map(str, range(int(y.max()) + 1)))
@@ -259,7 +260,7 @@ def _target_of_rows(task: Task, y: Array) -> Target:
         flags = bool(np.all((y == 0) | (y == 1)))
         if flags and y.ndim == 2 and np.all(y.sum(axis=1) == 1):
             names = list(map(str, range(y.shape[1])))
-            return replace(labels.from_classes(task, y.argmax(axis=1), names), one_hot=True)
+            return replace(from_classes(task, y.argmax(axis=1), names), one_hot=True)
         if flags:
             raise InputError(
                 f"has shape {y.shape} and is not one-hot: a row may have several labels, or none. "
@@ -271,4 +272,4 @@ def _target_of_rows(task: Task, y: Array) -> Target:
                 f"has shape {y.shape} and is not one-hot. Give one class a row or, if these are "
                 'quantities, set kind = "regression".'
             )
-    return Target(y if y.dtype.kind == "f" else y.astype(np.float32), "regression")
+    return Quantities(y if y.dtype.kind == "f" else y.astype(np.float32))

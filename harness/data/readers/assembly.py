@@ -9,8 +9,9 @@ import numpy as np
 from harness.data.copies import find_copies, repeat_by_chance, shared_beyond_chance
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import Encoding
-from harness.data.labels import Target, with_positive_second
+from harness.data.readers.target import with_positive_second
 from harness.data.splitting import DateOrder, with_time_split
+from harness.data.targets import Target
 from harness.errors import InputError, located
 from harness.suite.task import Task
 
@@ -103,18 +104,8 @@ def assemble(
         if len(parts) > 1:
             doubts += tuple(shared_beyond_chance(copies, target.values, parts))
         copies = None
-    dataset = Dataset(
-        inputs,
-        target.values,
-        target.kind,
-        form,
-        classes=target.classes,
-        one_hot=target.one_hot,
-        copies=copies,
-        doubts=doubts,
-        notes=(*notes, *target.notes),
-        **fields,
-    )
+    targets, notes = {fields["encoding"]["target"] or "y": target}, (*notes, *target.notes)
+    dataset = Dataset(inputs, targets, form, copies=copies, doubts=doubts, notes=notes, **fields)
     dataset = with_time_split(task, dataset, dates)
     with located("positive"):
-        return with_positive_second(task, dataset, choose=True)
+        return with_positive_second(dataset, task.positive, choose=True)

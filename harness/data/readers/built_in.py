@@ -14,6 +14,7 @@ from sklearn import datasets
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import describe_inputs
 from harness.data.readers.assembly import allocate, refuse_keys_for_other_data
+from harness.data.targets import Classes, Quantities, Target
 from harness.errors import DataUnavailableError, InputError
 from harness.suite.task import Task
 
@@ -24,17 +25,16 @@ def _price() -> Dataset:
     size = generator.uniform(0, 10, size=(500, 1))
     price = 50 + 25 * size[:, 0] + generator.normal(0, 15, size=500)
     credit = "Generated: price = 50 + 25 * size, with Gaussian noise of standard deviation 15."
-    return Dataset((size,), price, "regression", "table", feature_names=("size",), credit=credit)
+    targets: dict[str, Target] = {"price": Quantities(price)}
+    return Dataset((size,), targets, "table", feature_names=("size",), credit=credit)
 
 
 def _breast_cancer() -> Dataset:
     source = datasets.load_breast_cancer()
     return Dataset(
         (source.data,),
-        1 - source.target,
-        "binary",
+        {"diagnosis": Classes(1 - source.target, ("benign", "malignant"), "binary")},
         "table",
-        classes=("benign", "malignant"),
         feature_names=tuple(map(str, source.feature_names)),
         credit="Breast Cancer Wisconsin (Wolberg, Street and Mangasarian; UCI), via scikit-learn.",
     )
@@ -44,10 +44,8 @@ def _wine() -> Dataset:
     source = datasets.load_wine()
     return Dataset(
         (source.data,),
-        source.target,
-        "multiclass",
+        {"cultivar": Classes(source.target, ("1", "2", "3"))},
         "table",
-        classes=("1", "2", "3"),
         feature_names=tuple(source.feature_names),
         credit="Wine (Forina et al.; UCI), via scikit-learn.",
     )
@@ -59,10 +57,8 @@ def _digits() -> Dataset:
     images = np.round(source.images * 255 / 16).astype(np.uint8)[..., np.newaxis]
     return Dataset(
         (images,),
-        source.target,
-        "multiclass",
+        {"digit": Classes(source.target, tuple("0123456789"))},
         "images",
-        classes=tuple("0123456789"),
         credit="Handwritten digits (Alpaydin and Kaynak; UCI), via scikit-learn.",
     )
 
@@ -105,10 +101,8 @@ def load_fashion_mnist(offline: bool) -> Dataset:
     labels = np.concatenate([train_labels[8:], test_labels[8:]])
     return Dataset(
         (np.concatenate([train_images[16:], test_images[16:]]).reshape(-1, 28, 28, 1),),
-        labels,
-        "multiclass",
+        {"garment": Classes(labels, CLASSES)},
         "images",
-        classes=CLASSES,
         test_rows=np.arange(len(train_labels[8:]), len(labels)),
         credit="Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017; Zalando Research).",
     )
@@ -178,20 +172,18 @@ def made_up_dataset(task: Task) -> Dataset:
     else:
         generator.random(dtype=np.float32, out=inputs)
     kind = task.kind or ("regression" if task.outputs == 1 else "multiclass")
-    classes = 0 if kind == "regression" else max(2, task.outputs)
-    target: Array
-    if classes:
-        target = (generator.permutation(rows) % classes).astype(np.int32)
+    target: Target
+    if kind == "regression":
+        values = generator.standard_normal((rows, task.outputs), np.float32)
+        target = Quantities(values[:, 0] if task.outputs == 1 else values)
     else:
-        target = generator.standard_normal((rows, task.outputs), np.float32)
-        target = target[:, 0] if task.outputs == 1 else target
+        names = tuple(map(str, range(max(2, task.outputs))))
+        codes = (generator.permutation(rows) % len(names)).astype(np.int32)
+        target = Classes(codes, names, kind, one_hot=bool(task.one_hot))
     return Dataset(
         (inputs,),
-        target,
-        kind,
+        {"y": target},
         "arrays",
-        classes=tuple(map(str, range(classes))),
-        one_hot=bool(task.one_hot),
         validation_rows=np.arange(_VALIDATION_ROWS, dtype=np.int32),
         encoding=describe_inputs("arrays", (inputs,)),
     )

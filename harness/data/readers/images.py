@@ -13,6 +13,7 @@ from harness.data import labels
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import describe_inputs
 from harness.data.readers.assembly import allocate, assemble, part_named, refuse_keys_for_other_data
+from harness.data.readers.target import from_classes
 from harness.errors import InputError, cause, located
 from harness.suite.task import Task
 
@@ -68,7 +69,7 @@ def dataset_from_images(task: Task, sources: Mapping[str, Path]) -> Dataset:
     codes = [position[name] for p in parts.values() for name, paths in p.items() for _ in paths]
     counts = {name: sum(map(len, part.values())) for name, part in parts.items()}
     with located(sources["train"].name):
-        target = labels.from_classes(task, np.array(codes), classes)
+        target = from_classes(task, np.array(codes), classes)
     shape = _shape(task, files[: counts["train"]], notes)
     bit_depth = _bit_depth(files, notes)
     images = read_images(files, shape, bit_depth)

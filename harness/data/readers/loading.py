@@ -6,7 +6,6 @@ from typing import Any
 
 from harness.data.dataset import Dataset
 from harness.data.encoding import ColumnEncoding, describe_inputs
-from harness.data.labels import with_positive_second
 from harness.data.readers.arrays import (
     ARRAY_SUFFIXES,
     dataset_from_arrays,
@@ -15,6 +14,7 @@ from harness.data.readers.arrays import (
 )
 from harness.data.readers.assembly import refuse_keys_for_other_data
 from harness.data.readers.built_in import EMBEDDED, load_fashion_mnist, made_up_dataset
+from harness.data.readers.target import with_positive_second
 from harness.errors import InputError, located, unknown
 from harness.suite.task import Task
 
@@ -95,11 +95,11 @@ def _built_in(task: Task, name: str, offline: bool) -> Dataset:
         refuse_keys_for_other_data(task, "built-in data")
         embedded = EMBEDDED.get(name)
         dataset = embedded() if embedded else load_fashion_mnist(offline)
-    if task.kind not in (None, dataset.kind):
-        raise InputError(f'task.kind: "{name}" is a {dataset.kind} task. Remove kind.')
+    if task.kind not in (None, kind := dataset.only_target.kind):
+        raise InputError(f'task.kind: "{name}" is a {kind} task. Remove kind.')
     columns = [ColumnEncoding(name=name, type="number") for name in dataset.feature_names]
     encoding = describe_inputs(
         dataset.form, dataset.inputs, columns=columns, all_columns=dataset.feature_names
     )
     with located("task.positive"):
-        return with_positive_second(task, replace(dataset, encoding=encoding), choose=False)
+        return with_positive_second(replace(dataset, encoding=encoding), task.positive)

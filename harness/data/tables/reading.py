@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from harness.data import labels
 from harness.data.dataset import Array, Dataset
 from harness.data.encoding import ColumnEncoding, Encoding, describe_inputs
-from harness.data.labels import Target, listed
+from harness.data.labels import listed
 from harness.data.readers.assembly import allocate, are_pixels, assemble, refuse_keys_for_other_data
+from harness.data.readers.target import from_classes, from_numbers
 from harness.data.tables.columns import (
     ID_NAME,
     FreeText,
@@ -27,6 +27,7 @@ from harness.data.tables.columns import (
 from harness.data.tables.files import RawTable, read_table
 from harness.data.tables.gaps import rows_with_targets, with_gaps
 from harness.data.tables.related_rows import date_order, related_test_rows, split_fields
+from harness.data.targets import Target
 from harness.errors import InputError, located
 from harness.suite.task import Task
 
@@ -188,7 +189,7 @@ def _target(files: Files, name: str, task: Task, guess: bool, notes: list[str]) 
     if task.kind == "regression" or not as_words:
         numbers = _from_each(files, lambda reader: reader.numbers(name))
         with located(f'{place}: the target "{name}"'):
-            target = labels.from_numbers(task, numbers, name, guess)
+            target = from_numbers(task, numbers, name, guess)
         if not (target.classes and first.is_text(name)):
             return target
         for place, reader in files:
@@ -207,7 +208,7 @@ def _target(files: Files, name: str, task: Task, guess: bool, notes: list[str]) 
                     "or match_case = false if they are one."
                 )
             notes.append(f"In the target, {words} are read as one class.")
-        return labels.from_classes(task, codes, names)
+        return from_classes(task, codes, names)
 
 
 def _refuse_merged_labels(reader: Reader, name: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from harness.data.dataset import Array, Split, decoded
+from harness.data.dataset import Array, Split
 from harness.data.samples import binned, edges_of, keeps_samples
 from harness.results.criteria import epochs_to_target, judge
 from harness.results.records import Engine, Predictions, Status, TrialResult
@@ -27,11 +27,12 @@ def shortest(value: Any) -> float:
 
 def predictions_of(plan: Plan, split: Split, answer: Callable[[Array], Array]) -> Predictions:
     """`answer` takes rows, and gives a probability a class, or values in the target's units."""
-    classes = len(plan.dataset.classes)
+    target = plan.dataset.only_target
+    classes = len(target.classes)
     part: Literal["validation", "test"] = "validation" if split.test is None else "test"
     rows = split.validation if split.test is None else split.test
     answers = answer(rows)
-    true = plan.dataset.target[rows].reshape(len(rows), -1)[:, 0]
+    true = target.first_values(rows)
     predicted = answers.argmax(axis=1) if classes else answers[:, 0]
     confusion = None
     if 0 < classes <= _MOST_CLASSES_IN_CONFUSION:
@@ -81,7 +82,7 @@ class Recording:
         self._whole_metrics = blueprint.objective.whole_metrics()
         self._judges_training_rows = blueprint.judges_training_rows
         self._plan = blueprint.plan
-        self._dataset = blueprint.plan.dataset
+        self._target = blueprint.objective.target
         self._criterion = blueprint.plan.suite.criterion
         self._has_callbacks = bool(blueprint.plan.suite.callback)
         self._cell = cell
@@ -168,10 +169,12 @@ class Recording:
             return {prefix + name: shortest(value) for name, value in figures.items()}
 
     def _labels(self, rows: Array) -> Array:
-        return self._objective.labels(self._dataset.target[rows], self._split)
+        return self._objective.labels(self._target.values[rows], self._split)
 
     def _answers(self, outputs: Array) -> Array:
-        return decoded(outputs, self._objective.output.meaning, self._split.target_scaling)
+        return self._target.decode(
+            outputs, self._objective.output.meaning, self._split.target_scaling
+        )
 
     def _of_whole_set(self, rows: Array, with_metrics: bool = True) -> dict[str, Any]:
         """Returns the figures that are worked out from all these rows at once."""
@@ -187,7 +190,7 @@ class Recording:
         if metrics:
             scores = whole_metrics(metrics, self._labels(rows), outputs)
         if exact:
-            scores |= exact_aucs(exact, self._dataset.target[rows], self._answers(outputs))
+            scores |= exact_aucs(exact, self._target.values[rows], self._answers(outputs))
         return scores
 
     def _predictions(self) -> Predictions:

@@ -127,7 +127,7 @@ class Blueprint:
         return self.plan.dataset.arrange(self.scaled(split, rows))
 
     def batch(self, split: Split, rows: Array, weighted: bool = False) -> Batch:
-        target = self.plan.dataset.target.take(rows, axis=0)
+        target = self.objective.target.values.take(rows, axis=0)
         return self.labelled(self.inputs(split, rows), target, split, weighted)
 
     def labelled(self, inputs: Any, target: Array, split: Split, weighted: bool) -> Batch:

@@ -7,7 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from harness.data.dataset import Array, Dataset
+from harness.data.dataset import Array
+from harness.data.targets import Classes
 from harness.errors import InputError
 from harness.results.records import Meaning
 from harness.training.backends.adapter import tensors
@@ -28,20 +29,20 @@ class Output:
 
 def probe_output(model: keras.Model, example: Any, plan: Plan, scaled: bool) -> Output:
     """Learn from its answers what a model gives, however it was written. Ruins its weights."""
-    dataset, answers = plan.dataset, [_answer(model, example)]
+    target, answers = plan.dataset.only_target, [_answer(model, example)]
     for sign in (1, -1):
         # Pushing the last weights each way takes an unbounded output far outside 0..1.
         for weight in model.trainable_weights[-2:]:
             weight.assign(sign * (3 + keras.ops.abs(weight)))
         answers.append(_answer(model, example))
     shape, seen = answers[0].shape[1:], np.concatenate(answers)
-    _require_size(shape, dataset)
+    target.require_output(shape)
     seen = seen[np.isfinite(seen)]
     if seen.size and np.prod(shape) == 1 and np.all(seen == 1):
-        remedy = "Use sigmoid." if dataset.classes else "Remove the activation."
+        remedy = "Use sigmoid." if isinstance(target, Classes) else "Remove the activation."
         raise InputError(f"softmax on one unit always gives 1. {remedy}")
     bounded = bool(np.all((seen >= 0) & (seen <= 1)))
-    if dataset.classes:
+    if isinstance(target, Classes):
         return Output(shape, _meaning(plan, bounded), bounded)
     if scaled and seen.size and (seen.min() > -1.01 or seen.max() < 1.01) and _ends_bounded(model):
         raise InputError(
@@ -80,23 +81,3 @@ def _answer(model: keras.Model, example: Any) -> Array:
     if keras.tree.is_nested(answer):
         raise InputError("has several outputs, and the task has one target. Return one tensor.")
     return np.asarray(keras.ops.convert_to_numpy(answer), np.float32)
-
-
-def _require_size(shape: tuple[int, ...], dataset: Dataset) -> None:
-    units = int(np.prod(shape))
-    if dataset.kind == "regression":
-        if units != dataset.outputs:
-            raise InputError(
-                f"gives {units} values a row (shape {shape}), and the target has "
-                f"{dataset.outputs}. End it with Dense, units = {dataset.outputs}."
-            )
-    elif len(shape) > 1:
-        raise InputError(
-            f"gives an output of shape {shape} for each row, and the task needs one score a class. "
-            "Put Flatten or a global pooling before the last layer."
-        )
-    elif units not in (dataset.outputs, len(dataset.classes)):
-        raise InputError(
-            f"has {units} output{'s' * (units != 1)} for {len(dataset.classes)} classes. "
-            f"Give its last layer units = {dataset.outputs}."
-        )

@@ -207,12 +207,12 @@ class ModelSource:
         if self._builder is None:
             return self._from_layers()
         dataset = self._plan.dataset
-        shape = dataset.arrange([values.shape[1:] for values in dataset.inputs])
+        shapes, units = dataset.input_shapes, dataset.only_target.units
         # What a builder prints, such as a summary, is shown once.
         output = redirect_stdout(io.StringIO()) if self._has_built else nullcontext()
         self._has_built = True
         with blamed_on(f"{self.place}.builder"), output:
-            model = self._builder(shape, dataset.outputs, **self._variant.arguments)
+            model = self._builder(shapes, units, **self._variant.arguments)
             if not isinstance(model, keras.Model):
                 raise InputError(f"returned {type(model).__name__}. Return a keras.Model.")
         return model

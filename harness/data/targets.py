@@ -1,0 +1,248 @@
+"""What a model is to predict: classes or quantities, each with its loss, scaling and decoding.
+
+Both answer the same questions, so that their callers need not ask which they have. Workers import
+this, so it needs NumPy alone.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.data.dataset import Array, Scaling, Split
+from harness.data.labels import figure, find_class
+from harness.errors import InputError, located
+from harness.results.records import Meaning
+from harness.suite.fields import Spec
+from harness.suite.task import Kind, Task
+
+_LOPSIDED = 0.9
+_IMBALANCED = 0.25
+"""The rarest class's rows as a share of the commonest's, below which accuracy misleads."""
+_CANNOT_SCALE = "task.scale_target: needs a regression with mse or mae as its loss."
+
+
+@dataclass(frozen=True)
+class ConstantAnswer:
+    """Holds what a model scores that ignores its inputs, as a mean over seeds."""
+
+    scores: dict[str, float]
+    text: str
+    misleading: bool = False
+
+
+@dataclass(frozen=True)
+class _Target:
+    values: Array
+    classes: tuple[str, ...] = ()
+    kind: Kind = "regression"
+    one_hot: bool = False
+    """Whether the source's targets were one-hot, as the user's own loss will expect them."""
+    notes: tuple[str, ...] = ()
+    """What the reader decided about it that the suite did not say."""
+
+    def metrics(self, task: Task) -> list[Spec]:
+        return task.metrics_for(self.kind)
+
+    def first_values(self, rows: Array) -> Array:
+        """Returns one number for each row, as a plot needs."""
+        return self.values[rows].reshape(len(rows), -1)[:, 0]
+
+
+@dataclass(frozen=True)
+class Classes(_Target):
+    """Holds each row's position in `classes`. Of two classes, the second is the positive one."""
+
+    kind: Kind = "multiclass"
+
+    @property
+    def units(self) -> int:
+        """Returns how many units a model's last layer needs."""
+        return 1 if self.kind == "binary" else len(self.classes)
+
+    @property
+    def is_imbalanced(self) -> bool:
+        counts = np.bincount(self.values)
+        # With many classes, one stray row does not make the others lopsided.
+        usual = counts.min() if len(counts) == 2 else np.median(counts)
+        return bool(usual < _IMBALANCED * counts.max())
+
+    def counts(self, rows: Array | slice = slice(None)) -> Array:
+        return np.bincount(self.values[rows], minlength=len(self.classes))
+
+    def strata(self, rows: Array) -> Array | None:
+        """Returns a number for each row, each of which a split spreads evenly over its sides."""
+        return self.values[rows]
+
+    def require_output(self, shape: tuple[int, ...]) -> None:
+        """Refuses a model whose output has this shape for each row, unless that fits."""
+        if len(shape) > 1:
+            raise InputError(
+                f"gives an output of shape {shape} for each row, and the task needs one score a "
+                "class. Put Flatten or a global pooling before the last layer."
+            )
+        if (units := math.prod(shape)) not in (self.units, len(self.classes)):
+            raise InputError(
+                f"has {units} output{'s' * (units != 1)} for {len(self.classes)} classes. "
+                f"Give its last layer units = {self.units}."
+            )
+
+    def loss(self, task: Task, units: int) -> Spec:
+        """Returns the loss for a model with so many outputs: two classes may have one or two."""
+        return task.loss_for("binary" if units == 1 else "multiclass")
+
+    def takes_one_hot(self, task: Task, units: int) -> bool:
+        """Returns whether the loss of such a model takes one-hot labels."""
+        loss = self.loss(task, units)
+        if loss.is_custom:
+            return units > 1 and (self.one_hot if task.one_hot is None else task.one_hot)
+        # Keras has one loss that takes a class's number.
+        return units > 1 and loss.name.replace("_", "") != "sparsecategoricalcrossentropy"
+
+    def fit_scaling(self, task: Task, train: Array) -> Scaling | None:
+        if task.scale_target:
+            raise InputError(_CANNOT_SCALE)
+        return None
+
+    def fit_weights(self, task: Task, train: Array) -> Array | None:
+        """Returns the weight of each class's training rows."""
+        if task.class_weight is None:
+            return None
+        weights = np.ones(len(self.classes))
+        if isinstance(task.class_weight, dict):
+            with located("task.class_weight"):
+                for label, weight in task.class_weight.items():
+                    weights[find_class(label, self.classes)] = weight
+        else:
+            # scikit-learn's "balanced", which here allows a class with no training rows.
+            counts = self.counts(train)
+            np.divide(len(train) / np.count_nonzero(counts), counts, weights, where=counts > 0)
+        return weights
+
+    def labels(self, values: Array, split: Split, shape: tuple[int, ...], one_hot: bool) -> Array:
+        """Returns some rows' values as the loss takes them, beside outputs of this shape."""
+        if one_hot:
+            return np.asarray(values[:, np.newaxis] == np.arange(len(self.classes)), np.float32)
+        if shape in ((), (1,)):
+            return values.astype(np.float32).reshape(-1, *shape)
+        return values.astype(np.int32)
+
+    @np.errstate(all="ignore")
+    def decode(self, outputs: Array, meaning: Meaning, scaling: Scaling | None) -> Array:
+        """Returns the answers: for each row, one probability or score a class."""
+        outputs = outputs.astype(np.float64).reshape(len(outputs), -1)
+        one_unit = outputs.shape[1] == 1
+        if meaning != "logits":
+            return np.hstack([1 - outputs, outputs]) if one_unit else outputs
+        logits = np.hstack([np.zeros_like(outputs), outputs]) if one_unit else outputs
+        return np.asarray(np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)))
+
+    def columns(self, answers: Array, meaning: Meaning) -> dict[str, Array]:
+        """Returns a table of the answers for the user, in their own labels."""
+        # Whole numbers and booleans stay such, so that they compare equal to the user's column.
+        whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in self.classes)
+        labels = np.array(self.classes, dtype=np.int64 if whole else str)
+        if set(self.classes) == {"False", "True"}:
+            labels = labels == "True"
+        word = "score" if meaning == "scores" else "p"
+        each = {f"{word}({name})": answers[:, place] for place, name in enumerate(self.classes)}
+        return {"prediction": labels[answers.argmax(axis=1)]} | each
+
+    def constant_answer(self, task: Task, splits: Sequence[Split]) -> ConstantAnswer:
+        guesses = [int(self.counts(split.train).argmax()) for split in splits]
+        held_out = [self.values[split.validation] for split in splits]
+        share = float(np.mean([np.mean(y == c) for y, c in zip(held_out, guesses, strict=True)]))
+        named = f', "{self.classes[guesses[0]]}",' if len(set(guesses)) == 1 else ""
+        text = (
+            f"Always answering the most common training class{named} scores {share:.1%} "
+            "validation accuracy."
+        )
+        scores = {"val_accuracy": share, "val_auc": 0.5}
+        metrics = [spec.name for spec in self.metrics(task)]
+        if self.kind == "binary":
+            scores["val_pr_auc"] = float(np.mean([y.mean() for y in held_out]))
+            if "pr_auc" in metrics:
+                text += f" Guessing scores a pr_auc of {scores['val_pr_auc']:.3f}."
+        if misleading := share >= _LOPSIDED and metrics == ["accuracy"]:
+            text += ' Accuracy says little here. Add "pr_auc" to the metrics.'
+        return ConstantAnswer(scores, text, misleading)
+
+
+@dataclass(frozen=True)
+class Quantities(_Target):
+    """Holds a number, or an array of numbers, for each row."""
+
+    is_imbalanced = False
+
+    @property
+    def units(self) -> int:
+        return math.prod(self.values.shape[1:])
+
+    def strata(self, rows: Array) -> Array | None:
+        return None
+
+    def require_output(self, shape: tuple[int, ...]) -> None:
+        if math.prod(shape) != self.units:
+            raise InputError(
+                f"gives {math.prod(shape)} values a row (shape {shape}), and the target has "
+                f"{self.units}. End it with Dense, units = {self.units}."
+            )
+
+    def loss(self, task: Task, units: int) -> Spec:
+        return task.loss_for(self.kind)
+
+    def takes_one_hot(self, task: Task, units: int) -> bool:
+        return False
+
+    def fit_scaling(self, task: Task, train: Array) -> Scaling | None:
+        # Late, since it would slow every worker's start.
+        from sklearn.preprocessing import StandardScaler
+
+        if task.scale_target and task.loss_degree is None:
+            raise InputError(_CANNOT_SCALE)
+        wanted = task.scale != "none" if task.scale_target is None else task.scale_target
+        if task.loss_degree is None or not wanted:
+            return None
+        scaler = StandardScaler().fit(self.values[train].reshape(len(train), -1))
+        # One scale for all outputs keeps their weights in the loss as they were.
+        return Scaling(offset=scaler.mean_, scale=np.sqrt(np.mean(scaler.scale_**2)))
+
+    def fit_weights(self, task: Task, train: Array) -> Array | None:
+        if task.class_weight is not None:
+            raise InputError(
+                "task.class_weight: needs classes, and this is a regression. Remove it."
+            )
+        return None
+
+    def labels(self, values: Array, split: Split, shape: tuple[int, ...], one_hot: bool) -> Array:
+        if split.target_scaling is not None:
+            values = split.target_scaling.apply(values.reshape(len(values), -1))
+        return values.astype(np.float32).reshape(-1, *shape)
+
+    @np.errstate(all="ignore")
+    def decode(self, outputs: Array, meaning: Meaning, scaling: Scaling | None) -> Array:
+        """Returns the answers: for each row, its values in the target's units."""
+        outputs = outputs.astype(np.float64).reshape(len(outputs), -1)
+        return scaling.undo(outputs) if scaling else outputs
+
+    def columns(self, answers: Array, meaning: Meaning) -> dict[str, Array]:
+        if answers.shape[1] == 1:
+            return {"prediction": answers[:, 0]}
+        return {f"prediction_{place}": values for place, values in enumerate(answers.T)}
+
+    def constant_answer(self, task: Task, splits: Sequence[Split]) -> ConstantAnswer:
+        errors = [
+            self.values[split.validation] - self.values[split.train].mean(axis=0, dtype=float)
+            for split in splits
+        ]
+        mae, mse = (float(np.mean([np.mean(np.abs(e) ** p) for e in errors])) for p in (1, 2))
+        text = (
+            f"Always answering the training mean gives a validation MAE of {figure(mae)} "
+            f"and an MSE of {figure(mse)}."
+        )
+        return ConstantAnswer({"val_mae": mae, "val_mse": mse}, text)
+
+
+Target = Classes | Quantities
