@@ -1,6 +1,7 @@
 """Errors that are the user's to mend, and the phrases that they share."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -31,6 +32,10 @@ def unknown(noun: str, name: str, known: Iterable[str]) -> str:
 def cause(error: BaseException) -> str:
     """An exception in one line, without the call details that Keras appends."""
     message = str(error).split("Arguments received by")[0].replace("\x1b[1m", "")
+    # TensorFlow puts the stack that built an operation before what went wrong in it.
+    message = re.sub(
+        r'(?m)^ *(File ".*", line \d+.*|Detected at node .* defined at .*)$', "", message
+    )
     message = " ".join(message.replace("\x1b[0m", "").split())
     return f"{type(error).__name__}: {message[:400]}".removesuffix(": ")
 

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from inspect import signature
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -28,10 +29,21 @@ class _Function:
     parts: bytes
 
 
-Values = dict[Any, "bytes | _Function | Values"]
+@dataclass(frozen=True)
+class _Cached:
+    """The members of what a cached function of no arguments returns, such as its settings."""
+
+    members: "Values"
+
+
+Values = dict[Any, "bytes | _Function | _Cached | Values"]
 """A module's, a class's or an object's members: each pickled, or else taken apart in turn."""
 
 Dumps = Callable[[object], bytes]
+
+
+def _unbound(value: Any) -> Any:
+    return value.__func__ if isinstance(value, staticmethod | classmethod) else value
 
 
 def _members(value: object) -> Mapping[Any, Any]:
@@ -42,7 +54,7 @@ def _values(holder: object, module: str, dumps: Dumps, depth: int = 0) -> Values
     """What can neither be pickled nor taken apart, such as a lock, is left out."""
     values: Values = {}
     for name, value in list(_members(holder).items()):
-        value = value.__func__ if isinstance(value, staticmethod | classmethod) else value
+        value = _unbound(value)
         if not isinstance(name, str | int):
             continue
         if str(name).startswith("__") and not isinstance(value, FunctionType):
@@ -56,6 +68,8 @@ def _values(holder: object, module: str, dumps: Dumps, depth: int = 0) -> Values
             if defined_here and isinstance(value, FunctionType):
                 parts = value.__code__, value.__defaults__, value.__kwdefaults__
                 values[name] = _Function(dumps(parts))
+            elif _has_cached_result(value) and value.__module__ == module and depth < _DEEPEST:
+                values[name] = _Cached(_values(value(), module, dumps, depth + 1))
             elif not defined_here:
                 values[name] = dumps(value)
         if name not in values and depth < _DEEPEST:
@@ -63,15 +77,22 @@ def _values(holder: object, module: str, dumps: Dumps, depth: int = 0) -> Values
     return values
 
 
+def _has_cached_result(value: Any) -> bool:
+    is_cache = hasattr(type(value), "cache_info")
+    return is_cache and value.cache_info().currsize > 0 and not signature(value).parameters
+
+
 def _put(holder: Any, values: Values) -> None:
     """A value that is the same already stays, and with it all that refers to it."""
     members = _members(holder)
     for name, given in values.items():
-        present = members.get(name)
-        present = present.__func__ if isinstance(present, staticmethod | classmethod) else present
+        present = _unbound(members.get(name))
         with suppress(Exception):
             if isinstance(given, dict):
                 _put(present, given)
+            elif isinstance(given, _Cached):
+                if given.members:
+                    _put(present(), given.members)
             elif isinstance(given, _Function):
                 code, defaults, keywords = pickle.loads(given.parts)
                 if present is None:

@@ -21,15 +21,20 @@ def build(input_shape, outputs):
     return keras.Sequential([keras.Input(input_shape), keras.layers.Dense(outputs, "softmax")])
 """
 NETS = """
-import threading
+import functools, threading
 import keras
 from own_sizes import SIZES, Depth
 
 BASE: int = 1
 SHARED = {"lock": threading.Lock(), "extra": 0}
 
+@functools.cache
+def settings():
+    return {"cached": 0}
+
 def build(input_shape, outputs, more=0):
     import own_late
+    more += settings()["cached"]
     units = BASE + SIZES["width"] + Depth.units + SHARED["extra"] + own_late.UNITS[0] + more
     layers = [keras.layers.Dense(units), keras.layers.Dense(outputs)]
     return keras.Sequential([keras.Input(input_shape), *layers])
@@ -98,7 +103,8 @@ def test_workers_run_a_module_as_the_caller_has_changed_it(project, by_name):
     nets, sizes, late = project
     nets.BASE, sizes.SIZES["width"], sizes.Depth.units, late.UNITS = 2, 4, 8, (16,)
     nets.SHARED["extra"], nets.build.__defaults__ = 32, (64,)
-    assert width_from_python(f"{nets.__file__}:build" if by_name else nets.build) == 126
+    nets.settings()["cached"] = 128
+    assert width_from_python(f"{nets.__file__}:build" if by_name else nets.build) == 254
 
 
 def test_a_file_that_is_named_counts_as_it_is_now_and_an_object_as_it_was_imported(project):

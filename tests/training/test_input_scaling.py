@@ -32,6 +32,17 @@ def adapted(flow):
     return layer(flow)
 
 
+class Stem(layers.Layer):
+    def __init__(self, divisor):
+        super().__init__()
+        self.divisor = divisor
+        start = keras.initializers.RandomNormal(0, 1e-3)
+        self.kernel = self.add_weight(shape=(3, 3, 3, 4), initializer=start)
+
+    def call(self, inputs):
+        return ops.relu(ops.conv(inputs / self.divisor, self.kernel))
+
+
 def nested(flow):
     base = keras.Sequential([layers.RandomFlip(), layers.Rescaling(1 / 127.5, -1), layers.Dense(3)])
     base.trainable = False
@@ -52,16 +63,23 @@ def nested(flow):
         (TABLE, lambda x: layers.Normalization()(x), False),
         (TABLE, lambda x: layers.BatchNormalization()(x), False),
         (TABLE, ops.tanh, False),
+        (IMAGES, lambda x: Stem(255)(x), True),
+        (IMAGES, lambda x: Stem(1)(x), False),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_model_scales_its_inputs_itself_if_raw_ones_arrive_better(values, front, itself):
     assert observed(values, front).scales_itself == itself
 
 
-def test_only_the_column_that_is_looked_up_stays_unscaled():
+@pytest.mark.parametrize(
+    "look_up",
+    [lambda codes: layers.Embedding(10, 2)(codes), lambda codes: ops.one_hot(codes, 10)],
+    ids=["embedding", "one-hot"],
+)
+def test_only_the_column_that_is_looked_up_stays_unscaled(look_up):
     def front(flow):
-        embedded = layers.Embedding(10, 2)(ops.cast(flow[:, 1], "int32") + 1)
+        embedded = look_up(ops.cast(flow[:, 1], "int32") + 1)
         return layers.concatenate([embedded, flow[:, ::2]])
 
     scaling = observed(TABLE, front).lifted_from(Scaling(TABLE.mean(axis=0), TABLE.std(axis=0)))

@@ -1,10 +1,10 @@
 """Which inputs a model wants as they are: those that it scales itself, and codes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -20,6 +20,15 @@ _TAKE_CODES = (
 )
 _SAMPLED_VALUES = 1 << 15
 _SAME_SIZE = np.log(1.1)
+_OPAQUE_GAIN = 0.03
+_MOST_LAYERS_READ = 6
+_MOST_COLUMNS_TRIED = 50
+
+
+class _Reached(NamedTuple):
+    values: Array
+    is_output: bool
+    """Whether these left a layer of the user's own, and did not enter one of Keras's."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,7 @@ class OwnScaling:
 
 
 def observe_scaling(model: keras.Model, dataset: Dataset, scaling: Scaling) -> OwnScaling:
-    """Feeds the model raw and scaled rows, and looks at what reaches its layers.
+    """Feeds the model raw and scaled rows, and looks at what reaches its layers. Ruins its weights.
 
     The rows and their scaling owe nothing to a seed, so that every trial gets the same answer.
     """
@@ -58,24 +67,56 @@ def observe_scaling(model: keras.Model, dataset: Dataset, scaling: Scaling) -> O
     features = raw.reshape(-1, raw.shape[-1])
     mean = np.nansum(features, axis=0) / np.maximum(1, np.isfinite(features).sum(axis=0))
     raw = np.where(np.isnan(raw), mean, raw).astype(np.float32)
-    feed = partial(_reaching, model, dataset)
+    watched = list(_watched(model, set()))
+    _draw_even_weights(filter(_is_opaque, watched))
+    feed = partial(_reaching, model, watched, dataset)
     looked_up, from_raw = feed(raw)
     codes = _codes(model, raw, looked_up)
-    if codes.all() or from_raw is None or _is_as_large(from_raw, raw):
+    first = from_raw[0].values if from_raw else raw
+    if codes.all() or np.array_equal(first.ravel(), raw.ravel()):
         return OwnScaling(codes if codes.any() else None)
+    if raw.ndim == 2:
+        codes |= _truncated(raw, lambda rows: [each.values for each in feed(rows)[1]])
     deviation = raw.reshape(features.shape).std(axis=0)
     standard = scaling.offset is not None and scaling.offset.any()
     scaled = (raw - mean) / np.where(deviation > 0, deviation, 1) if standard else raw / 255
     scaled = np.where(codes, raw, scaled).astype(np.float32)
-    from_scaled, halfway = feed(scaled)[1], feed((raw + scaled) / 2)[1]
-    itself = False
-    if from_scaled is not None and halfway is not None and np.isfinite(from_raw).all():
-        # An activation or a norm would bring raw values near 1 too, and lose them on the way.
-        error = _size(halfway - (from_raw + from_scaled) / 2)
-        linear = error <= 0.02 * _size(from_raw - from_scaled)
-        nearer = _misfit(from_raw) < _misfit(from_scaled)
-        itself = not np.isfinite(from_scaled).all() or bool(linear and nearer)
+    reached = zip(from_raw, feed(scaled)[1], feed((raw + scaled) / 2)[1], strict=False)
+    differing = next((each for each in reached if (each[0].values != each[1].values).any()), None)
+    itself = differing is not None and _prefers_raw(raw[..., ~codes], *differing)
     return OwnScaling(codes if codes.any() else None, itself)
+
+
+def _prefers_raw(raw: Array, *reached: _Reached) -> bool:
+    """Takes what one layer got from raw rows, from scaled rows and from rows halfway between."""
+    moved = np.any(reached[0].values != reached[1].values, axis=0)
+    from_raw, from_scaled, halfway = (each.values[:, moved] for each in reached)
+    if not np.isfinite(from_raw).all():
+        return False
+    if not np.isfinite(from_scaled).all():
+        return True
+    gain = _size(from_raw) / _size(raw)
+    # Past a layer's weights, only a large change of size can be told from their own effect.
+    rescaled = gain < _OPAQUE_GAIN if reached[0].is_output else abs(np.log(gain)) > _SAME_SIZE
+    # An activation or a norm would bring raw values near 1 too, and lose them on the way.
+    linear = _size(halfway - (from_raw + from_scaled) / 2) <= 0.02 * _size(from_raw - from_scaled)
+    return bool(rescaled and linear and _misfit(from_raw) < _misfit(from_scaled))
+
+
+def _truncated(raw: Array, reaching: Callable[[Array], list[Array]]) -> Array:
+    """Finds the columns whose fraction the model ignores, as `one_hot` and `take` make it do."""
+    whole = np.flatnonzero((raw % 1 == 0).all(axis=0) & (np.ptp(raw, axis=0) > 0))
+    found, before = np.zeros(raw.shape[1], bool), reaching(raw)
+
+    def ignores(columns: Array, values: Array) -> bool:
+        changed = raw.copy()
+        changed[:, columns] = values
+        return all(map(np.array_equal, reaching(changed), before))
+
+    for columns in whole[:, None] if len(whole) <= _MOST_COLUMNS_TRIED else whole[None]:
+        values = raw[:, columns]
+        found[columns] = ignores(columns, values + 0.25) and not ignores(columns, values[::-1])
+    return found
 
 
 def _size(values: Array) -> float:
@@ -86,10 +127,6 @@ def _misfit(values: Array) -> float:
     """Returns 0 for values whose size is 1, all of which is the difference between rows."""
     size, spread = _size(values), _size(values - values.mean(axis=0))
     return float(abs(np.log(size)) + np.log(size / spread))
-
-
-def _is_as_large(reached: Array, fed: Array) -> bool:
-    return bool(abs(np.log(_size(reached) / _size(fed))) < _SAME_SIZE)
 
 
 def _codes(model: keras.Model, raw: Array, looked_up: list[Array]) -> Array:
@@ -126,25 +163,42 @@ def _watched(layer: keras.Layer, seen: set[int]) -> Iterator[keras.Layer]:
         yield layer
 
 
-def _reaching(model: keras.Model, dataset: Dataset, rows: Array) -> tuple[list[Array], Any]:
-    """Returns what reaches the layers that take codes, and the first other layer with weights."""
+def _is_opaque(layer: keras.Layer) -> bool:
+    """Tells whether the layer is the user's own, and so may do anything before its weights."""
+    return not isinstance(layer, _TAKE_CODES) and type(layer).call.__module__[:6] != "keras."
+
+
+def _draw_even_weights(opaque: Iterable[keras.Layer]) -> None:
+    """Gives the layers kernels that keep the size of their input, whatever their initializer."""
+    generator = np.random.default_rng(0)
+    for kernel in (w for layer in opaque for w in layer.trainable_weights if w.ndim > 1):
+        kernel.assign(generator.normal(size=kernel.shape) / np.sqrt(np.prod(kernel.shape[:-1])))
+
+
+def _reaching(
+    model: keras.Model, watched: list[keras.Layer], dataset: Dataset, rows: Array
+) -> tuple[list[Array], list[_Reached]]:
+    """Returns what reaches the layers that take codes, and the first others that have weights."""
     looked_up: list[Array] = []
-    learnt_from: list[Array] = []
+    reached: list[_Reached] = []
 
     def spy(layer: keras.Layer, call: Any, *arguments: Any, **keywords: Any) -> Any:
-        into = looked_up if isinstance(layer, _TAKE_CODES) else learnt_from
-        if into is looked_up or not into:
-            given = keras.tree.flatten([*arguments, *keywords.values()][0])
-            into += (np.asarray(keras.ops.convert_to_numpy(x), np.float32) for x in given)
-        return call(*arguments, **keywords)
+        output, opaque = call(*arguments, **keywords), _is_opaque(layer)
+        shown = keras.tree.flatten(output if opaque else [*arguments, *keywords.values()][0])
+        arrays = (np.asarray(keras.ops.convert_to_numpy(each), np.float32) for each in shown)
+        if isinstance(layer, _TAKE_CODES):
+            looked_up.extend(arrays)
+        elif len(reached) < _MOST_LAYERS_READ:
+            reached.extend(_Reached(np.atleast_2d(each), opaque) for each in arrays)
+        return output
 
-    watched = [(layer, vars(layer).get("call")) for layer in _watched(model, set())]
-    for layer, _ in watched:
+    calls = [vars(layer).get("call") for layer in watched]
+    for layer in watched:
         layer.call = partial(spy, layer, layer.call)
     # Rows that the model cannot take are reported when it is checked.
     with suppress(Exception):
         model(tensors(dataset.arrange([rows])), training=False)
-    for layer, own in watched:
+    for layer, own in zip(watched, calls, strict=True):
         del vars(layer)["call"]
         vars(layer).update({"call": own} if own else {})
-    return looked_up, next(iter(learnt_from), None)
+    return looked_up, reached
