@@ -131,7 +131,7 @@ def _load(suite: str | Path | Mapping[str, Any], name: str, seeds: int | None) -
 
 
 def load(folder: str | Path) -> Result:
-    """The results that a run saved, from a folder such as `reports/wine`."""
+    """Returns the results that a run saved, from a folder such as `reports/wine`."""
     results = read_results(Path(folder))
     if not results.trials:
         raise InputError(f"{folder}: holds step times and no trials. `harness run` trains.")
@@ -139,7 +139,7 @@ def load(folder: str | Path) -> Result:
 
 
 def predict(folder: str | Path, data: Any, custom_objects: Sequence[Any] = ()) -> "pd.DataFrame":
-    """What an exported model answers for raw rows or images: a path, a DataFrame or arrays."""
+    """Returns an exported model's answers for raw rows or images: a path, a DataFrame or arrays."""
     from harness.export.predicting import predict
 
     return predict(Path(folder), data, custom_objects)

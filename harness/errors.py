@@ -30,7 +30,7 @@ def unknown(noun: str, name: str, known: Iterable[str]) -> str:
 
 
 def cause(error: BaseException) -> str:
-    """An exception in one line, without the call details that Keras appends."""
+    """Returns an exception in one line, without the call details that Keras appends."""
     message = str(error).split("Arguments received by")[0].replace("\x1b[1m", "")
     # TensorFlow puts the stack that built an operation before what went wrong in it.
     message = re.sub(

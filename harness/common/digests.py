@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def digest(value: object) -> str:
-    """Of bytes, or of what JSON can hold."""
+    """Hashes bytes, or anything that JSON can hold."""
     data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
     return hashlib.sha256(data).hexdigest()
 

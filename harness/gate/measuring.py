@@ -45,7 +45,7 @@ class Request:
 def measure_suites(
     request: Request, out: Path | None, say: Callable[[str], None]
 ) -> tuple[Suites, Suites, list[str], list[str]]:
-    """Each side's results, the sides' names, and what makes the comparison inconclusive."""
+    """Returns each side's results, the sides' names, and what makes the comparison inconclusive."""
     loaded = [load_suite(suite, request.seeds).only(request.where) for suite in request.suites]
     names = [each.name for each in loaded]
     if len(set(map(str.casefold, names))) < len(names):
@@ -120,7 +120,7 @@ def is_decided(comparison: Comparison) -> bool:
 
 
 def steps_to_time(base: Results, head: Results) -> tuple[list[str], list[str]]:
-    """For each side that can train them, the steps that a run of either would time, and more."""
+    """Returns each side's steps: those that a run of either would time, and a few more."""
     wanted = dict.fromkeys(cell.step_id for side in (base, head) for cell in cells_to_time(side))
     for standing in rank(base):
         if len(wanted) < _STEPS_FILLED_TO and standing.cell.id in head.by_cell:

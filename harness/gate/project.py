@@ -29,7 +29,7 @@ class Tree:
 
 
 def is_project_code(path: Path, checkout: Path) -> bool:
-    """Whether it is in the checkout, and not in an environment that is kept there."""
+    """Tells whether it is in the checkout, and not in an environment that is kept there."""
     environments = [Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix)]
     return (
         path.is_relative_to(checkout)
@@ -48,7 +48,7 @@ def imported_from(checkout: Path, modules: Iterable[Path]) -> list[str]:
 
 
 def import_roots(checkout: Path, tree: Tree) -> list[Path]:
-    """The folders of the tree that must come first for it to import its own code.
+    """Returns the folders of the tree that must come first for it to import its own code.
 
     An editable install points at the checkout, and any other holds a copy of one version. Either
     would give both sides the same code.
@@ -65,7 +65,7 @@ def import_roots(checkout: Path, tree: Tree) -> list[Path]:
 
 
 def _installed_names(checkout: Path) -> list[str]:
-    """What can be imported from the distributions that were built from the checkout."""
+    """Lists what can be imported from the distributions that were built from the checkout."""
     project = _toml(checkout / "pyproject.toml").get("project", {}).get("name")
     own = {each.name for each in distributions() if _is_built_from(each, checkout)}
     own |= {each.name for each in distributions(name=project)} if project else set()
@@ -79,7 +79,7 @@ def _is_built_from(distribution: Distribution, checkout: Path) -> bool:
 
 
 def changed_pins(base: Tree, head: Tree, suites: Sequence[Path]) -> list[str]:
-    """The files whose dependencies differ: at the top, above a suite, or in `requirements/`."""
+    """Lists the files whose pins differ: at the top, above a suite, or in `requirements/`."""
     folders = {Path(), *(folder for suite in suites for folder in suite.parents)}
 
     def holds_pins(file: Path) -> bool:

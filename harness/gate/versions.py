@@ -68,7 +68,7 @@ def working_files(checkout: Path) -> list[Path]:
 
 
 def export_commit(checkout: Path, commit: str, scratch: Path) -> tuple[Path, list[Path]]:
-    """The commit's tree, and its files relative to that. `../data` means the same from there."""
+    """Writes out the commit's tree, where `../data` means the same. Returns it and its files."""
     tree = _mirror_surroundings(checkout, scratch)
     return tree, [file.relative_to(tree) for file in _export(checkout, commit, tree)]
 

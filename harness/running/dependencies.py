@@ -14,7 +14,7 @@ from harness.usercode.reads import MISSING, Reads, version_of
 
 
 class Dependencies:
-    """Of one suite."""
+    """Gathers what one suite's code has read."""
 
     def __init__(self) -> None:
         self.sources: dict[Path, bytes] = {}

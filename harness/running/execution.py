@@ -25,7 +25,7 @@ _LIMIT_OVER_GUESS = 200
 
 
 def cost_of(prepared: Prepared, cell: Cell) -> float:
-    """A guess at one trial's seconds, the same on every machine."""
+    """Guesses one trial's seconds, in the same way on every machine."""
     multiplications = prepared.model_facts[cell.model.label].multiplications
     return trial_cost(
         cell, prepared.draws[0], prepared.identities.of(cell, 0).engine, multiplications
@@ -33,7 +33,7 @@ def cost_of(prepared: Prepared, cell: Cell) -> float:
 
 
 class Training:
-    """Of each cell with each seed of `draws`."""
+    """Trains each cell with each seed of `draws`."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class Training:
                 yield trial.model_copy(update=judged)
 
     def run(self, bar: Bar) -> list[TrialResult]:
-        """All the trials, in the order of cells and seeds."""
+        """Returns all the trials, in the order of cells and seeds."""
         jobs = list(self._jobs())
         cells = {job.trials[0].cell.step_id: job.trials[0].cell for job in jobs}.values()
         self._workers.allow_for(max(map(self._prepared.trial_bytes, cells), default=0))

@@ -25,7 +25,7 @@ class Identity:
 
 
 class Identities:
-    """Of one suite's trials."""
+    """Works out the identity of each of one suite's trials."""
 
     def __init__(
         self,

@@ -113,7 +113,7 @@ class Prepared:
         return TimedSuite(self.loaded, self.plan, self.draws[0])
 
     def trial_bytes(self, cell: Cell) -> int:
-        """A guess: ten float32 copies of the weights, and four of a batch's activations."""
+        """Guesses at ten float32 copies of the weights, and four of a batch's activations."""
         model = self.model_facts[cell.model.label].summary
         values = sum(layer.values for layer in model.layers)
         return 40 * model.parameters + 16 * values * min(cell.batch_size, len(self.dataset))

@@ -24,7 +24,7 @@ def trial_cost(cell: Cell, draw: Draw, engine: Engine, multiplications: int) -> 
 def make_jobs(
     trials: Sequence[Trial], draws: Mapping[int, Draw], engine: Engine, costs: Mapping[str, float]
 ) -> list[Job]:
-    """One program's trials as jobs that are short enough to spread, with the longest first."""
+    """Cuts one program's trials into jobs short enough to spread, with the longest first."""
     jobs = []
     batch: list[Trial] = []
     cost = 0.0
@@ -42,7 +42,7 @@ def make_jobs(
 def make_lockstep_jobs(
     trials: Sequence[Trial], draws: Mapping[int, Draw], costs: Mapping[str, float], lanes: int
 ) -> Iterator[Job]:
-    """One program's trials as jobs that each fill the lanes once."""
+    """Cuts one program's trials into jobs that each fill the lanes once."""
     groups: dict[object, list[Trial]] = {}
     for trial in trials:
         groups.setdefault(lockstep_key(trial.cell, draws[trial.seed].split), []).append(trial)

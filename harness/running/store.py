@@ -36,7 +36,7 @@ class Store:
     def trials(
         self, definition: str, machines: Collection[str]
     ) -> dict[int, tuple[str, TrialResult]]:
-        """By seed, those that ran on a machine with one of these fingerprints, and on which."""
+        """Returns by seed the trials that ran on one of these machines, each with its machine."""
         query = "SELECT machine, seed, result FROM trials WHERE definition = ?"
         rows = self._database.execute(query, (definition,))
         try:
@@ -59,7 +59,7 @@ class Store:
             self._database.executemany("DELETE FROM trials WHERE definition = ?", rows)
 
     def recall(self, question: str) -> bytes | None:
-        """What else took long to work out."""
+        """Returns a slow answer that was remembered, such as the preflight's findings."""
         query = "SELECT answer FROM answers WHERE question = ?"
         row = None if self._fresh else self._database.execute(query, (question,)).fetchone()
         return row[0] if row else None

@@ -109,7 +109,7 @@ class Trial:
 
 
 def cells_of(suite: Suite) -> list[Cell]:
-    """The grid less `exclude`, then the `include` blocks, in the file's order."""
+    """Returns the grid less `exclude`, then the `include` blocks, in the file's order."""
     matrix = suite.matrix
     with located("matrix"):
         grid = list(_block(suite, Axes(), included=False))

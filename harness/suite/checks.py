@@ -142,7 +142,7 @@ class Check(Table):
 
     @property
     def shares(self) -> dict[str, tuple[float | None, float | None]]:
-        """For each outcome that is bounded, the least and the greatest share of seeds."""
+        """The least and the greatest share of seeds, for each outcome that is bounded."""
         bounds = {
             "converged": (self.min_converged, self.max_converged),
             "held": (self.min_held, None),

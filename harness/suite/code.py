@@ -43,7 +43,7 @@ def all_code(suite: Suite) -> list[object]:
 
 
 def is_own(model: ModelSpec) -> bool:
-    """Whether the model is more than its table says."""
+    """Tells whether the model is more than its table says."""
     return bool(model.file or model_code(model))
 
 

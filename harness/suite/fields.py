@@ -37,7 +37,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def code_name(code: object) -> str:
-    """What to call a name, function or object in labels and saved results."""
+    """Returns what labels and saved results call a name, function or object."""
     return code if isinstance(code, str) else getattr(code, "__name__", type(code).__name__)
 
 
@@ -145,7 +145,7 @@ def is_spec(value: object) -> bool:
 
 
 def spell(value: Any) -> str:
-    """A value as it stands in a cell's id."""
+    """Spells a value as it stands in a cell's id."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, list | tuple):

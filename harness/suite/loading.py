@@ -75,7 +75,7 @@ class LoadedSuite:
             return replace(self, cells=require_match(self.cells, selection))
 
     def source_from(self, results_folder: Path) -> str | None:
-        """The value of `Results.source` for results that are saved in that folder."""
+        """Returns the value of `Results.source` for results that are saved in that folder."""
         if self.built_in:
             return None
         return Path(os.path.relpath(self.folder, results_folder.resolve())).as_posix()
@@ -104,7 +104,7 @@ def load_suite(source: str | Path, seeds: int | None = None) -> LoadedSuite:
 
 
 def suite_from_tables(name: str, tables: Mapping[str, Any], seeds: int | None) -> LoadedSuite:
-    """A suite given in Python, with its paths relative to the working folder."""
+    """Returns a suite given in Python, with its paths relative to the working folder."""
     with located(name):
         suite, cells = _validate(dict(tables), seeds)
     return LoadedSuite(name, suite, cells, Path.cwd(), name)

@@ -118,7 +118,7 @@ class Suite(Table):
         return [name for name in dict.fromkeys(named) if not name.startswith(("val_", "test_"))]
 
     def metrics_read(self) -> list[tuple[str, str]]:
-        """Each metric that judges cells after training, with the place that names it."""
+        """Returns each metric that judges cells after training, with the place that names it."""
         ranked = [("rank.by", self.rank.by)] if self.rank and not self.rank.is_cost else []
         return ranked + [
             (f"check[{index}]", metric)

@@ -185,7 +185,7 @@ class Task(Table):
         )
 
     def without_data(self) -> Self:
-        """The task with a placeholder for data given in Python. A loader function stays."""
+        """Returns the task with a placeholder for data given in Python. A loader function stays."""
         held = (key for key in SOURCE_KEYS if _is_data(getattr(self, key)))
         return self.model_copy(update=dict.fromkeys(held, IN_MEMORY))
 

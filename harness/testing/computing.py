@@ -17,7 +17,7 @@ FLOAT32_STEP = float(np.finfo(np.float32).eps)
 
 
 class _FunctionLoss(keras.losses.Loss):
-    """As `model.compile` treats a function: flat labels become a column to match one output."""
+    """Treats a function as `model.compile` does: flat labels become a column for one output."""
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:
         super().__init__(name="loss")
@@ -43,13 +43,13 @@ def _floats(tensor: Any) -> Floats:
 
 
 def value_of(measure: Any, batch: Batch) -> float:
-    """Of a loss or a new metric. A loss that reduces nothing is averaged."""
+    """Computes a loss or a new metric. A loss that reduces nothing is averaged."""
     weights = {} if batch.sample_weight is None else {"sample_weight": _tensor(batch.sample_weight)}
     return float(np.mean(_floats(measure(_tensor(batch.y_true), _tensor(batch.y_pred), **weights))))
 
 
 def gradient_of(loss: Any, batch: Batch) -> Floats:
-    """Of `value_of`, with respect to the predictions."""
+    """Differentiates `value_of` with respect to the predictions."""
     true, weights = _tensor(batch.y_true), _tensor(batch.sample_weight)
     gradient = ops.grad(lambda predicted: ops.mean(loss(true, predicted, weights)))
     return _floats(gradient(_tensor(batch.y_pred)))
@@ -58,7 +58,7 @@ def gradient_of(loss: Any, batch: Batch) -> Floats:
 def slopes(
     value: Callable[[Batch], float], batch: Batch, place: tuple[int, ...], step: float
 ) -> tuple[float, float]:
-    """The finite differences to the left and to the right of one prediction."""
+    """Returns the finite differences to the left and to the right of one prediction."""
     nudge = np.zeros_like(batch.y_pred)
     nudge[place] = step
     left, here, right = (value(batch.predicting(batch.y_pred + k * nudge)) for k in (-1, 0, 1))
@@ -68,7 +68,7 @@ def slopes(
 def path_of(
     optimizer: keras.optimizers.Optimizer, descent: Descent, order: Sequence[int] = (0, 1)
 ) -> Floats:
-    """The weights after each step of a new optimizer. They are held in two variables."""
+    """Returns the weights after each step of a new optimizer. They are held in two variables."""
     halves = np.array_split(np.arange(len(descent.weights)), 2)
     variables = [keras.Variable(descent.weights[half].astype(np.float32)) for half in halves]
     path = []
@@ -81,7 +81,7 @@ def path_of(
 
 
 def path_error(found: Floats, expected: Floats, descent: Descent) -> float:
-    """The largest gap as a share of the way that its weight went, less float32's rounding."""
+    """Returns the largest gap, less rounding, as a share of the way that its weight went."""
     way = np.abs(expected - descent.weights).max(axis=0)
     rounding = FLOAT32_STEP * len(expected) * np.abs(descent.weights)
     gaps = np.maximum(np.abs(found - expected) - rounding, 0)

@@ -12,7 +12,7 @@ Kind = Literal["regression", "binary", "categorical", "sparse"]
 
 
 def show(values: ArrayLike) -> str:
-    """On one line, in a form that can be pasted into Python."""
+    """Spells the example on one line, in a form that can be pasted into Python."""
     array = np.asarray(values)
     return f"[{', '.join(map(show, array))}]" if array.ndim else f"{float(array):.6g}"
 

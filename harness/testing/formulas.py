@@ -103,7 +103,7 @@ def sparse_categorical_crossentropy(
     sample_weight: ArrayLike | None = None,
     from_logits: bool = False,
 ) -> float:
-    """The same, with each class given by its position."""
+    """Computes the cross-entropy with each class given by its position."""
     true = one_hot(y_true, _rows(y_pred).shape[1])
     return categorical_crossentropy(true, y_pred, sample_weight, from_logits)
 
@@ -195,7 +195,7 @@ def adagrad(
 
 
 def dense_parameters(inputs: int, *units: int) -> int:
-    """Of a stack of Dense layers: i·h + h for each."""
+    """Counts the parameters of a stack of Dense layers: i·h + h for each."""
     return sum((before + 1) * after for before, after in zip((inputs, *units), units, strict=False))
 
 

@@ -56,7 +56,7 @@ class LossProperties:
         return f"the loss is {before:.6g}, but {after:.6g} {how}."
 
     def perfect(self, batch: Batch, doubt: float = 0) -> Batch:
-        """The batch with the right answers."""
+        """Returns the batch with the right answers."""
         if self.kind == "regression":
             return batch.predicting(batch.truth)
         wrong = 1 if self.kind == "binary" else batch.y_pred.shape[1] - 1

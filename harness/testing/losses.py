@@ -118,7 +118,7 @@ def _probe(kind: Kind, width: int, values: tuple[float, float]) -> Batch:
 def _probes_taken(
     of: LossProperties, widths: Iterable[int], values: tuple[float, float]
 ) -> list[Batch]:
-    """One batch for each number of outputs that the loss takes: it may be written for just one."""
+    """Returns a batch for each number of outputs that the loss takes, which may be just one."""
     __tracebackhide__ = True
     taken, refused = [], []
     for probe in (_probe(of.kind, width, values) for width in widths):

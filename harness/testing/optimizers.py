@@ -141,7 +141,7 @@ class _Properties:
         return complaint and complaint + hint
 
     def downhill(self, descent: Descent) -> str | None:
-        """From zero, where weight decay pulls no way."""
+        """Takes a step from zero, where weight decay pulls no way."""
         gradient = descent.gradients[0]
         optimizer = self.make()
         steps = _STEPS_DOWNHILL * (optimizer.gradient_accumulation_steps or 1)

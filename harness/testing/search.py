@@ -52,7 +52,7 @@ class Search:
     seed: int | None
 
     def hold(self, examples: SearchStrategy[Any], properties: Mapping[str, Property]) -> list[str]:
-        """The names of the properties that were checked. Raises for the first broken one."""
+        """Names the properties that were checked. Raises for the first broken one."""
         __tracebackhide__ = True
         kept = {name: test for name, test in properties.items() if name not in self.skip}
         # Where all is well, which is usual, one pass over the examples serves every property.

@@ -97,7 +97,7 @@ class _TimedFit:
 
 
 def _take_peaks() -> dict[str, float | None]:
-    """The most memory used since the last call. For the host, only Linux tells."""
+    """Returns the most memory used since the last call. For the host, only Linux tells."""
     host, device = None, backend.take_peak_memory()
     with suppress(OSError):
         found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
@@ -113,7 +113,7 @@ Pause = Callable[[int, str, int], None]
 def time_steps(
     plan: Plan, steps: Sequence[Step], split: Split, interleaving: Interleaving | None
 ) -> dict[str, Timing | str]:
-    """By each step's id, its timing, or why it has none."""
+    """Returns each step's timing, or why it has none, by the step's id."""
     order = interleaving.order if interleaving else [step.id for step in steps]
     outcomes: dict[str, Timing | str] = {}
     with joined(interleaving) as reach:

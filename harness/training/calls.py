@@ -75,7 +75,7 @@ class Workplace:
             self._clean = present_state(*self._code)
 
     def is_spoilt(self) -> bool:
-        """Whether the user's code has kept something that a later trial could meet.
+        """Tells whether the user's code has kept something that a later trial could meet.
 
         If so, this process takes no further call.
         """

@@ -48,13 +48,13 @@ def module_name(noun: str) -> str:
 
 
 def resolve(code: Code, folder: Path) -> Callable[..., Any]:
-    """The user's own function, class or object."""
+    """Returns the user's own function, class or object."""
     found: Callable[..., Any] = find_code(code, folder) if isinstance(code, str) else code
     return found
 
 
 def find(noun: str, spec: Spec, folder: Path) -> Callable[..., Any]:
-    """The class or function that `spec` names, in any letter case."""
+    """Returns the class or function that `spec` names, in any letter case."""
     name = spec.type
     if not isinstance(name, str) or ":" in name:
         return resolve(name, folder)
@@ -75,7 +75,7 @@ def find(noun: str, spec: Spec, folder: Path) -> Callable[..., Any]:
 
 
 def create(noun: str, spec: Spec, folder: Path, **settings: Any) -> Any:
-    """A new object of `spec`'s type, from its arguments and from `settings`."""
+    """Returns a new object of `spec`'s type, from its arguments and from `settings`."""
     maker = find(noun, spec, folder)
     arguments = {key: _argument(key, value, folder) for key, value in spec.arguments.items()}
     arguments |= settings
@@ -116,7 +116,7 @@ def _call_strictly(maker: Callable[..., Any], arguments: dict[str, Any]) -> Any:
 
 
 def parameters(maker: Callable[..., Any]) -> list[str]:
-    """The names that a function takes, or that a class and its parents take."""
+    """Returns the names that a function takes, or that a class and its parents take."""
     makers = maker.__mro__[:-1] if inspect.isclass(maker) else (maker,)
     names = (
         parameter.name
@@ -140,7 +140,7 @@ def _argument(key: str, value: Any, folder: Path) -> Any:
 
 
 def family_of(key: str) -> str:
-    """What an argument's name says of its value: `kernel_regularizer` takes a regularizer."""
+    """Reads a value's kind off its name: `kernel_regularizer` takes a regularizer."""
     family = "schedule" if key == "learning_rate" else key.rpartition("_")[2]
     return family if family in _FAMILIES else "layer"
 
@@ -153,7 +153,7 @@ def make_optimizer(spec: Spec, rate: float, folder: Path) -> keras.Optimizer:
 
 
 def with_rate(spec: Spec, rate: float) -> Spec:
-    """The optimizer with all the arguments that Keras gets."""
+    """Returns the optimizer with all the arguments that Keras gets."""
     arguments = spec.arguments
     if "learning_rate" in arguments:
         raise InputError("the rate is an axis of its own. Move it to matrix.learning_rate.")

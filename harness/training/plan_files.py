@@ -137,7 +137,7 @@ def read_plan(folder: Path, model: str) -> Plan:
 
 
 def pack(plan: Path, user_files: UserFiles) -> dict[str, bytes]:
-    """A plan's files and the user's, by their paths within another machine's folder."""
+    """Returns a plan's files and the user's, by their paths within another machine's folder."""
     files = {f"{plan.name}/{path.name}": path.read_bytes() for path in plan.iterdir()}
     holding = {folder for path in user_files.sources for folder in path.parents}
     later = {path: path.read_bytes() for path in _imported_later(user_files)}

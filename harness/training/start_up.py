@@ -50,7 +50,7 @@ def _hidden(packages: Iterable[str]) -> Iterator[None]:
 
 @contextmanager
 def no_collections() -> Iterator[None]:
-    """For large imports, which make millions of objects and no garbage."""
+    """Pauses the collector for large imports, which make many objects and no garbage."""
     was_on = gc.isenabled()
     gc.disable()
     try:

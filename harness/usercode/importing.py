@@ -128,12 +128,12 @@ def mirrored(mirror: Path, path: Path) -> Path:
 
 
 def locate(path: Path) -> Path:
-    """Where this process finds a file that the suite names."""
+    """Returns where this process finds a file that the suite names."""
     return mirrored(_mirror[0], path) if _mirror else path
 
 
 def package_root(path: Path) -> Path:
-    """The folder from which a file is imported."""
+    """Returns the folder from which a file is imported."""
     root = path.parent
     while (root / "__init__.py").is_file():
         root = root.parent
@@ -141,13 +141,13 @@ def package_root(path: Path) -> Path:
 
 
 def local_modules() -> dict[str, Path]:
-    """The imported modules that belong to the suite's project, rather than to a library."""
+    """Returns the imported modules that belong to the suite's project, rather than to a library."""
     own = own_modules().items()
     return {name: path for name, path in own if any(map(path.is_relative_to, _roots))}
 
 
 def find_code(reference: str, folder: Path) -> Any:
-    """The object named by `file.py:name` (relative to `folder`) or `package.module:name`."""
+    """Imports `file.py:name` (relative to `folder`) or `package.module:name`."""
     if (found := parse_reference(reference)) is None:
         raise InputError(f'"{reference}" should look like "file.py:name".')
     source, name = found

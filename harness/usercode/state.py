@@ -224,7 +224,7 @@ class Caller:
     keras: Mapping[str, Any] = field(default_factory=dict)
 
     def made(self, code: object) -> bool:
-        """Whether this function, object or reference exists in the calling process."""
+        """Tells whether this function, object or reference exists in the calling process."""
         return not isinstance(code, str) or code in self.references
 
 

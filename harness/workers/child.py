@@ -28,7 +28,7 @@ _LONGEST_FOLDER = 70
 
 @contextmanager
 def listening(backlog: int = 1) -> Iterator[Listener]:
-    """At an address that only this user can reach."""
+    """Listens at an address that only this user can reach."""
     parent = None if len(tempfile.gettempdir().encode()) <= _LONGEST_FOLDER else "/tmp"
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         address = None if sys.platform == "win32" else f"{folder}/socket"

@@ -196,7 +196,7 @@ class Cluster(Workers):
         return nullcontext(self)
 
     def call(self, work: Callable[[], T], limit: float | None = None) -> T:
-        """In a new process on the machine that the report describes, or one just like it."""
+        """Runs `work` in a new process on the report's machine, or on one just like it."""
         for member in list(self._members.values()):
             machine = dataclasses.replace(member.machine, name=self._main.name)
             if machine == self._main:
@@ -215,7 +215,7 @@ class Cluster(Workers):
         return self._nearby
 
     def share(self, files: Callable[[], Mapping[str, bytes]]) -> None:
-        """As a task's result, which workers fetch from each other, and Dask can make again."""
+        """Sends the files as a task's result, which workers fetch from each other."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             packed = pickle.dumps(files())

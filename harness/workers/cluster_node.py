@@ -60,7 +60,7 @@ def _close_when_idle(name: str) -> None:
 def open_(
     name: str, backend: Backend, device: Device, slots: int, library: Library
 ) -> tuple[Machine, Runtime, int, str]:
-    """Its machine, its runtime, its number of slots, and which harness it has."""
+    """Opens a node. Returns its machine, its runtime, its slots, and which harness it has."""
     close(name)
     try:
         _nodes[name] = _Node(backend, device, slots, library)
@@ -88,7 +88,7 @@ def receive(name: str, files: Mapping[str, bytes]) -> None:
 def exchange(
     name: str, slot: int, call: bytes, limit: float, scope: Hashable
 ) -> tuple[list[bytes], Crash | None]:
-    """The replies that came before any crash."""
+    """Returns the replies that came before any crash."""
     replies: list[bytes] = []
     with _using(name) as node:
         try:

@@ -88,7 +88,7 @@ def require_installed(backend: Backend) -> None:
 
 
 def find_gpus() -> dict[str, str]:
-    """The names of the NVIDIA cards that this process may use, by their CUDA_VISIBLE_DEVICES id."""
+    """Returns the names of the NVIDIA cards in reach, by their CUDA_VISIBLE_DEVICES id."""
     query = ["nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader"]
     try:
         listed = subprocess.run(

@@ -61,15 +61,15 @@ class Workers(ABC):
 
     @abstractmethod
     def slots(self) -> Sequence[Hashable]:
-        """At least one. They may change between calls."""
+        """Returns at least one slot. The slots may change between calls."""
 
     @abstractmethod
     def exchange(self, slot: Any, call: bytes, limit: float, scope: Hashable) -> Iterator[bytes]:
-        """A call's replies, each within `limit` seconds. Raises `Crash` or `Lost`."""
+        """Yields a call's replies, each within `limit` seconds. Raises `Crash` or `Lost`."""
 
     @abstractmethod
     def machine(self, slot: Any = None) -> "Machine":
-        """By default the one that times steps, and that the report describes."""
+        """Describes a slot's machine, or by default the one that times steps for the report."""
 
     @abstractmethod
     def for_timing(self) -> AbstractContextManager["NewProcesses"]: ...
@@ -142,7 +142,7 @@ class Workers(ABC):
     def run_all(
         self, calls: Iterable[Callable[[], T]], limit: float | None = None, scope: Hashable = None
     ) -> list[T]:
-        """The calls' results in order. Where several fail, the first one's error is raised."""
+        """Returns the calls' results in order, or raises the error of the first that failed."""
         waiting = deque(
             Task(index, call, limit or LEAST_TIME_LIMIT, scope) for index, call in enumerate(calls)
         )
@@ -157,7 +157,7 @@ class Workers(ABC):
         return [reply.value for reply in ended]
 
     def ask(self, call: Callable[[], T], scope: Hashable = None) -> T:
-        """The result of one call that runs the user's code or model, however long it takes."""
+        """Returns the result of one call that runs the user's code, however long it takes."""
         try:
             return self.run_all([call], float("inf"), scope)[0]
         except Crash as crash:

@@ -26,7 +26,7 @@ def can_fork(runtime: Runtime) -> bool:
 
 class NewProcesses(Protocol):
     def call(self, work: Callable[[], T], limit: float | None = None) -> T:
-        """What `work` returns in a process of its own. Raises `Crash`."""
+        """Returns what `work` gives in a process of its own. Raises `Crash`."""
 
 
 class TimingProcesses:
@@ -184,7 +184,7 @@ class Pool(Workers):
 def start_pool(
     backend: Backend, device: Device, jobs: int | None, most: int, library: Library
 ) -> Pool:
-    """One worker a GPU where the backend can use them, else one a core; never more than `most`."""
+    """Starts a worker for each GPU that the backend can use, or each core, up to `most`."""
     require_installed(backend)
     cards = find_gpus()
     reason = "--device cpu was given"

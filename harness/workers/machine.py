@@ -26,14 +26,14 @@ _VERSIONS = {
 
 
 def core_count() -> int:
-    """Within this process's affinity and its container's limit."""
+    """Counts the cores within this process's affinity and its container's limit."""
     import joblib
 
     return int(joblib.cpu_count())
 
 
 def free_memory(root: Path = Path("/")) -> int:
-    """In bytes, within the limits of a container or a batch job."""
+    """Returns the free bytes, within the limits of a container or a batch job."""
     free = [int(psutil.virtual_memory().available)]
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
@@ -110,7 +110,7 @@ def _keras_settings() -> list[object]:
 
 @cache
 def harness_digest() -> str:
-    """Of its source: a checkout changes without a new version number."""
+    """Hashes the harness's source, since a checkout changes without a new version number."""
     return digest([file_digest(path) for path in sorted(Path(__file__).parents[1].rglob("*.py"))])
 
 

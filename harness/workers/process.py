@@ -52,7 +52,7 @@ class Crash(Exception):
 
 
 class Killed(Crash):
-    """By SIGKILL, which is what the system does when memory runs out."""
+    """A process got SIGKILL, which is what the system sends when memory runs out."""
 
 
 class TimedOut(Crash):
@@ -113,7 +113,7 @@ class Process:
         raise _crash(self.end())
 
     def memory(self) -> int:
-        """Its bytes, less those of files that it maps."""
+        """Returns the process's bytes, less those of files that it maps."""
         with suppress(psutil.Error):
             used = self._process.memory_info()
             return int(used.rss - getattr(used, "shared", 0))
@@ -127,7 +127,7 @@ class Process:
                     process.kill()
 
     def end(self) -> int | None:
-        """Its exit status. When a run is stopped, two threads call this at once."""
+        """Ends the process and returns its status. Two threads may call this at once."""
         self.kill()
         with self._ending:
             self._connection.close()
@@ -180,7 +180,7 @@ class Spawner:
             self._ready()
 
     def _ready(self) -> Process:
-        """The first process, once its imports have ended."""
+        """Returns the first process, once its imports have ended."""
         with self._lock:
             first = self._first or self._launch()
             if not self._loaded:
