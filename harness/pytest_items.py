@@ -1,7 +1,6 @@
 """A suite as pytest items: its trials, each check, and each cell's benchmark."""
 
 import dataclasses
-import json
 import os
 import sqlite3
 import uuid
@@ -15,7 +14,7 @@ import pytest
 from harness.errors import InputError, cause
 from harness.options import USER_OPTIONS, Options, store_folder
 from harness.reporting.plain import one_line
-from harness.results.records import Results
+from harness.results.records import Results, parse_results
 from harness.running.launch import launch
 from harness.suite.cells import Cell
 from harness.suite.checks import TIMED_MEASURES
@@ -99,8 +98,8 @@ class SuiteFile(pytest.File):
             from harness.reporting.cell_facts import figure_lines
 
             results = self._results(cells, tmp_path_factory)
-            alone = results.suite.model_copy(update={"check": [results.suite.check[index]]})
-            [verdict] = judge_checks(results.replace(suite=alone))
+            alone = results.outline.model_copy(update={"checks": [results.outline.checks[index]]})
+            [verdict] = judge_checks(results.replace(outline=alone))
             evidence = one_line(verdict.evidence)
             request.node.user_properties.append(("evidence", evidence))
             if verdict.holds is None:
@@ -118,12 +117,12 @@ class SuiteFile(pytest.File):
         clock = _Replay()
 
         def test(benchmark: Any, tmp_path_factory: pytest.TempPathFactory) -> None:
-            from harness.reporting.cell_facts import facts_of, rounds_of, timing_of
+            from harness.reporting.cell_facts import facts_of, rounds_of
 
             results = self._results([cell], tmp_path_factory)
             if benchmark.disabled:
                 pytest.skip("not timed: benchmarks are disabled.")
-            timing = timing_of(results, cell)
+            timing = results.timing_of(cell)
             if timing is None:
                 _fail(f"could not be timed: {results.timing_errors.get(cell.step_id)}")
             benchmark.params, benchmark.param = cell.axes, cell.id
@@ -188,7 +187,7 @@ class SuiteFile(pytest.File):
             store.execute("BEGIN EXCLUSIVE")
             store.execute("CREATE TABLE IF NOT EXISTS outcome (results, refusal)")
             if saved := store.execute("SELECT * FROM outcome").fetchone():
-                return Results.model_validate(json.loads(saved[0])) if saved[0] else str(saved[1])
+                return parse_results(saved[0]) if saved[0] else str(saved[1])
             outcome = self._train()
             row = (None, outcome) if isinstance(outcome, str) else (outcome.to_json(), None)
             store.execute("INSERT INTO outcome VALUES (?, ?)", row)

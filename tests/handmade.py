@@ -13,6 +13,7 @@ from harness.results.records import (
     Status,
     Timing,
     TrialResult,
+    suite_fields,
 )
 from harness.suite.loading import suite_from_tables
 
@@ -30,14 +31,15 @@ def reaches(epoch, epochs=10):
 def made(curves, matrix=None, step_ms=None, extra=None, **rest):
     """`curves(cell, seed)` gives a trial's accuracies, or its history, or FAILS.
 
-    `step_ms(cell)` gives step times, and `extra` further fields of the results.
+    `step_ms(cell)` gives step times, and `extra` further fields of the results, or their suite.
     """
     matrix = {"seeds": 5, "epochs": 10} | (matrix or {})
     loaded = suite_from_tables("made", tables(matrix=matrix, **{"criterion": TARGET} | rest), None)
+    extra = dict(extra or {})
     steps = {cell.step_id: cell for cell in loaded.cells} if step_ms else {}
     fields = {
         "name": "made",
-        "suite": loaded.suite,
+        **suite_fields(extra.pop("suite", loaded.suite), "multiclass"),
         "environment": {"python": "3"},
         "data": DataSummary(
             kind="multiclass",
@@ -63,7 +65,7 @@ def made(curves, matrix=None, step_ms=None, extra=None, **rest):
             for seed in range(matrix["seeds"])
         ],
     }
-    return Results(**fields | (extra or {}))
+    return Results(**fields | extra)
 
 
 def timing(step_id, *medians_ms, **fields):

@@ -13,7 +13,7 @@ from harness.analysis.intervals import ALPHA, MIN_SEEDS
 from harness.analysis.metrics import figure_of
 from harness.analysis.ranking import Standing, standing_of
 from harness.results.records import Results, Status, TrialResult
-from harness.suite.cells import Cell, cells_of, select
+from harness.suite.cells import Cell, select
 from harness.suite.checks import CELL_MEASURES, COSTS, TIMED_MEASURES, Check
 from harness.suite.judging import subjects_of
 
@@ -49,8 +49,7 @@ class _Outcome:
 
 
 def judge_checks(results: Results) -> list[Verdict]:
-    cells = cells_of(results.suite) if results.suite.check else []
-    return [_judge(results, check, cells) for check in results.suite.check]
+    return [_judge(results, check) for check in results.outline.checks]
 
 
 def passed(results: Results) -> bool:
@@ -63,16 +62,17 @@ def nothing_trained(results: Results) -> bool:
     """Tells whether no trial trained to the end, where required checks do not expect just that."""
     if not all(trial.is_broken for trial in results.trials):
         return False
-    expecting = (check for check in results.suite.check if check.required and check.min_diverged)
+    expecting = (each for each in results.outline.checks if each.required and each.min_diverged)
     expected = {cell.id for check in expecting for cell in select(results.cells, check.where)}
     return not expected.issuperset(results.by_cell)
 
 
-def _judge(results: Results, check: Check, cells: Sequence[Cell]) -> Verdict:
+def _judge(results: Results, check: Check) -> Verdict:
     named = {"metric": check.metric, "divided_by": check.divided_by}
     read = {key: figure_of(results, name) for key, name in named.items() if name in check.metrics}
     as_read = check if check.running_mean else check.model_copy(update=read)
-    outcomes = [_of_cell(results, as_read, *subject) for subject in subjects_of(check, cells)]
+    subjects = subjects_of(check, results.suite_cells)
+    outcomes = [_of_cell(results, as_read, *subject) for subject in subjects]
     total = len(outcomes)
     holding = sum(outcome.holds is True for outcome in outcomes)
     unknown = [outcome for outcome in outcomes if outcome.holds is None]

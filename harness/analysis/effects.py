@@ -168,7 +168,7 @@ def rates_by_optimizer(
     """
     groups: dict[str, list[tuple[Standing, bool]]] = {}
     for standing, is_tied in zip(standings, tied, strict=True):
-        works = 2 * standing.converged >= standing.seeds if results.suite.criterion else is_tied
+        works = 2 * standing.converged >= standing.seeds if results.outline.criterion else is_tied
         groups.setdefault(standing.cell.optimizer.label, []).append((standing, works))
     dead = [each for each in dead if each.axis == "learning_rate"]
     unmoved = {cell for each in dead if each.whole for cell in each.twins_of}

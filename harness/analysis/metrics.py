@@ -1,8 +1,10 @@
 """Which recorded figure stands for a metric, and which epoch's weights a final figure is of."""
 
 import math
+from collections.abc import Sequence
 
 from harness.results.records import TASK_LOSS, Results, TrialResult
+from harness.suite.checks import Check
 
 
 def figure_of(results: Results, metric: str) -> str:
@@ -11,11 +13,20 @@ def figure_of(results: Results, metric: str) -> str:
     return f"train_{metric}" if f"train_{metric}" in recorded else metric
 
 
+def judging_metrics(results: Results, checks: Sequence[Check]) -> list[str]:
+    """Lists the metrics that the ranking or one of these checks reads."""
+    rank = results.outline.rank
+    ranked = [rank.by] if rank and not rank.is_cost else []
+    return list(dict.fromkeys([*ranked, *(name for check in checks for name in check.metrics)]))
+
+
 def running_means(results: Results) -> list[str]:
     """Lists the metrics that judge cells and are recorded only as Keras's running means."""
     if not any(trial.history for trial in results.trials):
         return []
-    return [name for name in results.suite.training_metrics if figure_of(results, name) == name]
+    checks = [check for check in results.outline.checks if not check.running_mean]
+    named = (n for n in judging_metrics(results, checks) if not n.startswith(("val_", "test_")))
+    return [name for name in named if figure_of(results, name) == name]
 
 
 _SAME_WEIGHTS = 1e-6
@@ -23,7 +34,7 @@ _SAME_WEIGHTS = 1e-6
 
 def restored_epoch(results: Results, trial: TrialResult) -> int | None:
     """Returns None where nothing was restored, and for weights of no epoch, such as averages."""
-    if trial.restored is None or not results.suite.callback:
+    if trial.restored is None or not results.outline.has_callbacks:
         return None
     if trial.restored_epoch is not None:
         return trial.restored_epoch

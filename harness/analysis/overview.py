@@ -88,7 +88,7 @@ class Overview:
     def needs_attention(self) -> bool:
         """Whether a run that passes is still no good news."""
         unjudged = any(each.check.required and each.holds is None for each in self.verdicts)
-        missed = self.results.suite.criterion and not any(each.held for each in self.standings)
+        missed = self.results.outline.criterion and not any(each.held for each in self.standings)
         dead = any(found.whole for found in self.dead_axes)
         return bool(unjudged or missed or dead or self.objection) or self.best is None
 
@@ -114,13 +114,12 @@ class Overview:
 
     @property
     def stops_at_target(self) -> bool:
-        criterion = self.results.suite.criterion
-        return criterion is not None and criterion.stop
+        return self.results.outline.stops_at_target
 
     @cached_property
     def metrics(self) -> list[str]:
         """The metrics to show: the one that matters most, the other validation ones, the loss."""
-        criterion, chosen = self.results.suite.criterion, self.results.suite.rank
+        criterion, chosen = self.results.outline.criterion, self.results.outline.rank
         named = [self.objective.by] if chosen and not chosen.is_cost else []
         named += [criterion.judged_metric] if criterion else []
         recorded = self.best.trials if self.best else []

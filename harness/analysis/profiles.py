@@ -27,7 +27,7 @@ def score(ratios: Iterable[float]) -> float:
 
 def profile(suites: Mapping[str, Results]) -> Profile | None:
     """Over the optimizers that all tasks share. None without two tasks and two such optimizers."""
-    tasks = {name: _costs(results) for name, results in suites.items() if results.suite.criterion}
+    tasks = {name: _costs(results) for name, results in suites.items() if results.outline.criterion}
     tasks = {name: costs for name, costs in tasks.items() if len(costs) > 1}
     shared = sorted(set.intersection(*map(set, tasks.values()))) if tasks else []
     if len(shared) < 2:

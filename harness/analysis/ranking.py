@@ -75,9 +75,9 @@ def median_cost(costs: Sequence[int | None]) -> float:
 
 def objective_of(results: Results) -> Rank:
     """What the cells are ranked by: the suite's choice, where these results allow it."""
-    criterion, chosen = results.suite.criterion, results.suite.rank
+    criterion, chosen = results.outline.criterion, results.outline.rank
     if chosen and not chosen.is_cost:
-        return Rank(by=figure_of(results, chosen.by), better=chosen.better)
+        return chosen.model_copy(update={"by": figure_of(results, chosen.by)})
     if criterion is None or not any(held(criterion, trial) for trial in results.trials):
         # By cost, a noisy rate that merely touched the target would win here.
         return Rank(by=comparable_loss(results), better="lower")
@@ -89,7 +89,6 @@ def objective_of(results: Results) -> Rank:
 def rank(results: Results) -> list[Standing]:
     """The best first. Equal cells keep the matrix's order."""
     objective, tie_break = objective_of(results), comparable_loss(results)
-    stops = results.suite.criterion is not None and results.suite.criterion.stop
 
     def order(standing: Standing) -> tuple[float, ...]:
         if not objective.is_cost:
@@ -99,7 +98,7 @@ def rank(results: Results) -> list[Standing]:
             values += [math.inf] * (standing.seeds - len(values))
             return standing.is_unstable, statistics.median(values), standing.broken, min(values)
         cost = statistics.median(standing.costs(objective.by))
-        if stops:
+        if results.outline.stops_at_target:
             return cost, -standing.held, standing.broken
         loss = standing.final.get(tie_break, math.inf)
         return -standing.held, cost if standing.held else math.inf, standing.broken, loss
@@ -119,16 +118,16 @@ def cells_to_time(results: Results, named: Collection[str] | None = None) -> lis
     Those are the recipe's, the best few, each model's best, and all that checks or `[rank]` need;
     or else just the cells with the ids `named`.
     """
-    suite = results.suite
+    outline = results.outline
     usable = {each.cell.id: each for each in rank(results) if each.errors == 0}
     cells = [standing.cell for standing in usable.values()]
     best_of_model = {cell.model.label: cell for cell in reversed(cells)}
     chosen = [results.recipe, *cells[:_BEST_CELLS_TIMED], *best_of_model.values()]
-    for check in suite.check:
+    for check in outline.checks:
         if check.metric in TIMED_MEASURES:
             for cell, rivals in subjects_of(check, results.cells):
                 chosen += [cell, *rivals]
-    if suite.rank and suite.rank.by == "seconds":
+    if outline.rank and outline.rank.by == "seconds":
         chosen += [standing.cell for standing in usable.values() if standing.held]
     if named is not None:
         chosen = [cell for cell in results.cells if cell.id in named]
@@ -136,7 +135,7 @@ def cells_to_time(results: Results, named: Collection[str] | None = None) -> lis
 
 
 def standing_of(results: Results, cell: Cell, trials: Sequence[TrialResult]) -> Standing:
-    criterion = results.suite.criterion
+    criterion, timing = results.outline.criterion, results.timing_of(cell)
     statuses = [trial.status for trial in trials]
     names = next((trial.final for trial in trials if not trial.is_broken), {})
     finals = {name: _finals(trials, name) for name in names}
@@ -149,7 +148,7 @@ def standing_of(results: Results, cell: Cell, trials: Sequence[TrialResult]) -> 
         errors=statuses.count(Status.ERROR),
         epochs_to_target=median_cost([trial.epochs_to_target for trial in trials]),
         steps_to_target=median_cost([trial.steps_to_target for trial in trials]),
-        step_time_ms=results.step_time_ms(cell),
+        step_time_ms=timing.median_ms if timing else None,
         final={name: statistics.median(values) for name, values in finals.items() if values},
     )
 

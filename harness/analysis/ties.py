@@ -41,14 +41,14 @@ def _costs_and_budgets(standings: Sequence[Standing], unit: str) -> tuple[Array,
 
 
 def _held(results: Results, standings: Sequence[Standing]) -> Array:
-    criterion = results.suite.criterion
+    criterion = results.outline.criterion
     assert criterion is not None
     return np.array([[held(criterion, trial) for trial in each.trials] for each in standings])
 
 
 def _shortfalls(results: Results, standings: Sequence[Standing]) -> Array:
     """Each trial's rank by how far from the target it ended. All that held it share the first."""
-    criterion = results.suite.criterion
+    criterion = results.outline.criterion
     assert criterion is not None
 
     def shortfall(trial: TrialResult) -> float:
@@ -88,7 +88,7 @@ def tied_with_best(results: Results, standings: Sequence[Standing]) -> list[bool
 
 def _measures(results: Results, standings: Sequence[Standing]) -> list[Array]:
     """The scores on which a cell can fall behind the first."""
-    objective, criterion = objective_of(results), results.suite.criterion
+    objective, criterion = objective_of(results), results.outline.criterion
     if criterion is None or not objective.is_cost:
         return [scores_of(results, standings)]
     costs, budgets = _costs_and_budgets(standings, objective.by)

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
+from pydantic import ValidationError
+
 from harness.analysis.metrics import comparable_loss
 from harness.analysis.ranking import best_cell
 from harness.common.folders import scratch_folder
@@ -28,10 +30,11 @@ from harness.export.manifest import (
 from harness.export.needed_code import EXPORT_FOLDER, REHEARSAL_FILE, copy_needed
 from harness.options import Backend, Device, Options
 from harness.results.criteria import held
+from harness.results.outline import cell_table, read_cell
 from harness.results.public_paths import PublicPaths, is_hidden, texts_of, with_texts
-from harness.results.records import Results, Status, TrialResult
+from harness.results.records import Results, TrialResult
 from harness.running.preparation import Draws, make_plan
-from harness.suite.cells import Cell, Trial, cells_of
+from harness.suite.cells import Cell, Trial
 from harness.suite.loading import LoadedSuite, load_suite
 from harness.suite.references import parse_reference
 from harness.suite.schema import Suite
@@ -46,18 +49,21 @@ _REMEDY = "Name the suite with --suite FILE, or from Python with export(suite=..
 
 def suite_as_run(
     results: Results, folder: Path | None, given: LoadedSuite | None
-) -> tuple[Suite, Path]:
-    """Returns the suite and its folder. Only paths are taken from the suite as it is today."""
-    suite = results.suite
+) -> tuple[Suite, Path, dict[str, str]]:
+    """Returns the suite, its folder, and the real path for each one that saving made public.
+
+    Only those paths are taken from the suite as it is today.
+    """
     if given:
         folder = given.folder
     elif folder and results.suite_file:
         with suppress(InputError):
             given = load_suite(folder / Path(results.suite_file).name)
-    if given:
-        named = PublicPaths(given.suite, given.folder).named
-        paths = {public: path for path, public in named.items()}
-        suite = with_texts(suite, lambda text: paths.get(text, text))
+    named = PublicPaths(given.suite, given.folder).named if given else {}
+    real = {public: path for path, public in named.items()}
+    suite = with_texts(
+        results.live_suite or _saved_suite(results), lambda text: real.get(text, text)
+    )
     texts = texts_of(suite)
     if hidden := next(filter(is_hidden, texts), None):
         raise InputError(f"the results do not say where {hidden} is. {_REMEDY}")
@@ -69,13 +75,25 @@ def suite_as_run(
         raise InputError(
             f"the results lie outside the project, and do not say where it is. {_REMEDY}"
         )
-    return suite, folder or Path.cwd()
+    return suite, folder or Path.cwd(), real
+
+
+def _saved_suite(results: Results) -> Suite:
+    try:
+        return Suite.model_validate(results.suite)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"])) or "a key"
+        raise InputError(
+            f"this harness refuses {place} in the saved suite, and so cannot train it again. "
+            "Run the suite again, and export from those results."
+        ) from None
 
 
 def export(
     results: Results,
     suite: Suite,
     folder: Path,
+    real_paths: dict[str, str],
     out: Path,
     cell_id: str | None,
     seed: int | None,
@@ -89,7 +107,8 @@ def export(
     cell = _choose_cell(results, cell_id)
     trial = _choose_trial(results, cell, seed)
     _require_new(out)
-    cell = cells_of(suite)[[each.id for each in cells_of(results.suite)].index(cell.id)]
+    if results.live_suite is None:
+        cell = read_cell(with_texts(cell_table(cell), lambda text: real_paths.get(text, text)))
     builder = suite.models[cell.model.name].builder
     if isinstance(builder, str) and ":" not in builder:
         raise InputError(f"{builder} was defined in Python. Call export() on that run's result.")
@@ -201,12 +220,12 @@ def _choose_trial(results: Results, cell: Cell, seed: int | None) -> TrialResult
     trials = [
         trial
         for trial in results.by_cell[cell.id]
-        if trial.status not in (Status.DIVERGED, Status.ERROR) and seed in (None, trial.seed)
+        if not trial.is_broken and seed in (None, trial.seed)
     ]
     if not trials:
         which = "no trial" if seed is None else f"no trial with seed {seed}"
         raise InputError(f"{cell.id}: has {which} that ended well. See trials.csv for one.")
-    criterion = results.suite.criterion
+    criterion = results.outline.criterion
     trials = [trial for trial in trials if criterion and held(criterion, trial)] or trials
     loss = comparable_loss(results)
     trials.sort(key=lambda trial: trial.final_value(loss))

@@ -1,30 +1,30 @@
 """Where the sides differ in what they ask or record: a looser suite, or another loss."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from harness.analysis.metrics import comparable_loss, losses_differ
-from harness.gate.measures import LARGE, thresholds_of
+from harness.gate.measures import LARGE
+from harness.results.outline import Outline
 from harness.results.records import TASK_LOSS, Results, TrialResult
-from harness.suite.cells import cells_of, select
+from harness.suite.cells import Cell, select
 from harness.suite.checks import Check, Criterion
-from harness.suite.schema import Suite
 
 _SHARES = ("min_converged", "min_held", "min_diverged", "share_of_cells", "share_of_seeds")
 _FLOORS = (*_SHARES, "at_least", "sustained_epochs", "required")
 _CEILINGS = ("at_most", "max_converged", "max_diverged", "within_epochs")
 
 
-def loosened(base: Suite, head: Suite) -> Iterator[str]:
-    """A change that cannot be shown to be stricter counts, such as one to another metric."""
+def loosened(base: Outline, head: Outline, cells: Sequence[Cell]) -> Iterator[str]:
+    """Describes each change that cannot be shown to be stricter. `cells` are the head's."""
     if base.criterion and head.criterion is None:
         yield "The criterion was removed. Both sides are judged by the base's."
     elif base.criterion and head.criterion and (changes := _looser(base.criterion, head.criterion)):
         yield f"The criterion was loosened: {changes}. Both sides are judged by the base's."
-    for check in base.check:
-        yield from _of_check(check, head)
-    before, after = thresholds_of(base), thresholds_of(head)
+    for check in base.checks:
+        yield from _of_check(check, head, cells)
+    before, after = base.thresholds, head.thresholds
     raised: list[str] = [key for key in LARGE if getattr(after, key) > getattr(before, key)]
     raised += [
         name for name, value in after.metrics.items() if value > before.metrics.get(name, -1)
@@ -33,9 +33,7 @@ def loosened(base: Suite, head: Suite) -> Iterator[str]:
         yield f"[compare] was loosened for {', '.join(raised)}. The base's thresholds apply."
 
 
-def _of_check(check: Check, head: Suite) -> Iterator[str]:
-    cells = cells_of(head)
-
+def _of_check(check: Check, head: Outline, cells: Sequence[Cell]) -> Iterator[str]:
     def changes(other: Check) -> str:
         covered = {cell.id for cell in select(cells, other.where)}
         subjects = {cell.id for cell in select(cells, check.where)}
@@ -43,9 +41,9 @@ def _of_check(check: Check, head: Suite) -> Iterator[str]:
         return ", ".join(filter(None, [_looser(check, other), *narrower]))
 
     # A check that was only renamed is still there.
-    if any(not changes(other) for other in head.check):
+    if any(not changes(other) for other in head.checks):
         return
-    namesake = next((other for other in head.check if other.name == check.name), None)
+    namesake = next((other for other in head.checks if other.name == check.name), None)
     fate = f"loosened: {changes(namesake)}" if namesake else "removed"
     yield f'The check "{check.name}" was {fate}.'
 

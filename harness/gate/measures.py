@@ -18,10 +18,8 @@ from harness.gate.differences import (
     process_times,
 )
 from harness.results.criteria import held
+from harness.results.outline import Outline
 from harness.results.records import TASK_LOSS, Results, Status, Timing, TrialResult
-from harness.suite.checks import Thresholds
-from harness.suite.judging import better_of
-from harness.suite.schema import Suite
 
 Kind = Literal["converged", "cost", "score", "error", "step_time"]
 """Each is a key of `[compare]`."""
@@ -70,18 +68,14 @@ class Measure:
         return math.log1p(change) if self.in_logarithms else change
 
 
-def thresholds_of(suite: Suite) -> Thresholds:
-    return suite.compare or Thresholds()
-
-
 def compared_metrics(results: Results) -> list[str]:
     """The validation metrics, and any other that judges or ranks cells.
 
     The task's loss takes the place of `val_loss`, which a larger penalty alone would raise.
     """
-    suite = results.suite
-    named = {*thresholds_of(suite).metrics, suite.rank and figure_of(results, suite.rank.by)}
-    named.add(suite.criterion.judged_metric if suite.criterion else None)
+    outline = results.outline
+    named = {*outline.thresholds.metrics, outline.rank and figure_of(results, outline.rank.by)}
+    named.add(outline.criterion.judged_metric if outline.criterion else None)
     recorded = dict.fromkeys(name for trial in results.trials for name in trial.final)
     replaced = "val_loss" if TASK_LOSS in recorded else None
     return [
@@ -89,7 +83,9 @@ def compared_metrics(results: Results) -> list[str]:
     ]
 
 
-def step_time(suite: Suite, subject: str, base: Timing, head: Timing, of: str = "step") -> Measure:
+def step_time(
+    outline: Outline, subject: str, base: Timing, head: Timing, of: str = "step"
+) -> Measure:
     before, after = ([each.samples_ms for each in side.processes] for side in (base, head))
     took_turns = base.interleaving and base.interleaving == head.interleaving
     return Measure(
@@ -101,7 +97,7 @@ def step_time(suite: Suite, subject: str, base: Timing, head: Timing, of: str = 
         interleaved_times(before, after)
         if took_turns and len(before) == len(after)
         else process_times(base.process_medians_ms, head.process_medians_ms),
-        thresholds_of(suite).step_time,
+        outline.thresholds.step_time,
         identical=before == after,
         in_logarithms=True,
     )
@@ -109,9 +105,9 @@ def step_time(suite: Suite, subject: str, base: Timing, head: Timing, of: str = 
 
 @dataclass(frozen=True)
 class Pair:
-    """Two cells on the same seeds, both judged by the criterion of `suite`."""
+    """Two cells on the same seeds, both judged by the criterion of `outline`."""
 
-    suite: Suite
+    outline: Outline
     subject: str
     base: Standing
     head: Standing
@@ -136,7 +132,7 @@ class Pair:
         return self._share("trained to the end", lambda trial: not trial.is_broken)
 
     def convergence(self, with_held: bool) -> Iterator[Measure]:
-        criterion = self.suite.criterion
+        criterion = self.outline.criterion
         assert criterion is not None
         converged = self._share("converged", lambda trial: trial.status is Status.CONVERGED)
         yield converged
@@ -144,7 +140,7 @@ class Pair:
         if with_held and (holding.base, holding.head) != (converged.base, converged.head):
             yield holding
         yield self._cost(
-            "epochs" if self.suite.rank and self.suite.rank.by == "epochs" else "steps"
+            "epochs" if self.outline.rank and self.outline.rank.by == "epochs" else "steps"
         )
 
     def _share(self, name: str, succeeds: Callable[[TrialResult], bool]) -> Measure:
@@ -156,7 +152,7 @@ class Pair:
             sum(base),
             sum(head),
             paired_successes(base, head),
-            thresholds_of(self.suite).converged,
+            self.outline.thresholds.converged,
             self.identical,
         )
 
@@ -172,7 +168,7 @@ class Pair:
             statistics.median(self.base.costs(unit)),
             statistics.median(self.head.costs(unit)),
             paired_values(base, head),
-            thresholds_of(self.suite).cost,
+            self.outline.thresholds.cost,
             self.identical,
             in_logarithms=True,
         )
@@ -188,7 +184,7 @@ class Pair:
         if not pairs or (self.base.broken and len(pairs) < MIN_SEEDS <= self.base.seeds):
             return None
         base, head = zip(*pairs, strict=True)
-        better = better_of(self.suite, metric)
+        better = self.outline.better_of(metric)
         kind: Kind = "score" if better == "higher" else "error"
         in_logarithms = kind == "error" and min(*base, *head) > 0
         if in_logarithms:
@@ -197,7 +193,7 @@ class Pair:
             size = statistics.fmean(map(abs, base))
             unit = -max(size, 1) if kind == "score" else size or 1
             before, after = ([value / unit for value in side] for side in (base, head))
-        thresholds = thresholds_of(self.suite)
+        thresholds = self.outline.thresholds
         in_suite = "val_loss" if metric == TASK_LOSS else metric
         return Measure(
             self.subject,

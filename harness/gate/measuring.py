@@ -1,6 +1,5 @@
 """Training two versions one after the other, and timing their steps in turns."""
 
-import json
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from harness.options import Options
 from harness.reporting.writing import require_writable, write_run
 from harness.results.folders import origin_of
 from harness.results.public_paths import PublicPaths
-from harness.results.records import Results
+from harness.results.records import Results, parse_results
 from harness.suite.loading import load_suite
 from harness.timing.interleaving import take_turns
 from harness.timing.step_timer import rotated
@@ -136,4 +135,4 @@ def steps_to_time(base: Results, head: Results) -> tuple[list[str], list[str]]:
 
 def _results(side: Side, interleaving: str | None = None) -> Suites:
     saved = side.ask("results", interleaving=interleaving)
-    return {name: Results.model_validate(json.loads(text)) for name, text in saved.items()}
+    return {name: parse_results(text) for name, text in saved.items()}

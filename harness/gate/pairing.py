@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from harness.analysis.checks import judge_checks, nothing_trained
 from harness.analysis.ranking import Standing, objective_of, rank
 from harness.gate.loosening import loosened, with_the_same_loss
-from harness.gate.measures import Measure, Pair, compared_metrics, step_time, thresholds_of
+from harness.gate.measures import Measure, Pair, compared_metrics, step_time
 from harness.results.criteria import judge
 from harness.results.records import TASK_LOSS, Results, Status, Timing, TrialResult
-from harness.suite.cells import Cell, cells_of
+from harness.suite.cells import Cell
 
 HARDWARE = ("processor", "cores", "device")
 _LOSSES = (TASK_LOSS, "val_loss", "train_loss", "loss")
@@ -29,7 +29,7 @@ class Pairing:
 
 
 def pair_up(base: Results, head: Results) -> Pairing:
-    found = Pairing(warnings=list(loosened(base.suite, head.suite)))
+    found = Pairing(warnings=list(loosened(base.outline, head.outline, head.suite_cells)))
     found.warnings += _changed_compiles(base, head)
     best = None
     if base.trials and head.trials:
@@ -82,17 +82,17 @@ def _compare_quality(base: Results, head: Results, found: Pairing) -> tuple[Cell
         return None
     if any(trial.seed not in seeds for trial in base.trials):
         found.warnings.append(f"The head has fewer seeds. The {len(seeds)} shared are compared.")
-    stops = any(side.suite.criterion and side.suite.criterion.stop for side in (base, head))
+    stops = base.outline.stops_at_target or head.outline.stops_at_target
     base, head, note = with_the_same_loss(base, head)
     found.notes += [note] if note else []
     metrics = _metrics(base, head, stops, found)
     base, head = (s.replace(trials=[t for t in s.trials if t.seed in seeds]) for s in (base, head))
     judged = _judged_as_base(base, head, found)
     head = judged or head
-    convergence = base.suite.criterion is not None and judged is not None
+    convergence = base.outline.criterion is not None and judged is not None
 
     def measures(subject: str, old: Standing, new: Standing) -> Iterator[Measure]:
-        pair = Pair(base.suite, subject, old, new)
+        pair = Pair(base.outline, subject, old, new)
         if old.broken or new.broken or not (convergence or metrics):
             yield pair.survival()
         if convergence:
@@ -134,13 +134,13 @@ def _lost_values(base: Results, head: Results, metrics: list[str]) -> Iterator[s
 
 
 def _ranking_first(results: Results, measures: list[Measure]) -> list[Measure]:
-    objective, criterion = objective_of(results), results.suite.criterion
+    objective = objective_of(results)
     if not objective.is_cost:
         return [measure for measure in measures if measure.name == objective.by]
     if objective.by == "seconds":
         # Noise in the timing can swap two cells, and each has been compared with itself.
         return []
-    kind = "cost" if criterion and criterion.stop else "converged"
+    kind = "cost" if results.outline.stops_at_target else "converged"
     # Of the shares, the last is that of the seeds that held the target.
     return [measure for measure in measures if measure.kind == kind][-1:]
 
@@ -150,7 +150,7 @@ def _both(old: str, new: str) -> str:
 
 
 def _note_cells(base: Results, head: Results, found: Pairing) -> None:
-    in_suite = {cell.id for cell in cells_of(head.suite)}
+    in_suite = {cell.id for cell in head.suite_cells}
     missing = [cell for cell in base.by_cell if cell not in head.by_cell]
     if skipped := [cell for cell in missing if cell in in_suite]:
         found.doubts.append(f"The head did not run {_some(skipped)}. Run the same cells.")
@@ -176,18 +176,18 @@ def _note_cells(base: Results, head: Results, found: Pairing) -> None:
 
 def _metrics(base: Results, head: Results, stops: bool, found: Pairing) -> list[str]:
     if stops:
-        if base.suite.criterion and base.suite.criterion.stop:
+        if base.outline.stops_at_target:
             found.notes.append("Trials stop at the target, so final metrics are not compared.")
         else:
             found.doubts.append("Only the head stops at its target, so it has no final metrics.")
         return []
     metrics = compared_metrics(base)
-    if unknown := [name for name in thresholds_of(base.suite).metrics if name not in metrics]:
+    if unknown := [name for name in base.outline.thresholds.metrics if name not in metrics]:
         found.warnings.append(f"[compare] names {_some(unknown)}, which no trial records.")
     recorded = {name for trial in head.trials for name in trial.final}
     if recorded and (dropped := [name for name in metrics if name not in recorded]):
         found.warnings.append(f"The head no longer records {_some(dropped)}.")
-    if len({side.suite.task.loss_for(side.data.kind).label for side in (base, head)}) > 1:
+    if base.outline.loss != head.outline.loss:
         metrics = [name for name in metrics if name not in _LOSSES]
         shared = recorded.intersection(metrics)
         (found.warnings if shared else found.doubts).append(
@@ -198,10 +198,10 @@ def _metrics(base: Results, head: Results, stops: bool, found: Pairing) -> list[
 
 def _judged_as_base(base: Results, head: Results, found: Pairing) -> Results | None:
     """The head under the base's criterion and ranking. None where its histories cannot tell."""
-    criterion, own = base.suite.criterion, head.suite.criterion
-    suite = head.suite.model_copy(update={"criterion": criterion, "rank": base.suite.rank})
+    criterion, own = base.outline.criterion, head.outline.criterion
+    outline = head.outline.model_copy(update={"criterion": criterion, "rank": base.outline.rank})
     epochs = {cell.id: cell.epochs for cell in head.cells}
-    budgets = dict.fromkeys(epochs, base.suite.matrix.epochs)
+    budgets = dict.fromkeys(epochs, base.outline.epochs)
     budgets |= {cell.id: cell.epochs for cell in [*head.cells, *base.cells] if cell.own_epochs}
     if longer := [cell for cell in epochs if criterion and epochs[cell] > budgets[cell]]:
         found.warnings.append(
@@ -209,7 +209,7 @@ def _judged_as_base(base: Results, head: Results, found: Pairing) -> Results | N
             "base's last epoch counts as a miss."
         )
     if criterion == own and not longer:
-        return head.replace(suite=suite)
+        return head.replace(outline=outline)
     targets = {trial.seed: trial.target for trial in base.trials if trial.target is not None}
     trials: list[TrialResult] = []
     for trial in head.trials:
@@ -224,12 +224,8 @@ def _judged_as_base(base: Results, head: Results, found: Pairing) -> Results | N
             status, reached = judge(criterion, target, trial.history)
             if reached and reached > budgets[trial.cell]:
                 status, reached = Status.MISSED, None
-            cut_short = (
-                own
-                and own.stop
-                and len(trial.history["loss"]) < min(epochs[trial.cell], budgets[trial.cell])
-            )
-            if status is Status.MISSED and cut_short:
+            cut_short = len(trial.history["loss"]) < min(epochs[trial.cell], budgets[trial.cell])
+            if status is Status.MISSED and cut_short and head.outline.stops_at_target:
                 found.doubts.append(
                     "The head's trials stop at their own target, before they meet the base's."
                 )
@@ -237,7 +233,7 @@ def _judged_as_base(base: Results, head: Results, found: Pairing) -> Results | N
             changes = {"status": status, "epochs_to_target": reached, "target": target}
             trial = trial.model_copy(update=changes)
         trials.append(trial)
-    return head.replace(suite=suite, trials=trials)
+    return head.replace(outline=outline, trials=trials)
 
 
 def _compare_times(
@@ -256,7 +252,9 @@ def _compare_times(
         )
         return
     compared = [step for step in before if step in after]
-    found.measures += (step_time(base.suite, step, before[step], after[step]) for step in compared)
+    found.measures += (
+        step_time(base.outline, step, before[step], after[step]) for step in compared
+    )
     if best and all(cell.step_id != best[0].step_id for cell in head.cells):
         old, new = (cell.step_id for cell in best)
         if old in before and new in after:
@@ -282,10 +280,10 @@ def _time_of_best(
     old, new = best
     subject = _both(old.step_id, new.step_id)
     if old.batch_size == new.batch_size:
-        return step_time(base.suite, subject, before, after)
+        return step_time(base.outline, subject, before, after)
     # A step of another batch size does another amount of work. An epoch does the same.
     epochs = (
         timing.scaled(side.by_cell[cell.id][0].steps_per_epoch)
         for side, cell, timing in [(base, old, before), (head, new, after)]
     )
-    return step_time(base.suite, subject, next(epochs), next(epochs), of="epoch")
+    return step_time(base.outline, subject, next(epochs), next(epochs), of="epoch")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from harness.analysis.effects import DeadAxis
-from harness.analysis.metrics import losses_differ, restored_epoch, running_means
+from harness.analysis.metrics import judging_metrics, losses_differ, restored_epoch, running_means
 from harness.analysis.overview import Overview
 from harness.reporting.plain import counted, listed
 from harness.results.records import TASK_LOSS
@@ -28,8 +28,8 @@ def warnings_of(overview: Overview) -> list[str]:
     results = overview.results
     said = [finding.text for finding in results.data.findings if finding.serious]
     said += map(_dead, overview.dead_axes)
-    judged = [metric for _, metric in results.suite.metrics_read()]
-    judged += [results.suite.criterion.metric] if results.suite.criterion else []
+    judged = judging_metrics(results, results.outline.checks)
+    judged += [results.outline.criterion.metric] if results.outline.criterion else []
     if "val_loss" in judged and any(map(losses_differ, results.trials)):
         said.append(
             "The suite judges cells by val_loss, which here includes penalties or loss weights, "
@@ -110,7 +110,7 @@ def _final_weights(overview: Overview) -> Iterator[Statement]:
             said += f", from {_epochs(best)}." if best else "."
         yield "Restored weights", said
     if averaged := len(changed) - len(restored):
-        how = "use_ema averaged" + (" or a callback set" if results.suite.callback else "")
+        how = "use_ema averaged" + (" or a callback set" if results.outline.has_callbacks else "")
         said = f"final figures are those of weights that {how}, and not the last epoch's."
         yield "Averaged weights", f"in {averaged:,} of {trials}, {said}"
 

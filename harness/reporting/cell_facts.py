@@ -11,7 +11,7 @@ from harness.analysis.ranking import standing_of
 from harness.reporting.plain import counted, number, one_line
 from harness.reporting.sentences import target
 from harness.results.records import Results, Status, Timing
-from harness.suite.cells import Cell, cells_of
+from harness.suite.cells import Cell
 from harness.suite.fields import code_name
 
 _MOST_CELLS = 10
@@ -23,7 +23,7 @@ def facts_of(results: Results, cell: Cell) -> dict[str, float | None]:
         return {}
     standing = standing_of(results, cell, results.by_cell[cell.id])
     facts: dict[str, float | None] = {"seeds": standing.seeds, "diverged": standing.diverged}
-    if results.suite.criterion:
+    if results.outline.criterion:
         facts |= {"converged": standing.converged, "held": standing.held}
         costs = {"epochs": standing.epochs_to_target, "steps": standing.steps_to_target}
         if standing.seconds_to_target is not None:
@@ -68,10 +68,6 @@ BENCHMARK_FILE = "benchmark.json"
 BENCHMARK_MARK = '{"written_by":"training-harness",\n'
 
 
-def timing_of(results: Results, cell: Cell) -> Timing | None:
-    return next((each for each in results.timings if each.step_id == cell.step_id), None)
-
-
 def rounds_of(timing: Timing) -> list[float]:
     """In seconds."""
     return [median / 1000 for median in timing.process_medians_ms]
@@ -81,8 +77,8 @@ def render_benchmarks(results: Results) -> str | None:
     """None where no step was timed. Cells that differ only in rate or epochs share a timing."""
     entries = [
         _entry(results, cell, timing)
-        for cell in results.cells or cells_of(results.suite)
-        if (timing := timing_of(results, cell))
+        for cell in results.cells or results.suite_cells
+        if (timing := results.timing_of(cell))
     ]
     if not entries:
         return None

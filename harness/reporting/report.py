@@ -98,7 +98,7 @@ def _render(
         return [join(f"![{each.alt}]({address(each)})", text(each.key)) for each in pictures]
 
     markdown = join(
-        f"# {text(results.suite.title or results.name)}: {verdict_word(overview)}",
+        f"# {text(results.outline.title or results.name)}: {verdict_word(overview)}",
         *first_screen(overview),
         *_section("Ranking", _ranking(overview)),
         *_section("What mattered", _what_mattered(overview)),
@@ -112,9 +112,9 @@ def _render(
 
 def _render_timing(results: Results) -> str:
     shapes = listed([" x ".join(map(str, shape)) for shape in results.data.input_shapes])
-    rows = "random numbers" if results.suite.task.is_made_up else "the suite's data"
+    rows = "random numbers" if results.outline.made_up_rows else "the suite's data"
     markdown = join(
-        f"# {text(results.suite.title or results.name)}: step times",
+        f"# {text(results.outline.title or results.name)}: step times",
         *_warnings(finding.text for finding in results.data.findings if finding.serious),
         f"Nothing was trained. Rows are {rows}, of shape {shapes}. Ranges are 95% intervals.",
         *step_time_blocks(results),
@@ -161,7 +161,7 @@ def _legend(overview: Overview) -> str:
     lines = [f"Ranked by {order}.", "Figures are medians over seeds."]
     if TASK_LOSS in overview.metrics and objective.is_cost and not overview.stops_at_target:
         lines.append(text(f"The lower {TASK_LOSS} breaks a tie. {TASK_LOSS_MEANS}"))
-    if results.suite.criterion:
+    if results.outline.criterion:
         lines.append(
             "A seed **converged** if it reached the target. A miss counts as infinite time, so the "
             "median is **never** unless more than half converged."
@@ -181,9 +181,11 @@ def _what_mattered(overview: Overview) -> list[str]:
         blocks.append(f"Why the grid's trials differ in {text(what)}:")
         blocks.append(tables.variation_table(found, overview.seeds))
     optimizers = rates_by_optimizer(results, overview.standings, overview.tied, overview.dead_axes)
-    judged = results.suite.criterion or overview.has_enough_seeds
+    judged = results.outline.criterion or overview.has_enough_seeds
     if judged and any(len(each.works) > 1 for each in optimizers):
-        rule = "converges in half of the seeds" if results.suite.criterion else "ties with the best"
+        rule = (
+            "converges in half of the seeds" if results.outline.criterion else "ties with the best"
+        )
         blocks.append(tables.rates_table(overview, optimizers))
         blocks.append(f"A rate works if some cell with it {rule}.")
     return blocks
@@ -209,7 +211,7 @@ def _set_up(results: Results) -> list[str]:
     rows = listed([f"{count:,} {part}" for part, count in data.rows.items()])
     split = "the same for every seed" if data.fixed_validation else "drawn anew for each seed"
     lines = [
-        *results.suite.notes,
+        *results.outline.notes,
         f"Rows: {rows}. The validation rows are {split}. Input scaling: {data.scale}.",
         *results.notes,
         *([data.credit] if data.credit else []),

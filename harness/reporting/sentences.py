@@ -38,7 +38,7 @@ def grounds(overview: Overview) -> str:
 
 
 def target(results: Results) -> str | None:
-    criterion = results.suite.criterion
+    criterion = results.outline.criterion
     if criterion is None:
         return None
     bound = f"{criterion.bound:,.10g}"
@@ -114,11 +114,13 @@ def _recommendation(overview: Overview) -> Statement:
         sentence += f" Tied with it: {others:,} of the {counted(rivals, 'other cell')}."
     elif rivals:
         sentence += " It is clearly ahead of every other cell."
-    suite = overview.results.suite
-    if suite.criterion and not any(standing.held for standing in overview.standings):
+    chosen = overview.results.outline.rank
+    if overview.results.outline.criterion and not any(
+        standing.held for standing in overview.standings
+    ):
         label = "No cell holds the target"
         sentence = f"ranked by {overview.objective.by}, {sentence}"
-    elif suite.rank and suite.rank != overview.objective and suite.rank.by == "seconds":
+    elif chosen and chosen != overview.objective and chosen.by == "seconds":
         sentence += " Steps were not timed, so cells are ranked by steps instead of seconds."
     if overview.objection:
         return "No cell to recommend", f"{sentence} But {overview.objection}."
@@ -143,7 +145,7 @@ def figures(overview: Overview, standing: Standing) -> str:
     if not standing.is_usable:
         verb = "failed" if standing.errors else "diverged"
         return f"{verb} in {standing.broken} of {counted(standing.seeds, 'seed')}"
-    parts = [_reaching(overview, standing)] if overview.results.suite.criterion else []
+    parts = [_reaching(overview, standing)] if overview.results.outline.criterion else []
     if standing.diverged:
         parts.append(f"diverged in {standing.diverged}" + ("" if parts else " of its seeds"))
     if not overview.stops_at_target:

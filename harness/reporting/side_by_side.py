@@ -51,7 +51,7 @@ def render_side_by_side(group: Mapping[Path, Results]) -> str:
     first = next(iter(sides.values()))
     settings = _settings(sides)
     return join(
-        f"# {text(first.suite.title or first.name)}: side by side",
+        f"# {text(first.outline.title or first.name)}: side by side",
         *(f"> ⚠️ **{text(warning)}**" for warning in _warnings(sides, settings)),
         *_step_times(sides),
         *_training({name: Overview(each) for name, each in sides.items() if each.trials}),
@@ -95,12 +95,11 @@ def _warnings(sides: Sides, settings: Mapping[str, Mapping[str, str]]) -> list[s
 
 
 def _other_work(one: Results, other: Results) -> bool:
+    models, others = (each.suite.get("models", {}) for each in (one, other))
     return (
-        one.suite.task != other.suite.task
+        one.suite.get("task") != other.suite.get("task")
         or (one.data.input_shapes, one.data.rows) != (other.data.input_shapes, other.data.rows)
-        or any(
-            spec != other.suite.models.get(name, spec) for name, spec in one.suite.models.items()
-        )
+        or any(table != others.get(name, table) for name, table in models.items())
         or any(model != other.models.get(label, model) for label, model in one.models.items())
     )
 
@@ -136,7 +135,7 @@ def _training(overviews: Mapping[str, Overview]) -> list[str]:
         row = {"side": name, "verdict": verdict_word(overview), "best cell": "none"}
         if best := overview.best:
             row["best cell"] = code(name_of(overview, best.cell))
-            if overview.results.suite.criterion:
+            if overview.results.outline.criterion:
                 row["held the target"] = f"{best.held}/{best.seeds}"
             for metric in [] if overview.stops_at_target else overview.main_metrics:
                 if values := best.finals(metric):

@@ -161,7 +161,7 @@ def _row(name: str, overview: Overview) -> dict[str, str]:
     if best and overview.rivals:
         tied = f"{overview.tied_rivals} of {counted(len(overview.rivals), 'cell')}"
         row["tied with it"] = tied if overview.has_enough_seeds else "too few seeds to tell"
-    if best and overview.results.suite.criterion:
+    if best and overview.results.outline.criterion:
         shown = overview.confirmed or best
         seeds = counted(shown.seeds, "seed" if shown is best else "fresh seed")
         row["held the target"] = f"{shown.held} of {seeds}"

@@ -41,7 +41,7 @@ def _ranked(overview: Overview, place: int, metrics: Sequence[str]) -> dict[str,
         "cell": code(standing.cell.id) + (" (recipe)" if standing is overview.recipe else ""),
     }
     step = number(standing.step_time_ms, 2)
-    if overview.results.suite.criterion:
+    if overview.results.outline.criterion:
         if not overview.stops_at_target:
             row["held"] = f"{standing.held}/{standing.seeds}"
         low, high = share(standing.converged, standing.seeds).interval or (0, 1)

@@ -1,8 +1,6 @@
 """Which suite saved results came from, and so which folder a new run may replace."""
 
-import hashlib
 import itertools
-import json
 import os
 import re
 from collections.abc import Callable
@@ -10,13 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
+from harness.common.digests import digest
 from harness.errors import InputError
 from harness.results.public_paths import project_of
 from harness.results.records import RESULTS_FILE, Results, read_results
-from harness.suite.cells import cells_of
-from harness.suite.fields import code_name
 from harness.suite.loading import LoadedSuite
 
 DEFAULT_NAME = "suite"
@@ -42,7 +37,7 @@ def origin_of(loaded: LoadedSuite, results_folder: Path) -> dict[str, Any]:
 
 
 def _digest(source: str) -> str:
-    return hashlib.sha256(source.encode(errors="replace")).hexdigest()[:12]
+    return digest(source.encode(errors="replace"))[:12]
 
 
 def suite_folder(results: Results, results_folder: Path) -> Path | None:
@@ -72,27 +67,22 @@ def are_of_one_suite(one: Results, other: Results) -> bool:
     if one.suite_file or other.suite_file:
         # Results without a digest are from a release that did not save the file's name.
         return all(each.suite_file or not each.source_digest for each in (one, other))
-    if one.suite.task.is_made_up:
-        return one.suite.models == other.suite.models
+    models, others = (each.suite.get("models", {}) for each in (one, other))
+    if one.outline.made_up_rows:
+        return bool(models == others)
     if one.name != DEFAULT_NAME:
         return True
     # Nothing but its contents tells one unnamed dictionary from another.
-    same_models = one.suite.models.keys() == other.suite.models.keys()
-    return (
-        same_models
-        and _alike(one, other, "data")
-        and _dump(one.suite.task) == _dump(other.suite.task)
-    )
-
-
-def _dump(model: BaseModel, **choice: Any) -> Any:
-    return json.loads(model.model_dump_json(exclude_none=True, fallback=code_name, **choice))
+    same_task = one.suite.get("task") == other.suite.get("task")
+    return same_task and set(models) == set(others) and _alike(one, other, "data")
 
 
 def _alike(one: Results, other: Results, *fields: str) -> bool:
-    optional = {"suite": {"matrix": {"seeds"}}, "data": {"findings", "sample"}}
-    first, second = (_dump(each, include=set(fields), exclude=optional) for each in (one, other))
-    return bool(first == second)
+    optional: Any = {"suite": {"matrix": {"seeds"}}, "data": {"findings", "sample"}}
+    first, second = (
+        each.model_dump(mode="json", include=set(fields), exclude=optional) for each in (one, other)
+    )
+    return first == second
 
 
 def saved_of_suite(results: Results, out: Path) -> tuple[Path, Results | None]:
@@ -131,7 +121,7 @@ def _supersedes(new: Results, saved: Results) -> bool:
     if not new.partial:
         return True
     # What an edit has taken out of the suite is not lost to a filter.
-    present = {name for cell in cells_of(new.suite) for name in (cell.id, cell.step_id)}
+    present = {name for cell in new.suite_cells for name in (cell.id, cell.step_id)}
     kept = {work for work in _work(saved) if work[0] in present}
     return bool(saved.partial) and kept <= _work(new)
 

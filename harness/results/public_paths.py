@@ -9,7 +9,9 @@ from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 
+from harness.results.outline import cell_table, tables_of
 from harness.results.records import Results
+from harness.suite.fields import leaves
 from harness.suite.schema import Suite
 
 T = TypeVar("T")
@@ -59,19 +61,10 @@ def with_texts(value: T, change: Callable[[str], str]) -> T:
     return cast("T", new)
 
 
-def without_data(suite: Suite) -> Suite:
-    return suite.model_copy(update={"task": suite.task.without_data()})
-
-
-def texts_of(suite: Suite) -> list[str]:
-    found: list[str] = []
-
-    def note(text: str) -> str:
-        found.append(text)
-        return text
-
-    with_texts(without_data(suite), note)
-    return found
+def texts_of(suite: Suite | dict[str, Any]) -> list[str]:
+    """Lists the texts of a suite or of its saved tables. A key may be a text of the user's too."""
+    tables = tables_of(suite) if isinstance(suite, Suite) else suite
+    return [each for pair in leaves(tables) for each in pair if isinstance(each, str)]
 
 
 def is_hidden(text: str) -> bool:
@@ -81,7 +74,7 @@ def is_hidden(text: str) -> bool:
 class PublicPaths:
     """Rewrites the paths in any text that a run of one suite gives."""
 
-    def __init__(self, suite: Suite | None, folder: Path) -> None:
+    def __init__(self, suite: Suite | dict[str, Any] | None, folder: Path) -> None:
         self._folder = folder
         self.project = project_of(folder)
         self._home = str(_expanded("~"))
@@ -141,7 +134,7 @@ def public_results(results: Results, folder: Path) -> Results:
     """Returns the results as they are saved and shown. `folder` is the suite's."""
     paths = PublicPaths(results.suite, folder)
     fields = {name: getattr(results, name) for name in Results.model_fields}
-    fields["suite"] = without_data(results.suite)
+    fields |= {"live_suite": None, "suite_cells": list(map(cell_table, results.suite_cells))}
     # A class may be called /cart/checkout, and base64 holds slashes.
     kept = {name: fields.pop(name) for name in ("source", "images")}
     trials, cells = fields.pop("trials"), {cell: paths.text(cell) for cell in results.by_cell}

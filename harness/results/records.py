@@ -3,31 +3,31 @@
 import json
 import math
 import statistics
+from collections.abc import Callable
+from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+from pydantic import Field, InstanceOf, PositiveFloat
 
-from harness.errors import InputError
+from harness.errors import InputError, located
+from harness.results import format_1
+from harness.results.outline import Outline, SavedCell, tables_of
+from harness.results.outline import Record as Record
 from harness.suite.cells import Cell, cells_of, select
 from harness.suite.fields import code_name
 from harness.suite.schema import Suite
 from harness.suite.task import Kind
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RESULTS_FILE = "results.json"
 TASK_LOSS = "val_task_loss"
 
 Engine = Literal["compiled", "fit"]
 Meaning = Literal["probabilities", "logits", "scores", "values"]
 """`scores` are classes' outputs under the user's own loss, which are read as they are."""
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
-
 
 Saved = TypeVar("Saved", bound=Record)
 
@@ -249,6 +249,17 @@ class Conformance(Record):
         return self.error <= self.tolerance
 
 
+class Provenance(Record):
+    """Says which version of the suite's project was run. It names no person, path or remote."""
+
+    commit: str
+    commit_date: datetime
+    changed: bool
+    """Whether a file that git tracks differed from the commit."""
+    date: datetime
+    """When the run was made."""
+
+
 class Results(Record):
     format_version: int = FORMAT_VERSION
     name: str
@@ -264,7 +275,14 @@ class Results(Record):
     """The suite's file, relative to the project. None for a dictionary or a built-in suite."""
     partial: bool | None = None
     """Whether options left out some of the suite's cells or seeds."""
-    suite: Suite
+    provenance: Provenance | None = None
+    suite: dict[str, Any]
+    """The suite as plain tables. Only export, which runs it again, holds them to the schema."""
+    live_suite: InstanceOf[Suite] | None = Field(default=None, exclude=True)
+    """The suite with the functions and data that Python gave it. It is never saved."""
+    outline: Outline
+    suite_cells: list[SavedCell]
+    """All the suite's cells in order, with those that a filter left out."""
     environment: dict[str, str]
     data: DataSummary
     models: dict[str, ModelSummary]
@@ -297,17 +315,16 @@ class Results(Record):
     @cached_property
     def cells(self) -> list[Cell]:
         """The cells that were trained, in the matrix's order."""
-        return [cell for cell in cells_of(self.suite) if cell.id in self.by_cell]
+        return [cell for cell in self.suite_cells if cell.id in self.by_cell]
 
     @cached_property
     def recipe(self) -> Cell | None:
         """The cell that the suite marks as its recipe, if it was trained."""
-        where = self.suite.recipe
+        where = self.outline.recipe
         return None if where is None else next(iter(select(self.cells, where)), None)
 
-    def step_time_ms(self, cell: Cell) -> float | None:
-        timing = next((timing for timing in self.timings if timing.step_id == cell.step_id), None)
-        return timing.median_ms if timing else None
+    def timing_of(self, cell: Cell) -> Timing | None:
+        return next((timing for timing in self.timings if timing.step_id == cell.step_id), None)
 
     def to_json(self) -> str:
         """One line for each trial or timing, so that diffs stay small."""
@@ -322,22 +339,47 @@ class Results(Record):
         return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
+def suite_fields(suite: Suite, kind: Kind) -> dict[str, Any]:
+    """Returns the fields of `Results` that come from the suite."""
+    return {
+        "suite": tables_of(suite),
+        "live_suite": suite,
+        "outline": Outline.of(suite, kind),
+        "suite_cells": cells_of(suite),
+    }
+
+
 def read_results(folder: Path) -> Results:
     path = folder / RESULTS_FILE
     if not path.is_file():
         raise InputError(
             f"{folder}: has no {RESULTS_FILE}. Name a suite's folder, as reports/wine."
         )
-    return read_versioned(
-        path, Results, FORMAT_VERSION, "Delete or move that file, and run the suite again."
-    )
+    with located(str(path)):
+        return parse_results(path.read_bytes())
+
+
+def parse_results(text: str | bytes) -> Results:
+    """Reads the JSON of results in this format or an earlier one."""
+
+    def read(saved: dict[str, Any]) -> Results:
+        old = saved["format_version"] == 1
+        return Results.model_validate(format_1.migrated(saved) if old else saved)
+
+    remedy = "Delete or move that file, and run the suite again."
+    return _parse(text, read, FORMAT_VERSION, remedy)
 
 
 def read_versioned(path: Path, kind: type[Saved], version: int, remedy: str) -> Saved:
+    with located(str(path)):
+        return _parse(path.read_bytes(), kind.model_validate, version, remedy)
+
+
+def _parse(text: str | bytes, read: Callable[[Any], Saved], version: int, remedy: str) -> Saved:
     try:
-        saved = json.loads(path.read_bytes())
-        if saved["format_version"] > version:
-            raise InputError(f"{path}: was written by a newer harness. Upgrade to read it.")
-        return kind.model_validate(saved)
-    except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: is damaged, or is not the harness's. {remedy}") from error
+        saved = json.loads(text)
+        if saved["format_version"] <= version:
+            return read(saved)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"is damaged, or is not the harness's. {remedy}") from error
+    raise InputError("was written by a newer harness. Upgrade to read it.")

@@ -13,13 +13,20 @@ from harness.data.samples import keeps_samples
 from harness.errors import InputError
 from harness.options import Options
 from harness.reporting.report import Figures
-from harness.reporting.writing import post_summary, require_writable, write_run, write_summary
+from harness.reporting.writing import (
+    post_summary,
+    require_writable,
+    save_results,
+    write_run,
+    write_summary,
+)
 from harness.results.folders import file_of, folder_for, origin_of, saved_of_suite
+from harness.results.provenance import provenance_of
 from harness.results.public_paths import PublicPaths, public_results
-from harness.results.records import Results, TrialResult
+from harness.results.records import RESULTS_FILE, Results, TrialResult, suite_fields
 from harness.running.preparation import Prepared
 from harness.running.store import Store
-from harness.suite.cells import Cell, cells_of
+from harness.suite.cells import Cell
 from harness.suite.fields import code_name
 from harness.suite.loading import LoadedSuite, load_suite
 from harness.workers.dispatch import Workers
@@ -38,7 +45,8 @@ def results_of(
     return Results(
         name=loaded.name,
         label=options.label,
-        suite=loaded.suite,
+        provenance=None if loaded.built_in else provenance_of(loaded.folder, options.out),
+        **suite_fields(loaded.suite, prepared.data.kind),
         environment=pool.machine().environment,
         data=prepared.data,
         models={label: found.summary for label, found in prepared.model_facts.items()},
@@ -52,7 +60,7 @@ def with_predictions_of(best: Cell, results: Results, prepared: Prepared) -> Res
     shown = results.by_cell[best.id][0]
     kept = shown.predictions
     # A trial may have been stored while the suite still asked for samples.
-    if kept and not keeps_samples(results.suite.task, prepared.dataset):
+    if kept and not keeps_samples(prepared.loaded.suite.task, prepared.dataset):
         kept = kept.model_copy(update={"rows": [], "true": [], "predicted": []})
     sampled = kept.rows if kept and results.data.classes else []
     return results.replace(
@@ -115,29 +123,31 @@ def publish(
 
 
 def _is_partial(loaded: LoadedSuite, results: Results, saved: Results | None) -> bool:
-    if len(loaded.cells) < len(cells_of(loaded.suite)):
+    if len(loaded.cells) < len(results.suite_cells):
         return True
     seeds, own = loaded.suite.matrix.seeds, 0
     if file := file_of(loaded):
         with suppress(InputError):
             own = load_suite(file).suite.matrix.seeds
     # Fewer seeds in the file are an edit. Fewer than it has, or than were saved, are a filter.
-    most = max(own, saved.suite.matrix.seeds if saved and saved.trials else 0)
+    most = max(own, saved.outline.seeds if saved and saved.trials else 0)
     return bool(results.trials) and seeds != own and seeds < most
 
 
 def _write(
     results: Results, folder: Path, store: Store, drawn: Future[Figures] | None
 ) -> list[Path]:
-    """Writes nothing where the folder holds what these results gave before: drawing is slow."""
+    """Renders nothing where the folder holds the report of these results: drawing is slow."""
 
     def contents() -> bytes:
-        files = sorted(filter(Path.is_file, folder.glob("*")))
+        files = sorted(p for p in folder.glob("*") if p.is_file() and p.name != RESULTS_FILE)
         return digest([(path.name, file_digest(path)) for path in files]).encode()
 
-    saved = digest(results.model_dump_json(fallback=code_name).encode())
+    # No report shows the provenance, which is new with every run.
+    saved = digest(results.model_dump_json(exclude={"provenance"}, fallback=code_name).encode())
     question = digest(["report", harness_digest(), version("matplotlib"), saved])
     if store.recall(question) == contents():
+        save_results(results, folder)
         return []
     kept = write_run(results, folder, drawn.result() if drawn and not drawn.exception() else None)
     store.remember(question, contents())

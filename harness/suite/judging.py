@@ -1,12 +1,18 @@
 """Which cells a check is about, which way a metric is better, and what no run could judge."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
 
 from harness.errors import InputError, located
 from harness.suite.cells import Cell, require_match, select
-from harness.suite.checks import Check
+from harness.suite.checks import Check, Criterion, Rank, Thresholds
+from harness.suite.fields import Spec
 from harness.suite.schema import Suite
+
+Way = Literal["lower", "higher"]
+Stated = list[tuple[str, Way, str, str]]
+"""Each entry is a metric, the way that the suite says is better, where, and how to turn it."""
 
 _STOPPED = "with stop = true, trials end at different epochs, so final metrics cannot be compared."
 
@@ -67,7 +73,8 @@ def require_judgeable(suite: Suite, cells: Sequence[Cell]) -> None:
             raise InputError(f"{place}.trend: needs at least 2 epochs. Train for longer.")
 
 
-# Keras's own metrics, in lower case and without underscores. Any other needs `better`.
+# Keras's own metrics, in lower case and without underscores. Any other needs `better`. Suites are
+# refused, and saved results compared, in a process that has no Keras to ask.
 _HIGHER = re.compile(
     r"acc|((sparse)?(topk)?categorical|binary)?accuracy|(pr|binned)?auc|precision|recall"
     r"|f(1|beta)score|r2score|cosinesimilarity|(binary|mean|onehot(mean)?)?iou"
@@ -90,50 +97,62 @@ def _plain(name: str) -> str:
     return name.lower().replace("_", "")
 
 
-def _by_name(name: str) -> str | None:
+def _by_name(name: str) -> Way | None:
     name = _plain(name)
     return "higher" if _HIGHER.fullmatch(name) else "lower" if _LOWER.fullmatch(name) else None
 
 
-def _as_keras_defines(suite: Suite, metric: str) -> str | None:
-    """Returns None unless the metric is the loss, or one of Keras's that the task lists."""
-    name = _bare(metric)
-    if name == "loss":
-        # Training lowers any loss, the user's own and a negative one too.
-        return "lower"
-    for spec in [*suite.task.metrics_for("multiclass"), *suite.task.metrics_for("regression")]:
-        logged_as = str(spec.arguments.get("name", spec.name))
-        if not spec.is_custom and _plain(logged_as) == _plain(name.removeprefix("binned_")):
-            return _by_name(spec.name)
-    return None
+def keras_directions(metrics: Sequence[Spec]) -> dict[str, Way]:
+    """Maps the name under which each of Keras's own metrics is logged to its better way."""
+    return {
+        _plain(str(spec.arguments.get("name", spec.name))): way
+        for spec in reversed(metrics)
+        if not spec.is_custom and (way := _by_name(spec.name))
+    }
 
 
-def better_of(suite: Suite, metric: str) -> str | None:
-    """Which way the metric is better: as the suite says, or as Keras defines it."""
-    stated = {_bare(each): way for each, way, _, _ in _stated(suite)}
+def _defined(metric: str, directions: Mapping[str, Way]) -> Way | None:
     name = _bare(metric)
-    return stated.get(name) or _as_keras_defines(suite, metric) or _by_name(name)
+    # Training lowers any loss, the user's own and a negative one too.
+    return "lower" if name == "loss" else directions.get(_plain(name.removeprefix("binned_")))
+
+
+def stated_directions(
+    criterion: Criterion | None, rank: Rank | None, thresholds: Thresholds | None
+) -> Stated:
+    stated: Stated = []
+    if criterion and criterion.at_least is None:
+        stated.append((criterion.metric, "lower", "criterion.at_most", "Use at_least."))
+    elif criterion:
+        stated.append((criterion.metric, "higher", "criterion.at_least", "Use at_most."))
+    if rank and rank.better and not rank.is_cost:
+        remedy = f'Set better = "{"lower" if rank.better == "higher" else "higher"}".'
+        stated.append((rank.by, rank.better, "rank.better", remedy))
+    for metric, way in (thresholds.better if thresholds else {}).items():
+        stated.append((metric, way, f"compare.better.{metric}", "Remove it."))
+    return stated
+
+
+def direction_of(metric: str, stated: Stated, directions: Mapping[str, Way]) -> Way | None:
+    """Asks the suite, then the metric's Keras class, and only then goes by a name of Keras's."""
+    said = {_bare(each): way for each, way, _, _ in stated}
+    return said.get(_bare(metric)) or _defined(metric, directions) or _by_name(_bare(metric))
+
+
+def _directions(suite: Suite) -> tuple[Stated, dict[str, Way]]:
+    # The data has not been read, so the default metrics of either kind may apply.
+    metrics = [*suite.task.metrics_for("multiclass"), *suite.task.metrics_for("regression")]
+    return stated_directions(suite.criterion, suite.rank, suite.compare), keras_directions(metrics)
+
+
+def better_of(suite: Suite, metric: str) -> Way | None:
+    return direction_of(metric, *_directions(suite))
 
 
 def refuse_wrong_directions(suite: Suite) -> None:
-    for metric, way, place, remedy in _stated(suite):
-        if (known := _as_keras_defines(suite, metric)) not in (None, way):
+    stated, directions = _directions(suite)
+    for metric, way, place, remedy in stated:
+        if (known := _defined(metric, directions)) not in (None, way):
             raise InputError(
                 f"{place}: asks for a {way} {metric}, which is better when {known}. {remedy}"
             )
-
-
-def _stated(suite: Suite) -> list[tuple[str, str, str, str]]:
-    """Lists each metric that the suite gives a direction: which, where, and how to turn it."""
-    stated = []
-    if criterion := suite.criterion:
-        if criterion.at_least is None:
-            stated.append((criterion.metric, "lower", "criterion.at_most", "Use at_least."))
-        else:
-            stated.append((criterion.metric, "higher", "criterion.at_least", "Use at_most."))
-    if (rank := suite.rank) and not rank.is_cost:
-        remedy = f'Set better = "{"lower" if rank.better == "higher" else "higher"}".'
-        stated.append((rank.by, str(rank.better), "rank.better", remedy))
-    for metric, way in (suite.compare.better if suite.compare else {}).items():
-        stated.append((metric, way, f"compare.better.{metric}", "Remove it."))
-    return stated

@@ -54,8 +54,8 @@ def exported(run, suite, folder, **choice):
     result = Result(run(suite), Path.cwd())
     manifest = result.export(folder, with_data=True, **choice)
     [trial] = [t for t in result.raw.by_cell[manifest.cell] if t.seed == manifest.seed]
-    plan = make_plan(result.raw.suite, Path.cwd(), None, Options(offline=True))
-    rows = Draws(result.raw.suite, plan.dataset, [trial.seed])[trial.seed].split.validation
+    plan = make_plan(result.raw.live_suite, Path.cwd(), None, Options(offline=True))
+    rows = Draws(result.raw.live_suite, plan.dataset, [trial.seed])[trial.seed].split.validation
     return result, manifest, trial, rows
 
 

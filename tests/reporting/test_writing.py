@@ -69,6 +69,7 @@ def test_results_come_back_as_they_were_saved_with_nan_and_infinity(tmp_path):
     back = read_results(tmp_path)
     assert str(back.trials[0].history["val_loss"]) == "[inf, -inf, nan]"
     assert (back.suite, back.trials[1]) == (results.suite, results.trials[1])
+    assert (back.outline, back.suite_cells) == (results.outline, results.suite_cells)
     assert back.to_json() == results.to_json()
 
 

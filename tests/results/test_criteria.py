@@ -49,7 +49,12 @@ def test_a_training_metric_is_judged_in_inference_mode():
 
 def test_the_target_held_only_if_the_last_epoch_meets_it():
     results = by_rate({0.1: [[0.5, 0.9], [0.9, 0.5], [0.5, 0.5], DIVERGES]})
-    assert [held(results.suite.criterion, t) for t in results.trials] == [True, False, False, False]
+    assert [held(results.outline.criterion, t) for t in results.trials] == [
+        True,
+        False,
+        False,
+        False,
+    ]
 
 
 def test_workers_can_judge_without_importing_scipy_or_pandas():

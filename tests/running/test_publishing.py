@@ -95,7 +95,7 @@ def test_timings_of_two_files_of_one_name_are_both_kept():
     def time(file):
         loaded = suite_for_model(file, "4", 2, [])
         timed = {"trials": [], "timings": [timing(loaded.cells[0].step_id, 1, 2, 9)]}
-        results = made(lambda *_: reaches(2)).replace(name="net", suite=loaded.suite, **timed)
+        results = made(lambda *_: reaches(2), extra={"name": "net", "suite": loaded.suite} | timed)
         with open_store(None) as store:
             return publish(loaded, results, Path("timings"), store, None, print)[0].name
 

@@ -169,7 +169,7 @@ def _legend(overview: Overview, shown: Sequence[Standing]) -> list[tuple[str, di
 
 
 def _curves(overview: Overview, shown: Sequence[Standing]) -> Picture:
-    criterion = overview.results.suite.criterion
+    criterion = overview.results.outline.criterion
     legend = _legend(overview, shown) + ([("target", _TARGET)] if criterion else [])
     title = "Learning curves: the median over seeds, and a band from quartile to quartile"
     figure = new_figure(key := Key(), title, 3.3, legend)
