@@ -30,7 +30,7 @@ _TRENDS = {
 class Verdict:
     check: Check
     holds: bool | None
-    """None where the run cannot tell: a filter left cells out, or steps were not timed."""
+    """It is None where the run cannot tell: a filter left cells out, or steps were not timed."""
     evidence: str
 
     @property
@@ -40,12 +40,12 @@ class Verdict:
 
 @dataclass(frozen=True)
 class _Outcome:
-    """What one cell, or one pair of cells, says."""
+    """Holds what one cell, or one pair of cells, says."""
 
     holds: bool | None
     evidence: str
     margin: float = 0
-    """The least is the weakest case, which is the one shown."""
+    """The least margin marks the weakest case, which is the one shown."""
 
 
 def judge_checks(results: Results) -> list[Verdict]:
@@ -110,7 +110,7 @@ def _of_cell(results: Results, check: Check, cell: Cell, rivals: Sequence[Cell])
 
 
 def _stopped_before(standing: Standing, epoch: int) -> bool:
-    """At the target, or by a callback."""
+    """Tells whether a trial stopped before that epoch, at the target or by a callback."""
     lengths = (len(t.history["val_loss"]) for t in standing.trials if not t.is_broken)
     return any(length < min(epoch, standing.cell.epochs) for length in lengths)
 
@@ -168,7 +168,7 @@ def _bounded(results: Results, check: Check, standing: Standing) -> _Outcome:
 
 
 def _compared(results: Results, check: Check, standing: Standing, rival: Standing) -> _Outcome:
-    """By the sign test, seed against seed, which takes infinite costs as they are."""
+    """Compares by the sign test, seed against seed, which takes infinite costs as they are."""
     word, beats = ("lower", operator.lt) if check.lower_than else ("higher", operator.gt)
     ours, theirs = _values(results, check, standing), _values(results, check, rival)
     evidence = (
@@ -193,7 +193,7 @@ def _compared(results: Results, check: Check, standing: Standing, rival: Standin
 
 
 def _values(results: Results, check: Check, standing: Standing) -> list[float]:
-    """What the check measures in each seed, or once for the cell. NaN where there is no figure."""
+    """Returns what the check measures in each seed, or once for the cell; NaN if unknown."""
     if check.metric == "parameters":
         return [results.models[standing.cell.model.label].parameters]
     if check.metric in CELL_MEASURES:

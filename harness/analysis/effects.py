@@ -107,7 +107,7 @@ _POSITIVE = (0, math.inf)
 
 @dataclass(frozen=True)
 class Variation:
-    """Shares of the variation in the trials' scores. They sum to 1."""
+    """Holds shares of the variation in the trials' scores. They sum to 1."""
 
     axes: dict[str, float]
     interactions: float
@@ -116,7 +116,7 @@ class Variation:
 
 @dataclass(frozen=True)
 class Edge:
-    """An axis on which a cell has the least or the greatest value tried."""
+    """Names an axis on which a cell has the least or the greatest value tried."""
 
     axis: str
     value: float
@@ -127,13 +127,13 @@ class Edge:
 class OptimizerRates:
     best: Standing
     works: dict[float, bool]
-    """For each rate tried, in rising order. It is empty where the rate has no effect."""
+    """This has each rate tried, in rising order. It is empty where the rate has no effect."""
     diverges: list[float]
     edge: Edge | None
 
 
 def variation(results: Results, standings: Sequence[Standing]) -> Variation | None:
-    """Sums of squares over the grid's cells. None where nothing varies."""
+    """Splits the sum of squares over the grid's cells. Returns None where nothing varies."""
     by_id = {standing.cell.id: standing for standing in standings}
     grid = [cell for cell in results.cells if not cell.included]
     if len(grid) < 2:
@@ -161,7 +161,7 @@ def rates_by_optimizer(
     tied: Sequence[bool],
     dead: Sequence[DeadAxis] = (),
 ) -> list[OptimizerRates]:
-    """In the order of their best cells.
+    """Says which rates work for each optimizer, in the order of their best cells.
 
     A rate works if one of its cells converges in half of the seeds or, with no criterion, is tied
     with the best. Cells on which the rate has no effect say nothing of any rate.
@@ -187,7 +187,7 @@ def rates_by_optimizer(
 
 
 def edges_of(results: Results, best: Cell, dead: Sequence[DeadAxis] = ()) -> list[Edge]:
-    """The numeric axes on which something better than `best` may lie just outside the grid."""
+    """Finds the numeric axes on which something better than `best` may lie just off the grid."""
     pair = best.model.name, best.optimizer.label
     peers = [cell for cell in results.cells if (cell.model.name, cell.optimizer.label) == pair]
     without_effect = {each.axis for each in dead if best.id in each.twins_of}

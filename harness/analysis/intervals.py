@@ -20,18 +20,18 @@ _VALUES_AT_ONCE = 2_000_000
 class Estimate:
     value: float
     interval: tuple[float, float] | None = None
-    """None where there are too few seeds for one."""
+    """It is None where there are too few seeds for one."""
 
 
 @cache
 def share(count: int, seeds: int) -> Estimate:
-    """A share of seeds, with Wilson's score interval."""
+    """Returns a share of seeds, with Wilson's score interval."""
     low, high = stats.binomtest(count, seeds).proportion_ci(1 - ALPHA, method="wilson")
     return Estimate(count / seeds, (float(low), float(high)))
 
 
 def bootstrap_median(values: Sequence[float]) -> Estimate:
-    """The median of finite values, with a percentile bootstrap interval from a fixed seed."""
+    """Returns the median of finite values, with a repeatable percentile bootstrap interval."""
     return _bootstrap_median(tuple(sorted(values)))
 
 
@@ -53,7 +53,7 @@ def _bootstrap_median(values: tuple[float, ...]) -> Estimate:
 
 
 def median_with_misses(costs: Sequence[float]) -> Estimate:
-    """The median of costs that may be infinite, with an interval between two of the costs."""
+    """Returns the median of costs that may be infinite, with an interval between two of them."""
     ordered = sorted(costs)
     positions = np.arange(len(ordered), dtype=float)
     low, high = stats.quantile_test(positions).confidence_interval(1 - ALPHA)

@@ -73,7 +73,7 @@ class Overview:
 
     @cached_property
     def objection(self) -> str | None:
-        """Why the best cell, though no other is better, should not be taken."""
+        """Says why the best cell, though no other is better, should not be taken."""
         best = self.best
         if best is None:
             return None
@@ -86,7 +86,7 @@ class Overview:
 
     @property
     def needs_attention(self) -> bool:
-        """Whether a run that passes is still no good news."""
+        """Tells whether a run that passes is still no good news."""
         unjudged = any(each.check.required and each.holds is None for each in self.verdicts)
         missed = self.results.outline.criterion and not any(each.held for each in self.standings)
         dead = any(found.whole for found in self.dead_axes)
@@ -98,7 +98,7 @@ class Overview:
 
     @cached_property
     def confirmed(self) -> Standing | None:
-        """The best cell's standing on fresh seeds."""
+        """Returns the best cell's standing on fresh seeds."""
         trials = self.results.confirmation
         if self.best is None or not trials or trials[0].cell != self.best.cell.id:
             return None
@@ -118,7 +118,7 @@ class Overview:
 
     @cached_property
     def metrics(self) -> list[str]:
-        """The metrics to show: the one that matters most, the other validation ones, the loss."""
+        """Lists the metrics to show: the main one, the other validation ones, and the loss."""
         criterion, chosen = self.results.outline.criterion, self.results.outline.rank
         named = [self.objective.by] if chosen and not chosen.is_cost else []
         named += [criterion.judged_metric] if criterion else []
@@ -129,6 +129,6 @@ class Overview:
 
     @cached_property
     def main_metrics(self) -> list[str]:
-        """Those for a sentence or a narrow table: what ranks the cells, and not a loss alone."""
+        """Lists the metrics for a sentence or a narrow table, which are never a loss alone."""
         first = self.metrics[: 2 if self.metrics[0] == "val_loss" else 1]
         return list(dict.fromkeys(first + ([] if self.objective.is_cost else [self.objective.by])))

@@ -15,18 +15,18 @@ MAX_RATIO = 4
 @dataclass(frozen=True)
 class Profile:
     ratios: dict[str, dict[str, float]]
-    """By optimizer, the best score first, then by task: its cost over the least on that task."""
+    """These are costs over each task's least, by optimizer (the best first) and then by task."""
     budgets: dict[str, int]
-    """By task: the number of cells that each optimizer was tuned over."""
+    """This counts, by task, the cells that each optimizer was tuned over."""
 
 
 def score(ratios: Iterable[float]) -> float:
-    """The area under the share of tasks within a ratio, from 1 to 4, over 3."""
+    """Returns the area under the share of tasks within a ratio, from 1 to 4, over 3."""
     return statistics.fmean(max(0, MAX_RATIO - ratio) / (MAX_RATIO - 1) for ratio in ratios)
 
 
 def profile(suites: Mapping[str, Results]) -> Profile | None:
-    """Over the optimizers that all tasks share. None without two tasks and two such optimizers."""
+    """Compares the optimizers that all tasks share. It needs two tasks and two optimizers."""
     tasks = {name: _costs(results) for name, results in suites.items() if results.outline.criterion}
     tasks = {name: costs for name, costs in tasks.items() if len(costs) > 1}
     shared = sorted(set.intersection(*map(set, tasks.values()))) if tasks else []
@@ -48,7 +48,7 @@ def profile(suites: Mapping[str, Results]) -> Profile | None:
 
 
 def _costs(results: Results) -> dict[str, dict[str, float]]:
-    """By optimizer and by setting of the other axes, the median steps to target on the grid."""
+    """Returns the grid's median steps to target, by optimizer and by the other axes' setting."""
     costs: dict[str, dict[str, float]] = {}
     for cell in results.cells:
         if not cell.included:

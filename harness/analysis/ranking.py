@@ -27,7 +27,7 @@ class Standing:
     steps_to_target: float
     step_time_ms: float | None
     final: dict[str, float]
-    """Medians over the seeds that neither diverged nor failed."""
+    """These are medians over the seeds that neither diverged nor failed."""
 
     @property
     def seeds(self) -> int:
@@ -43,7 +43,7 @@ class Standing:
 
     @property
     def is_unstable(self) -> bool:
-        """Whether a third of its seeds, or more, diverged or failed."""
+        """Tells whether a third of its seeds, or more, diverged or failed."""
         return 3 * self.broken >= self.seeds
 
     @property
@@ -51,11 +51,11 @@ class Standing:
         return self.step_time_ms and self.steps_to_target * self.step_time_ms / 1000
 
     def costs(self, unit: str) -> list[float]:
-        """Each seed's epochs, steps or seconds to target. A miss is infinite."""
+        """Returns each seed's epochs, steps or seconds to target. A miss is infinite."""
         return [(t.epochs_to_target or math.inf) * self._epoch_cost(t, unit) for t in self.trials]
 
     def budget(self, unit: str) -> float:
-        """The cost of a trial that runs all its epochs."""
+        """Returns the cost of a trial that runs all its epochs."""
         return self.cell.epochs * max(self._epoch_cost(trial, unit) for trial in self.trials)
 
     def _epoch_cost(self, trial: TrialResult, unit: str) -> float:
@@ -64,17 +64,17 @@ class Standing:
         return trial.steps_per_epoch if unit == "steps" else 1
 
     def finals(self, metric: str) -> list[float]:
-        """The metric's last value in each seed that has one."""
+        """Returns the metric's last value in each seed that has one."""
         return _finals(self.trials, metric)
 
 
 def median_cost(costs: Sequence[int | None]) -> float:
-    """A miss counts as infinite, and is never dropped."""
+    """Returns the median. A miss counts as infinite, and is never dropped."""
     return statistics.median(math.inf if cost is None else cost for cost in costs)
 
 
 def objective_of(results: Results) -> Rank:
-    """What the cells are ranked by: the suite's choice, where these results allow it."""
+    """Returns what the cells are ranked by: the suite's choice, where these results allow it."""
     criterion, chosen = results.outline.criterion, results.outline.rank
     if chosen and not chosen.is_cost:
         return chosen.model_copy(update={"by": figure_of(results, chosen.by)})
@@ -87,7 +87,7 @@ def objective_of(results: Results) -> Rank:
 
 
 def rank(results: Results) -> list[Standing]:
-    """The best first. Equal cells keep the matrix's order."""
+    """Ranks the cells, the best first. Equal cells keep the matrix's order."""
     objective, tie_break = objective_of(results), comparable_loss(results)
 
     def order(standing: Standing) -> tuple[float, ...]:
@@ -113,7 +113,7 @@ def best_cell(results: Results) -> Cell | None:
 
 
 def cells_to_time(results: Results, named: Collection[str] | None = None) -> list[Cell]:
-    """One cell for each step worth timing.
+    """Returns one cell for each step worth timing.
 
     Those are the recipe's, the best few, each model's best, and all that checks or `[rank]` need;
     or else just the cells with the ids `named`.

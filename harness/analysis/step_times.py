@@ -18,13 +18,13 @@ UNSTABLE_TAIL = 1.5
 class StepTime:
     median_ms: Estimate
     p95_ms: float
-    """Of all processes' samples."""
+    """It is taken over all processes' samples."""
     examples_per_second: float | None
     first_step_ms: float
     peak_host_mib: float | None
     peak_device_mib: float | None
     doubts: list[str]
-    """Why the measurement is unstable."""
+    """These say why the measurement is unstable."""
 
 
 def step_time(timing: Timing) -> StepTime:
@@ -43,12 +43,12 @@ def step_time(timing: Timing) -> StepTime:
 
 
 def time_ratio(timing: Timing, reference: Timing) -> Estimate:
-    """Above 1 where `timing` is the slower."""
+    """Returns the ratio of the medians, which is above 1 where `timing` is the slower."""
     return _with_interval(timing.median_ms / reference.median_ms, timing, reference)
 
 
 def _with_interval(value: float, *timings: Timing) -> Estimate:
-    """Student's interval for a median of logarithms; for a difference of two, Welch's.
+    """Adds Student's interval for a median of logarithms; for a difference of two, Welch's.
 
     The median of n normal values has a variance of at most (pi / 2) s^2 / n.
     """

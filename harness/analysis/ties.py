@@ -18,7 +18,7 @@ _FENCE = 3
 
 
 def scores_of(results: Results, standings: Sequence[Standing]) -> Array:
-    """A finite score for each trial, cells by seeds. Lower is better."""
+    """Returns a finite score for each trial, cells by seeds. Lower is better."""
     objective = objective_of(results)
     if objective.is_cost:
         costs, budgets = _costs_and_budgets(standings, objective.by)
@@ -34,7 +34,7 @@ def scores_of(results: Results, standings: Sequence[Standing]) -> Array:
 
 
 def _costs_and_budgets(standings: Sequence[Standing], unit: str) -> tuple[Array, Array]:
-    """What each trial paid to reach the target, and the most it could have; 0 where unknown."""
+    """Returns each trial's cost to target, and each cell's budget, which is 0 where unknown."""
     costs = np.array([standing.costs(unit) for standing in standings], float)
     budgets = np.array([standing.budget(unit) for standing in standings], float)
     return costs, np.nan_to_num(budgets, posinf=0)
@@ -47,7 +47,7 @@ def _held(results: Results, standings: Sequence[Standing]) -> Array:
 
 
 def _shortfalls(results: Results, standings: Sequence[Standing]) -> Array:
-    """Each trial's rank by how far from the target it ended. All that held it share the first."""
+    """Ranks trials by how far from the target they ended. All that held it come first."""
     criterion = results.outline.criterion
     assert criterion is not None
 
@@ -64,7 +64,7 @@ def _shortfalls(results: Results, standings: Sequence[Standing]) -> Array:
 
 
 def _tamed(values: Array) -> Array:
-    """Finite, and without the huge losses that would drown every difference among the rest."""
+    """Makes values finite, and caps huge losses that would drown every other difference."""
     finite = np.isfinite(values)
     if not finite.any():
         return np.zeros_like(values)
@@ -76,7 +76,7 @@ def _tamed(values: Array) -> Array:
 
 
 def tied_with_best(results: Results, standings: Sequence[Standing]) -> list[bool]:
-    """For each cell of a ranking, whether it cannot be told from the first."""
+    """Says for each cell of a ranking, whether it cannot be told from the first."""
     usable = np.array([standing.is_usable for standing in standings])
     behind = ~usable
     if standings[0].seeds >= MIN_SEEDS and usable.sum() > 1:
@@ -87,7 +87,7 @@ def tied_with_best(results: Results, standings: Sequence[Standing]) -> list[bool
 
 
 def _measures(results: Results, standings: Sequence[Standing]) -> list[Array]:
-    """The scores on which a cell can fall behind the first."""
+    """Returns the scores on which a cell can fall behind the first."""
     objective, criterion = objective_of(results), results.outline.criterion
     if criterion is None or not objective.is_cost:
         return [scores_of(results, standings)]
@@ -103,7 +103,7 @@ def _measures(results: Results, standings: Sequence[Standing]) -> list[Array]:
 
 
 def worse_than_first(scores: Array) -> Array:
-    """Which rows have a higher mean than the first, by Tukey's test with columns as blocks.
+    """Finds the rows with a higher mean than the first, by Tukey's test with columns as blocks.
 
     Tukey's test assumes that all cells are equally noisy, which trainings are not. So the noise
     comes from the cells that vary, or from those still tied if they are noisier; and a cell must
@@ -125,7 +125,7 @@ def worse_than_first(scores: Array) -> Array:
 
 
 def _residual_deviation(scores: Array) -> float:
-    """The noise that is left once each cell's and each seed's mean is taken out."""
+    """Returns the noise that is left once each cell's and each seed's mean is taken out."""
     residuals = scores - scores.mean(axis=1, keepdims=True)
     residuals -= residuals.mean(axis=0)
     cells, seeds = scores.shape
@@ -134,7 +134,7 @@ def _residual_deviation(scores: Array) -> float:
 
 @cache
 def _studentized_range(cells: int, freedom: int) -> float:
-    """From the limit for many seeds, since `ppf` alone takes a third of a second."""
+    """Starts from the limit for many seeds, since `ppf` alone takes a third of a second."""
     distribution = stats.studentized_range(cells, freedom)
     start = stats.studentized_range.ppf(1 - ALPHA, cells, np.inf)
     return float(optimize.newton(lambda q: distribution.sf(q) - ALPHA, start, tol=1e-3))

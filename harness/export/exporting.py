@@ -100,7 +100,7 @@ def export(
     offline: bool,
     with_data: bool,
 ) -> Manifest:
-    """`suite` is that of the results with its real paths, which are relative to `folder`.
+    """Trains and saves one trial. `suite` has its real paths, which are relative to `folder`.
 
     A trial is repeatable, so no run has to keep its weights.
     """
@@ -216,7 +216,7 @@ def _choose_cell(results: Results, cell_id: str | None) -> Cell:
 
 
 def _choose_trial(results: Results, cell: Cell, seed: int | None) -> TrialResult:
-    """A typical seed: the one with the best score owes some of it to an easy validation split."""
+    """Picks a typical seed, since the best owes some of its score to an easy validation split."""
     trials = [
         trial
         for trial in results.by_cell[cell.id]

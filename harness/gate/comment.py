@@ -6,13 +6,19 @@ from collections.abc import Sequence
 from harness.gate.differences import Counted
 from harness.gate.measures import Measure
 from harness.gate.verdict import Change, Comparison, Outcome
-from harness.reporting.markdown import bullets, code, details, join, table, text
+from harness.reporting.markdown import (
+    COMMENT_BYTES,
+    LONGEST_NAME,
+    bullets,
+    code,
+    details,
+    join,
+    table,
+    text,
+)
 from harness.reporting.plain import count, counted, number, shorten
 
-LIMIT = 60_000
-"""Bytes. GitHub refuses a comment of over 65,536 characters."""
 _MOST_ROWS = 400
-_LONGEST_NAME = 200
 _LONGEST_LINE = 1000
 _TITLES = {
     Outcome.REGRESSION: "Regressions",
@@ -26,7 +32,7 @@ _TITLES = {
 def render_comparison(comparison: Comparison, base: str, head: str) -> str:
     """`base` and `head` name the sides. Rows are left out, the least important first, to fit."""
     rows = _MOST_ROWS
-    while len((page := _page(comparison, base, head, rows)).encode()) > LIMIT and rows > 1:
+    while len((page := _page(comparison, base, head, rows)).encode()) > COMMENT_BYTES and rows > 1:
         rows = rows * 2 // 3
     return page
 
@@ -49,7 +55,7 @@ def _page(comparison: Comparison, base: str, head: str, most: int) -> str:
     def section(title: str, *blocks: str) -> str:
         return join(f"### {title}", *blocks) if any(blocks) else ""
 
-    sides = (code(shorten(side, _LONGEST_NAME)) for side in (base, head))
+    sides = (code(shorten(side, LONGEST_NAME)) for side in (base, head))
     blocks = [
         f"## Training gate: {_verdict(comparison)}",
         "Base {}, head {}.".format(*sides),
@@ -100,9 +106,9 @@ def _row(change: Change, with_suite: bool) -> dict[str, str]:
     changed = not measure.identical
     worse = -1 if measure.kind in ("converged", "score") else 1
     return {
-        "suite": text(shorten(change.suite, _LONGEST_NAME)) if with_suite else "",
-        "cell": code(shorten(measure.subject, _LONGEST_NAME)),
-        "measure": text(shorten(measure.name, _LONGEST_NAME)),
+        "suite": text(shorten(change.suite, LONGEST_NAME)) if with_suite else "",
+        "cell": code(shorten(measure.subject, LONGEST_NAME)),
+        "measure": text(shorten(measure.name, LONGEST_NAME)),
         "base": _value(measure, measure.base),
         "head": _value(measure, measure.head),
         "change": _change(measure) if changed else "",

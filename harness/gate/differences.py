@@ -21,7 +21,7 @@ def _larger_sizes(size: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Counted:
-    """Seeds that succeed or fail on each side, by McNemar's exact test."""
+    """Compares the seeds that succeed or fail on each side, by McNemar's exact test."""
 
     size: int
     lost: int
@@ -36,12 +36,12 @@ class Counted:
         return self.lost + self.gained > 0
 
     def chance(self, sign: int = 1) -> float:
-        """The one-sided p-value of "worse", or of "better" where `sign` is -1."""
+        """Returns the one-sided p-value of "worse", or of "better" where `sign` is -1."""
         count = self.lost if sign > 0 else self.gained
         return float(stats.binom.sf(count - 1, self.lost + self.gained, 0.5))
 
     def rules_out(self, large: float, level: float) -> bool:
-        """Whether so many seeds can show a loss at all, and these show that it is not large."""
+        """Tells whether so many seeds can show a loss at all, and show that it is not large."""
         most_lost = (
             1.0
             if self.lost == self.size
@@ -50,7 +50,7 @@ class Counted:
         return bool(0.5**self.size <= level and most_lost - self.gained / self.size < large)
 
     def size_needed(self, large: float, level: float) -> int:
-        """Where a large loss would be significant, and the shares seen would be settled."""
+        """Counts the seeds that would make a large loss significant, and settle these shares."""
         for size in _larger_sizes(self.size):
             lost, gained = (round(count * size / self.size) for count in (self.lost, self.gained))
             seen = Counted(size, lost, min(gained, size - lost))
@@ -63,12 +63,12 @@ class Counted:
 
 @dataclass(frozen=True)
 class Measured:
-    """A difference of means, by a t-test."""
+    """Holds a difference of means, by a t-test."""
 
     size: int
     effect: float
     error: float = math.nan
-    """The standard error. NaN where the sample is too small for a test."""
+    """This is the standard error, or NaN where the sample is too small for a test."""
     freedom: float = math.nan
 
     @property
@@ -91,7 +91,7 @@ class Measured:
         return float(stats.t.sf(sign * self.effect / self.error, self.freedom))
 
     def rules_out(self, large: float, level: float) -> bool:
-        """Whether a large change would have been significant, and lies outside the interval.
+        """Tells whether a large change would have been significant, and lies outside the interval.
 
         A gain leaves more room: the question is how far the sample is from a large loss.
         """
@@ -99,7 +99,7 @@ class Measured:
         return self._margin(level) < room and self.effect + self._margin(ALPHA) < large
 
     def size_needed(self, large: float, level: float) -> int:
-        """Where the effect seen would be told from none, or from a large one, four times in 5."""
+        """Finds the size that tells this effect from none, or a large one, four times in 5."""
         gap = max(large - max(self.effect, 0), self.effect)
         for size in _larger_sizes(self.size):
             reach = stats.t.isf([level, 1 - _POWER], size - 1).sum()
@@ -117,7 +117,7 @@ def paired_successes(base: Sequence[bool], head: Sequence[bool]) -> Counted:
 
 
 def paired_values(base: Sequence[float], head: Sequence[float], least: int = MIN_SEEDS) -> Measured:
-    """Pair by pair, where lower is better."""
+    """Compares pair by pair, where lower is better."""
     differences = np.subtract(head, base)
     size, effect = len(differences), float(differences.mean())
     if size < least:
@@ -126,7 +126,7 @@ def paired_values(base: Sequence[float], head: Sequence[float], least: int = MIN
 
 
 def interleaved_times(base: Sequence[Sequence[float]], head: Sequence[Sequence[float]]) -> Measured:
-    """A paired t-test, on the samples of processes that took turns.
+    """Makes a paired t-test on the samples of processes that took turns.
 
     The machine's speed is shared by the two processes' means, and less so by their medians.
     """
@@ -138,7 +138,7 @@ def interleaved_times(base: Sequence[Sequence[float]], head: Sequence[Sequence[f
 
 
 def process_times(base: Sequence[float], head: Sequence[float]) -> Measured:
-    """Yuen's test on the logarithms of one time a process.
+    """Makes Yuen's test on the logarithms of one time a process.
 
     It is Welch's test with a tenth trimmed from each end, so that one disturbed process in ten
     neither raises an alarm nor hides a slowdown.
@@ -157,7 +157,7 @@ def process_times(base: Sequence[float], head: Sequence[float]) -> Measured:
 
 
 def significant(chances: Sequence[float], level: float) -> list[bool]:
-    """Holm's correction: the chance of any false finding is at most `level`."""
+    """Applies Holm's correction, so that the chance of any false finding is at most `level`."""
     found = [False] * len(chances)
     for place, index in enumerate(np.argsort(chances, kind="stable")):
         if chances[index] > level / (len(chances) - place):

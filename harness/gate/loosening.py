@@ -10,6 +10,7 @@ from harness.results.outline import Outline
 from harness.results.records import TASK_LOSS, Results, TrialResult
 from harness.suite.cells import Cell, select
 from harness.suite.checks import Check, Criterion
+from harness.suite.fields import spell
 
 _SHARES = ("min_converged", "min_held", "min_diverged", "share_of_cells", "share_of_seeds")
 _FLOORS = (*_SHARES, "at_least", "sustained_epochs", "required")
@@ -59,9 +60,7 @@ def _looser(base: Check | Criterion, head: Check | Criterion) -> str:
         return bool(old != new)
 
     def spelt(value: Any) -> str:
-        return (
-            "none" if value is None else str(value).lower() if type(value) is bool else str(value)
-        )
+        return "none" if value is None else spell(value)
 
     return ", ".join(
         f"{key} from {spelt(before[key])} to {spelt(after[key])}"

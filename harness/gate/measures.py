@@ -31,24 +31,24 @@ LARGE: dict[Kind, float] = {
     "error": 1,
     "step_time": 0.25,
 }
-"""The regressions that the data must rule out for a pass."""
+"""These are the regressions that the data must rule out for a pass."""
 
 
 @dataclass(frozen=True)
 class Measure:
     subject: str
-    """A cell's id, a step's id, or the two best cells' ids."""
+    """This is a cell's id, a step's id, or the two best cells' ids."""
     name: str
     kind: Kind
     base: float
     head: float
-    """Counts of seeds, or medians."""
+    """Both are counts of seeds, or medians."""
     difference: Difference
     threshold: float
     identical: bool
     in_logarithms: bool = False
     directed: bool = True
-    """False where nothing says which way is better."""
+    """It is false where nothing says which way is better."""
 
     @property
     def is_time(self) -> bool:
@@ -56,12 +56,12 @@ class Measure:
 
     @property
     def large(self) -> float:
-        """On the difference's scale."""
+        """Returns the regression that must be ruled out, on the difference's scale."""
         return self.scaled(max(LARGE[self.kind], 2 * self.threshold))
 
     @property
     def is_over_threshold(self) -> bool:
-        """Whether the estimate is, significant or not."""
+        """Tells whether the estimate is over the threshold, significant or not."""
         return self.difference.effect > self.scaled(self.threshold)
 
     def scaled(self, change: float) -> float:
@@ -69,7 +69,7 @@ class Measure:
 
 
 def compared_metrics(results: Results) -> list[str]:
-    """The validation metrics, and any other that judges or ranks cells.
+    """Returns the validation metrics, and any other that judges or ranks cells.
 
     The task's loss takes the place of `val_loss`, which a larger penalty alone would raise.
     """
@@ -105,7 +105,7 @@ def step_time(
 
 @dataclass(frozen=True)
 class Pair:
-    """Two cells on the same seeds, both judged by the criterion of `outline`."""
+    """Holds two cells on the same seeds, both judged by the criterion of `outline`."""
 
     outline: Outline
     subject: str
@@ -114,7 +114,7 @@ class Pair:
 
     @cached_property
     def identical(self) -> bool:
-        """Whether every epoch of every seed agrees, in all that both sides recorded."""
+        """Tells whether every epoch of every seed agrees, in all that both sides recorded."""
 
         def same(ours: TrialResult, theirs: TrialResult) -> bool:
             shared = ours.history.keys() & theirs.history.keys()
@@ -174,7 +174,7 @@ class Pair:
         )
 
     def final(self, metric: str) -> Measure | None:
-        """Over the seeds that trained to the end on both sides. `survival` counts the others."""
+        """Compares the seeds that trained to the end on both sides. `survival` counts others."""
         pairs = [
             (ours.final_value(metric), theirs.final_value(metric))
             for ours, theirs in zip(self.base.trials, self.head.trials, strict=True)

@@ -23,7 +23,7 @@ class Pairing:
 
     measures: list[Measure] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
-    """What should have been compared and could not be. Each makes the verdict inconclusive."""
+    """These say what could not be compared. Each makes the verdict inconclusive."""
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -46,7 +46,7 @@ def pair_up(base: Results, head: Results) -> Pairing:
 
 
 def _changed_compiles(base: Results, head: Results) -> Iterator[str]:
-    """The suite overrides a builder's `compile()`, so no trial shows a change to it."""
+    """Warns of a changed `compile()` in a builder: the suite overrides it, so no trial shows it."""
     changes = {
         label: _differences(base.models[label].compiled_with or {}, model.compiled_with or {})
         for label, model in head.models.items()
@@ -118,7 +118,7 @@ def _compare_quality(base: Results, head: Results, found: Pairing) -> tuple[Cell
 
 
 def _lost_values(base: Results, head: Results, metrics: list[str]) -> Iterator[str]:
-    """A metric that turns NaN while the loss stays finite would only shrink the sample."""
+    """Finds metrics that turn NaN under a finite loss, which would only shrink the sample."""
     known = {(trial.cell, trial.seed): trial.final for trial in base.trials if not trial.is_broken}
     for metric in metrics:
         cells = [
@@ -197,7 +197,7 @@ def _metrics(base: Results, head: Results, stops: bool, found: Pairing) -> list[
 
 
 def _judged_as_base(base: Results, head: Results, found: Pairing) -> Results | None:
-    """The head under the base's criterion and ranking. None where its histories cannot tell."""
+    """Judges the head by the base's criterion and ranking. Returns None where it cannot."""
     criterion, own = base.outline.criterion, head.outline.criterion
     outline = head.outline.model_copy(update={"criterion": criterion, "rank": base.outline.rank})
     epochs = {cell.id: cell.epochs for cell in head.cells}

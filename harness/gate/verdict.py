@@ -15,7 +15,7 @@ LEVEL = ALPHA / 2
 
 
 class Outcome(Enum):
-    """The worst first."""
+    """The worst outcome comes first."""
 
     REGRESSION = "regression"
     INCONCLUSIVE = "inconclusive"
@@ -30,7 +30,7 @@ class Change:
     measure: Measure
     outcome: Outcome
     needed: int | None = None
-    """For an inconclusive change, the seeds or processes a side that would settle it."""
+    """This many seeds or processes a side would settle an inconclusive change."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,13 @@ class Comparison:
         return [change for change in self.changes if change.outcome is outcome]
 
     def needed(self, time: bool) -> int | None:
-        """The processes, or the seeds, that would settle every inconclusive change."""
+        """Returns the processes, or the seeds, that would settle every inconclusive change."""
         counts = (c.needed for c in self.changes if c.needed and c.measure.is_time == time)
         return max(counts, default=None)
 
     @property
     def times_are_settled(self) -> bool:
-        """False where more processes could turn up a slowdown that these could not show."""
+        """Is false where more processes could turn up a slowdown that these could not show."""
         return not any(
             change.outcome is Outcome.INCONCLUSIVE
             or (change.outcome is Outcome.NO_CHANGE and change.measure.is_over_threshold)
@@ -68,7 +68,7 @@ class Comparison:
 def compare(
     base: Mapping[str, Results], head: Mapping[str, Results], doubts: Sequence[str] = ()
 ) -> Comparison:
-    """Compare the suites of the same name, with one correction over all their cells."""
+    """Compares the suites of the same name, with one correction over all their cells."""
     found = Comparison([], list(doubts), [], [])
     measures: list[tuple[str, Measure]] = []
     for name in base:

@@ -13,7 +13,7 @@ from harness.suite.cells import Cell, Variant
 from harness.suite.fields import Spec
 
 Statement = tuple[str, str]
-"""A label, and what is said under it."""
+"""A statement is a label, and what is said under it."""
 
 TASK_LOSS_MEANS = (
     f"{TASK_LOSS} is the suite's loss on the validation rows, and means the same in every cell. "

@@ -18,7 +18,7 @@ _MOST_CELLS = 10
 
 
 def facts_of(results: Results, cell: Cell) -> dict[str, float | None]:
-    """Counts of seeds, and medians over them. A cost is None where the median seed missed."""
+    """Returns counts of seeds and medians. A cost is None where the median seed missed."""
     if cell.id not in results.by_cell:
         return {}
     standing = standing_of(results, cell, results.by_cell[cell.id])
@@ -54,7 +54,7 @@ def _shown(value: float | None) -> str:
 
 
 def errors_of(results: Results, cells: Sequence[Cell]) -> list[str]:
-    """One line for each cell in which a trial ended in an error."""
+    """Returns one line for each cell in which a trial ended in an error."""
     lines = []
     for cell in cells:
         trials = results.by_cell[cell.id]
@@ -69,12 +69,12 @@ BENCHMARK_MARK = '{"written_by":"training-harness",\n'
 
 
 def rounds_of(timing: Timing) -> list[float]:
-    """In seconds."""
+    """Returns each process's step time in seconds."""
     return [median / 1000 for median in timing.process_medians_ms]
 
 
 def render_benchmarks(results: Results) -> str | None:
-    """None where no step was timed. Cells that differ only in rate or epochs share a timing."""
+    """Returns None if no step was timed. Cells that differ in rate or epochs share a timing."""
     entries = [
         _entry(results, cell, timing)
         for cell in results.cells or results.suite_cells

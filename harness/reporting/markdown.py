@@ -14,6 +14,10 @@ _NEEDS_CODE = re.compile(r"[$@]|#\d|GH-\d|:[\w+-]+:|://|www\.|/lr=", re.IGNORECA
 _MARKUP = re.compile(r"[\\`*\[\]<>&~#]|(?<![^\W_])_|_(?![^\W_])")
 _BLOCK_START = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[-+=])")
 
+COMMENT_BYTES = 60_000
+"""GitHub refuses a comment of over 65,536 characters. This leaves room for a heading."""
+LONGEST_NAME = 200
+
 
 def code(value: str) -> str:
     value = one_line(value) or " "
@@ -54,6 +58,11 @@ def table(rows: Iterable[dict[str, str]], left: Collection[str] | None = None) -
 
 def bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {line}" for line in lines)
+
+
+def alerts(warnings: Iterable[str]) -> list[str]:
+    """Returns a block that stands out for each warning, which is plain text."""
+    return [f"> ⚠️ **{text(warning)}**" for warning in warnings]
 
 
 def details(summary: str, *blocks: str) -> str:

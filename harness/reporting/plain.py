@@ -4,19 +4,19 @@ import math
 import re
 from collections.abc import Sequence
 
-from harness.analysis.intervals import Estimate
+from harness.analysis.intervals import Estimate, share
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MOST_DIGITS = 6
 
 
 def one_line(value: str) -> str:
-    """Without line breaks, terminal escapes, or marks that turn the text's direction."""
+    """Removes line breaks, terminal escapes, and marks that turn the text's direction."""
     return " ".join(_CONTROLS.sub(" ", value).split())
 
 
 def shorten(value: str, length: int) -> str:
-    """Cut from the middle: cells' ids differ at both ends."""
+    """Cuts from the middle, since cells' ids differ at both ends."""
     value, half = one_line(value), (length - 1) // 2
     return value if len(value) <= length else f"{value[:half]}…{value[-half:]}"
 
@@ -33,17 +33,22 @@ def number(value: float | None, digits: int = 3) -> str:
 
 
 def count(value: float) -> str:
-    """Epochs and steps are exact. Their median may end in a half."""
+    """Writes epochs or steps exactly. Their median may end in a half."""
     return "never" if math.isinf(value) else f"{value:,.1f}".removesuffix(".0")
 
 
-def percent(share: float) -> str:
+def percent(part: float) -> str:
     """Rounding never makes a share look like none or all."""
-    return f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"
+    return f"{min(max(part, 0.01), 0.99) if 0 < part < 1 else part:.0%}"
+
+
+def percent_range(count: int, seeds: int) -> str:
+    """Writes the interval of a share of seeds, as `49% to 81%`."""
+    return " to ".join(map(percent, share(count, seeds).interval or (0, 1)))
 
 
 def estimate(found: Estimate) -> str:
-    """As `0.865 (0.861 to 0.870)`. The last digit is the first that the interval leaves open."""
+    """Writes `0.865 (0.861 to 0.870)`, down to the first digit that the interval leaves open."""
     if found.interval is None or found.interval[0] == found.interval[1]:
         return number(found.value)
     low, high = found.interval

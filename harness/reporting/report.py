@@ -1,7 +1,7 @@
 """One suite's report."""
 
 import base64
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from threading import Thread
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from harness.analysis.overview import Overview
 from harness.reporting import sentences, tables
 from harness.reporting.caveats import TASK_LOSS_MEANS, warnings_of
 from harness.reporting.figures import Picture
-from harness.reporting.markdown import bullets, code, details, join, table, text
+from harness.reporting.markdown import alerts, bullets, code, details, join, table, text
 from harness.reporting.plain import counted, listed
 from harness.reporting.step_times import step_time_blocks, tuning_blocks
 from harness.results.records import TASK_LOSS, Results
@@ -29,12 +29,12 @@ class Figures(NamedTuple):
 
 
 def prepare_to_draw() -> None:
-    """Import matplotlib in the background."""
+    """Imports matplotlib in the background."""
     Thread(target=import_module, args=("harness.reporting.figures.training",)).start()
 
 
 def draw_figures(overview: Overview) -> Figures:
-    """None of them shows the best cell's fresh seeds, so they can be drawn while those train."""
+    """No figure shows the best cell's fresh seeds, so all can be drawn while those train."""
     # Late, since a run that draws nothing is spared the import of matplotlib.
     from harness.reporting.figures.data import data_figures, prediction_figures
     from harness.reporting.figures.training import training_figures
@@ -47,12 +47,12 @@ def draw_figures(overview: Overview) -> Figures:
 
 
 def render_report(results: Results, figures: Figures | None = None) -> tuple[str, list[Picture]]:
-    """The Markdown, and the figures that it expects beside it."""
+    """Returns the Markdown, and the figures that it expects beside it."""
     return _render(results, lambda picture: picture.file, figures)
 
 
 def render_for_notebook(results: Results) -> str:
-    """The report with its figures inside."""
+    """Returns the report with its figures inside."""
 
     def inline(picture: Picture) -> str:
         return f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
@@ -67,7 +67,7 @@ def verdict_word(overview: Overview) -> str:
 
 
 def first_screen(overview: Overview) -> list[str]:
-    """All that a reviewer needs to decide, as blocks of Markdown."""
+    """Returns all that a reviewer needs to decide, as blocks of Markdown."""
     results = overview.results
     goal = sentences.target(results)
     size = f"{counted(len(results.cells), 'cell')}, {counted(overview.seeds, 'seed')} each."
@@ -75,7 +75,7 @@ def first_screen(overview: Overview) -> list[str]:
     findings = results.data.findings
     return [
         text(f"{sentences.grounds(overview)} {size} Ranges are 95% intervals."),
-        *_warnings(warnings_of(overview)),
+        *alerts(warnings_of(overview)),
         bullets(
             [
                 *(f"**{label}:** {text(said)}" for label, said in sentences.statements(overview)),
@@ -115,17 +115,13 @@ def _render_timing(results: Results) -> str:
     rows = "random numbers" if results.outline.made_up_rows else "the suite's data"
     markdown = join(
         f"# {text(results.outline.title or results.name)}: step times",
-        *_warnings(finding.text for finding in results.data.findings if finding.serious),
+        *alerts(finding.text for finding in results.data.findings if finding.serious),
         f"Nothing was trained. Rows are {rows}, of shape {shapes}. Ranges are 95% intervals.",
         *step_time_blocks(results),
         *_section("Tuning", tuning_blocks(results)),
         _environment(results),
     )
     return markdown + "\n"
-
-
-def _warnings(warnings: Iterable[str]) -> list[str]:
-    return [f"> ⚠️ **{text(warning)}**" for warning in warnings]
 
 
 def _section(title: str, blocks: list[str]) -> list[str]:

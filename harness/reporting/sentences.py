@@ -4,11 +4,11 @@ import math
 
 from harness.analysis.checks import Verdict, nothing_trained
 from harness.analysis.effects import Edge, edges_of
-from harness.analysis.intervals import MIN_SEEDS, bootstrap_median, median_with_misses, share
+from harness.analysis.intervals import MIN_SEEDS, bootstrap_median, median_with_misses
 from harness.analysis.overview import Overview
 from harness.analysis.ranking import Standing
 from harness.reporting.caveats import Statement, about_the_figures, name_of
-from harness.reporting.plain import count, counted, estimate, listed, number, percent
+from harness.reporting.plain import count, counted, estimate, listed, number, percent_range
 from harness.results.records import Results, Status
 
 
@@ -18,7 +18,7 @@ def outcome(verdict: Verdict) -> str:
 
 
 def grounds(overview: Overview) -> str:
-    """Why the run passes or fails."""
+    """Says why the run passes or fails."""
     parts = []
     for kind in ("required", "optional"):
         holds = [v.holds for v in overview.verdicts if v.check.required == (kind == "required")]
@@ -53,7 +53,7 @@ def target(results: Results) -> str | None:
 
 
 def statements(overview: Overview) -> list[Statement]:
-    """Which cell to take, how surely, and what to do next."""
+    """Says which cell to take, how surely, and what to do next."""
     best, recipe = overview.best, overview.recipe
     said = [_recommendation(overview)]
     if best and overview.rivals and overview.has_enough_seeds:
@@ -141,7 +141,7 @@ def _confirmation(overview: Overview) -> Statement:
 
 
 def figures(overview: Overview, standing: Standing) -> str:
-    """What a cell did, to follow its name."""
+    """Says what a cell did, to follow its name."""
     if not standing.is_usable:
         verb = "failed" if standing.errors else "diverged"
         return f"{verb} in {standing.broken} of {counted(standing.seeds, 'seed')}"
@@ -160,15 +160,14 @@ def figures(overview: Overview, standing: Standing) -> str:
 
 
 def tested(metric: str) -> str:
-    """The same metric on the test rows."""
+    """Names the same metric on the test rows."""
     return "test_" + metric.removeprefix("val_").removeprefix("train_")
 
 
 def _reaching(overview: Overview, standing: Standing) -> str:
-    low, high = share(standing.converged, standing.seeds).interval or (0, 1)
     said = (
         f"reached the target in {standing.converged} of {counted(standing.seeds, 'seed')} "
-        f"({percent(low)} to {percent(high)})"
+        f"({percent_range(standing.converged, standing.seeds)})"
     )
     if math.isfinite(standing.steps_to_target):
         epochs = median_with_misses(standing.costs("epochs"))

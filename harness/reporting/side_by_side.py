@@ -8,7 +8,7 @@ from harness.analysis.intervals import bootstrap_median
 from harness.analysis.overview import Overview
 from harness.analysis.step_times import step_time, time_ratio
 from harness.reporting.caveats import name_of
-from harness.reporting.markdown import bullets, code, join, table, text
+from harness.reporting.markdown import alerts, bullets, code, join, table, text
 from harness.reporting.plain import estimate, listed
 from harness.reporting.report import verdict_word
 from harness.reporting.step_times import settings_of, timing_errors, unstable
@@ -16,14 +16,14 @@ from harness.results.public_paths import folder_names
 from harness.results.records import Results
 
 Sides = Mapping[str, Results]
-"""By each side's name, in Markdown. The first is the reference."""
+"""The keys are the sides' names, in Markdown. The first side is the reference."""
 
 _WHAT_IS_COMPARED = ("processor", "cores", "memory", "system", "backend", "device")
 _SAVED_ONLY_IF_SET = ("XLA_FLAGS", "TF_XLA_FLAGS", "run_eagerly")
 
 
 def same_suites(saved: Mapping[Path, Results]) -> list[dict[Path, Results]]:
-    """The folders that share their suite's name with another, by suite.
+    """Returns the folders that share their suite's name with another, by suite.
 
     Results that a run kept apart in one `--out`, as NAME-2 or NAME-partial, are no second side.
     """
@@ -52,7 +52,7 @@ def render_side_by_side(group: Mapping[Path, Results]) -> str:
     settings = _settings(sides)
     return join(
         f"# {text(first.outline.title or first.name)}: side by side",
-        *(f"> ⚠️ **{text(warning)}**" for warning in _warnings(sides, settings)),
+        *alerts(_warnings(sides, settings)),
         *_step_times(sides),
         *_training({name: Overview(each) for name, each in sides.items() if each.trials}),
         *_set_up(settings),
@@ -60,7 +60,7 @@ def render_side_by_side(group: Mapping[Path, Results]) -> str:
 
 
 def _settings(sides: Sides) -> dict[str, dict[str, str]]:
-    """Each setting's value on each side that has it. Only steps that all sides timed count."""
+    """Returns each setting's value on each side. Only steps that all sides timed count."""
     timed = [{each.step_id for each in side.timings} for side in sides.values() if side.timings]
     shared = set.intersection(*timed) if timed else set()
     in_force = {

@@ -11,7 +11,7 @@ _ROUNDING = "These settings change rounding, so check that the model still train
 
 
 def settings_of(timings: Sequence[Timing]) -> dict[str, str]:
-    """Each setting in force, with all the values that it had."""
+    """Returns each setting in force, with all the values that it had."""
     keys = dict.fromkeys(key for timing in timings for key in timing.settings)
     return {
         key: " or ".join(dict.fromkeys(timing.settings.get(key, "unset") for timing in timings))
@@ -85,7 +85,7 @@ def tuning_blocks(results: Results) -> list[str]:
 
 
 def timing_lines(results: Results) -> list[str]:
-    """For the terminal."""
+    """Returns step times and tunings as lines for the terminal."""
     timings, lines = results.timings, []
     for timing in timings:
         found = step_time(timing)

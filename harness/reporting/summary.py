@@ -8,7 +8,17 @@ from harness.analysis.overview import Overview
 from harness.analysis.profiles import MAX_RATIO, Profile, profile, score
 from harness.reporting.caveats import name_of, warnings_of
 from harness.reporting.figures import Picture
-from harness.reporting.markdown import bullets, code, details, join, link, table, text
+from harness.reporting.markdown import (
+    COMMENT_BYTES,
+    LONGEST_NAME,
+    bullets,
+    code,
+    details,
+    join,
+    link,
+    table,
+    text,
+)
 from harness.reporting.plain import counted, listed, number, shorten
 from harness.reporting.report import first_screen, verdict_word
 from harness.reporting.sentences import grounds
@@ -64,11 +74,6 @@ def _formula_row(row: Conformance) -> dict[str, str]:
     }
 
 
-SHORT_LIMIT = 60_000
-"""Bytes. GitHub refuses a comment of over 65,536 characters; this leaves room for a heading."""
-_LONGEST_NAME = 200
-
-
 def render_index(
     suites: Mapping[str, Results], not_run: Mapping[str, str]
 ) -> tuple[str, list[Picture]]:
@@ -100,7 +105,7 @@ def render_index(
 
 
 def render_short(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> str:
-    """Failures first. It links to no file, and leaves out whole parts that would not fit."""
+    """Puts failures first, links to no file, and leaves out whole parts that would not fit."""
     overviews = {name: Overview(results) for name, results in suites.items()}
     ordered = sorted(overviews.items(), key=lambda pair: pair[1].passed)
     rows = table(_row(*pair) for pair in ordered).split("\n") if ordered else []
@@ -114,7 +119,7 @@ def render_short(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> s
             body = details(f"Details of {_folded_name(name)}", body)
         parts.append(f"\n\n{body}")
     notice = "\n\nSome details did not fit here. The reports have them all.\n"
-    kept, room = [], SHORT_LIMIT - len(notice)
+    kept, room = [], COMMENT_BYTES - len(notice)
     for part in parts:
         if (size := len(part.encode())) <= room:
             kept.append(part)
@@ -123,7 +128,7 @@ def render_short(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> s
 
 
 def _folded_name(name: str) -> str:
-    return f"<code>{html.escape(shorten(name, _LONGEST_NAME))}</code>"
+    return f"<code>{html.escape(shorten(name, LONGEST_NAME))}</code>"
 
 
 def _heading(overviews: Mapping[str, Overview], not_run: Mapping[str, str]) -> str:
@@ -151,9 +156,9 @@ def _doubts(overviews: Mapping[str, Overview]) -> list[str]:
 def _row(name: str, overview: Overview) -> dict[str, str]:
     best = overview.best
     row = {
-        "suite": text(shorten(name, _LONGEST_NAME)),
+        "suite": text(shorten(name, LONGEST_NAME)),
         "verdict": verdict_word(overview),
-        "best cell": code(shorten(name_of(overview, best.cell), _LONGEST_NAME)) if best else "none",
+        "best cell": code(shorten(name_of(overview, best.cell), LONGEST_NAME)) if best else "none",
         "tied with it": "",
         "held the target": "",
         "checks": grounds(overview),

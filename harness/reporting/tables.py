@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from harness.analysis.effects import OptimizerRates, Variation
-from harness.analysis.intervals import bootstrap_median, share
+from harness.analysis.intervals import bootstrap_median
 from harness.analysis.overview import Overview
 from harness.analysis.ranking import Standing
 from harness.reporting.caveats import name_of
 from harness.reporting.markdown import code, table, text
-from harness.reporting.plain import count, estimate, number, percent
+from harness.reporting.plain import count, estimate, number, percent_range
 from harness.reporting.sentences import outcome, tested
 from harness.results.records import ModelSummary
 
@@ -44,10 +44,8 @@ def _ranked(overview: Overview, place: int, metrics: Sequence[str]) -> dict[str,
     if overview.results.outline.criterion:
         if not overview.stops_at_target:
             row["held"] = f"{standing.held}/{standing.seeds}"
-        low, high = share(standing.converged, standing.seeds).interval or (0, 1)
-        row["converged"] = _with_note(
-            f"{standing.converged}/{standing.seeds} ({percent(low)} to {percent(high)})"
-        )
+        spread = percent_range(standing.converged, standing.seeds)
+        row["converged"] = _with_note(f"{standing.converged}/{standing.seeds} ({spread})")
         row["epochs"] = count(standing.epochs_to_target)
         row["steps"] = count(standing.steps_to_target)
         seconds = number(standing.seconds_to_target, 2)
@@ -61,7 +59,7 @@ def _ranked(overview: Overview, place: int, metrics: Sequence[str]) -> dict[str,
 
 
 def _with_note(figure: str) -> str:
-    """What stands in brackets goes below, in small print and in one piece."""
+    """Moves what stands in brackets below the figure, in small print and in one piece."""
     value, _, note = figure.removesuffix(")").partition(" (")
     return f"{value}<br><sup>{note.replace(' ', '&nbsp;')}</sup>" if note else value
 
@@ -117,7 +115,7 @@ def rates_table(overview: Overview, optimizers: Sequence[OptimizerRates]) -> str
 
 
 def models_table(overview: Overview, most: int) -> str:
-    """Each model's best cell, and the recipe. Test figures stand only here and in the verdict."""
+    """Lists each model's best cell and the recipe. No other table has test figures."""
     best_of = {each.cell.model.label: each for each in reversed(overview.standings)}
     shown = [
         standing

@@ -36,7 +36,7 @@ _SUITE_FILES = (REPORT_FILE, TRIALS_FILE, BENCHMARK_FILE, *_SUITE_FIGURES)
 
 
 def _is_ours(path: Path) -> bool:
-    """Whether the file is there and bears the harness's mark."""
+    """Tells whether the file is there and bears the harness's mark."""
     try:
         if path.suffix == ".png":
             with Image.open(path, formats=["png"]) as image:
@@ -59,7 +59,7 @@ def _refuse_foreign(folder: Path, names: Iterable[str], remedy: str) -> None:
 
 
 def require_writable(out: Path, names: Iterable[str]) -> None:
-    """Refuse now, rather than after training, to fail or to replace someone else's file."""
+    """Refuses, before any training, a folder that is unwritable or holds someone else's file."""
     folders = []
     for name in names:
         reserved = name.casefold() in ("", ".", "..", *map(str.casefold, _TOP_FILES))
@@ -82,7 +82,7 @@ def require_no_trials(folder: Path) -> None:
 
 
 def require_replaceable(path: Path) -> None:
-    """For a single Markdown file that the user names."""
+    """Refuses to replace someone else's file with a Markdown file that the user names."""
     _refuse_foreign(path.parent, [path.name], "Choose another --out.")
     _require_folder(path.parent)
 
@@ -94,11 +94,11 @@ def _require_folder(folder: Path) -> None:
 
 
 Files = dict[str, str | bytes | None]
-"""Contents by name. None removes a file, if it is the harness's."""
+"""This maps names to contents. None removes a file, if it is the harness's."""
 
 
 def _replace_files(folder: Path, files: Files) -> None:
-    """All are written before any is replaced, so that a full disk leaves the old set whole."""
+    """Writes all files before it replaces any, so that a full disk leaves the old set whole."""
     drafts = {name: folder / f".{name}.draft" for name, new in files.items() if new is not None}
     try:
         for name, draft in drafts.items():
@@ -133,14 +133,14 @@ def _replace_own(folder: Path, files: Files) -> list[Path]:
 
 
 def _publish(folder: Path, files: Files) -> list[Path]:
-    """Of two runs at once, the files in the end are all one's."""
+    """Writes under a lock, so that two runs at once leave the files of just one."""
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
         return _replace_own(folder, files)
 
 
 def replace_file(path: Path, content: str | bytes) -> None:
-    """A reader sees the old file or the new, never a part."""
+    """Replaces the file so that a reader sees the old one or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(path.parent):
         _replace_files(path.parent, {path.name: content})
@@ -205,7 +205,7 @@ def write_summary(
 
 
 def post_summary(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> None:
-    """In GitHub Actions, add this run's suites to the job's page."""
+    """Adds this run's suites to the job's page in GitHub Actions."""
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         summary = render_short(suites, not_run)
         try:
@@ -221,7 +221,7 @@ def _suite_folders(out: Path) -> list[Path]:
 
 
 def render_again(folders: Iterable[Path]) -> dict[Path, Results]:
-    """Each folder is a suite's, or holds suites' folders."""
+    """Renders saved results. Each folder is a suite's, or holds suites' folders."""
     saved, tops = {}, set()
     for folder in folders:
         inner = [] if (folder / RESULTS_FILE).exists() else _suite_folders(folder)

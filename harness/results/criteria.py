@@ -15,7 +15,7 @@ def meets(criterion: Criterion, target: float, value: float) -> bool:
 
 
 def epochs_to_target(criterion: Criterion, target: float, values: Sequence[float]) -> int | None:
-    """The first epoch, counting from 1, that completes `sustained_epochs` in a row on target."""
+    """Returns the first epoch, from 1, that completes `sustained_epochs` in a row on target."""
     streak = 0
     for epoch, value in enumerate(values[: criterion.within_epochs], start=1):
         streak = streak + 1 if meets(criterion, target, value) else 0
@@ -31,7 +31,7 @@ def has_diverged(history: History) -> bool:
 def judge(
     criterion: Criterion | None, target: float | None, history: History
 ) -> tuple[Status, int | None]:
-    """A trial's status and its epochs to target. One that diverges later never converged."""
+    """Returns the status and the epochs to target. A trial that diverges later never converged."""
     if has_diverged(history):
         return Status.DIVERGED, None
     if criterion is None or target is None:
@@ -41,7 +41,7 @@ def judge(
 
 
 def held(criterion: Criterion, trial: TrialResult) -> bool:
-    """Whether the trial converged and was still on target at its last epoch."""
+    """Tells whether the trial converged and was still on target at its last epoch."""
     return (
         trial.status is Status.CONVERGED
         and trial.target is not None

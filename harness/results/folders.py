@@ -15,7 +15,7 @@ from harness.results.records import RESULTS_FILE, Results, read_results
 from harness.suite.loading import LoadedSuite
 
 DEFAULT_NAME = "suite"
-"""That of a suite given as a dictionary."""
+"""This is the name of a suite given as a dictionary."""
 
 
 def file_of(loaded: LoadedSuite) -> Path | None:

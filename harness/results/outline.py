@@ -64,9 +64,9 @@ class Outline(Record):
     checks: list[Annotated[Check, _as_saved(Check)]] = Field(default_factory=list)
     thresholds: Annotated[Thresholds, _as_saved(Thresholds)]
     loss: str
-    """The label of the loss that was trained with."""
+    """This is the label of the loss that was trained with."""
     directions: dict[str, Way]
-    """Says which way is better for each of Keras's own metrics that the task lists."""
+    """This says which way is better for each of Keras's own metrics that the task lists."""
     seeds: int
     epochs: int
     """Cells train for this many, unless they have their own number."""

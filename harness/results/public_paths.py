@@ -79,7 +79,7 @@ class PublicPaths:
         self.project = project_of(folder)
         self._home = str(_expanded("~"))
         self.named: dict[str, str] = {}
-        """Holds the public form of each path in the suite. No two are alike, as no cells are."""
+        """This holds each path of the suite in public form. No two are alike, as no cells are."""
         self._paths = self._pattern()
         texts = dict.fromkeys(texts_of(suite) if suite else [])
         taken = set(texts)

@@ -41,27 +41,27 @@ class Status(StrEnum):
 
 
 class Bins(Record):
-    """How many rows lie in each bin of a grid. The outer bins take in all that lies beyond them."""
+    """Counts the rows in each bin of a grid. The outer bins take in all that lies beyond them."""
 
     x_edges: list[float]
     y_edges: list[float]
     counts: list[list[int]]
     """Each entry is a bin's place across, its place up, a class's position or 0, and the count."""
     rows: int
-    """How many rows there were, with those of the bins that held too few to be listed."""
+    """This counts all rows, with those of the bins that held too few to be listed."""
 
 
 class Predictions(Record):
-    """What a trained model answers: on the test rows if there are any, else on validation rows."""
+    """Holds a trained model's answers on the test rows, or else on the validation rows."""
 
     part: Literal["validation", "test"]
     rows: list[int]
-    """A sample of the data set's rows. It is empty unless the suite keeps samples."""
+    """These are a sample of the data set's rows, and none unless the suite keeps samples."""
     true: list[float]
     predicted: list[float]
-    """For those rows, class positions; or numbers in the target's units (its first output)."""
+    """These are class positions for those rows, or numbers in the units of the first output."""
     confusion: list[list[int]] | None = None
-    """Over all the part's rows: true class by predicted class. Left out above 50 classes."""
+    """This counts all rows by true class, then predicted class. It is None above 50 classes."""
     bins: Bins | None = None
     """In a regression without samples, these count true values across and predicted ones up."""
 
@@ -72,28 +72,28 @@ class TrialResult(Record):
     status: Status
     engine: Engine
     mode: str | None = None
-    """How the steps were executed: lean, graph, xla or eager. It changes rounding."""
+    """The steps were executed in this mode: lean, graph, xla or eager. It changes rounding."""
     steps_per_epoch: int
     target: float | None = None
-    """The criterion's bound for this seed."""
+    """This is the criterion's bound for this seed."""
     epochs_to_target: int | None = None
     history: dict[str, list[float]] = Field(default_factory=dict)
-    """Each metric's value after each epoch."""
+    """This holds each metric's value after each epoch."""
     restored: dict[str, float] | None = None
-    """Of weights that a callback put back or `use_ema` averaged. They replace the last epoch's."""
+    """Where a callback or `use_ema` set the weights, their figures replace the last epoch's."""
     restored_epoch: int | None = None
-    """The epoch, from 1, that the restored weights are from. None for averaged weights."""
+    """The restored weights are from this epoch, counted from 1. Averaged weights have none."""
     task_loss: float | None = None
-    """The suite's loss on the validation rows, without penalties and whatever the batch size.
+    """This is the suite's loss on the validation rows, without penalties, at any batch size.
 
     Either every trial of a run that trained to the end has it, or `val_loss` is that already.
     """
     test: dict[str, float] = Field(default_factory=dict)
-    """The trained model's metrics on the test rows, as `test_loss` and so on."""
+    """These are the trained model's metrics on the test rows, as `test_loss` and so on."""
     error: str | None = None
     predictions: Predictions | None = None
     ran_on: str | None = None
-    """`local` or a Dask worker's name, with its processor or GPU."""
+    """This is `local` or a Dask worker's name, with its processor or GPU."""
 
     @property
     def steps_to_target(self) -> int | None:
@@ -101,13 +101,13 @@ class TrialResult(Record):
 
     @property
     def final(self) -> dict[str, float]:
-        """The last epoch's metrics, and the test metrics."""
+        """Returns the last epoch's metrics, and the test metrics."""
         last = {name: values[-1] for name, values in self.history.items()}
         comparable = {} if self.task_loss is None else {TASK_LOSS: self.task_loss}
         return last | (self.restored or {}) | comparable | self.test
 
     def final_value(self, metric: str) -> float:
-        """NaN where the trial has no such figure."""
+        """Returns NaN where the trial has no such figure."""
         if metric == TASK_LOSS and self.task_loss is not None:
             return self.task_loss
         if self.restored and metric in self.restored:
@@ -122,13 +122,13 @@ class TrialResult(Record):
 
 class Finding(Record):
     text: str
-    """Plain text, never Markdown."""
+    """It is plain text, never Markdown."""
     serious: bool = False
-    """Whether it casts doubt on the scores."""
+    """A serious finding casts doubt on the scores."""
 
 
 class TableSample(Record):
-    """A few training rows of the columns that say most about the target, for the pair plot."""
+    """Holds the pair plot's training rows, in the columns that say most about the target."""
 
     columns: dict[str, list[float]]
     target: list[float]
@@ -148,7 +148,7 @@ class DataSummary(Record):
     form: str
     input_shapes: list[list[int]]
     rows: dict[str, int]
-    """For the first seed: how many rows are in `train`, `validation` and `test`."""
+    """This counts the first seed's rows in `train`, `validation` and `test`."""
     classes: list[str]
     class_counts: dict[str, list[int]]
     fixed_validation: bool
@@ -167,7 +167,7 @@ class LayerSummary(Record):
 
     @property
     def values(self) -> int:
-        """How many it gives for one row, as far as its shape is known."""
+        """Counts the values that it gives for one row, as far as its shape is known."""
         return math.prod(size or 1 for size in self.output_shape or [])
 
 
@@ -176,40 +176,40 @@ class ModelSummary(Record):
     layers: list[LayerSummary]
     outputs: Meaning
     compiled_with: dict[str, str] | None = None
-    """The optimizer, loss and metrics that the builder compiled with, and the suite replaced."""
+    """The builder compiled with this optimizer, loss and metrics, which the suite replaced."""
 
 
 class ProcessTiming(Record):
-    """One step as one new process measured it."""
+    """Holds one step's times as one new process measured them."""
 
     samples_ms: list[PositiveFloat] = Field(min_length=1)
     """Each is the mean of `steps_per_sample` consecutive steps."""
     steps_per_sample: int = 1
     warmup_ms: list[float] = Field(default_factory=list)
-    """The samples that were taken while steps still got quicker. They count in no figure."""
+    """These samples were taken while steps still got quicker. They count in no figure."""
     warmed_up: bool = True
-    """False if steps were still getting quicker when the warm-up's time ran out."""
+    """It is false if steps were still getting quicker when the warm-up's time ran out."""
     first_step_ms: float
-    """Tracing and compiling included."""
+    """It includes tracing and compiling."""
     peak_host_mib: float | None = None
     peak_device_mib: float | None = None
 
 
 class Timing(Record):
-    """Steps of plain `model.fit`, for the cells with this `step_id`."""
+    """Holds the step times of plain `model.fit`, for the cells with this `step_id`."""
 
     step_id: str
     batch_rows: int | None = None
-    """The batch size, or all the training rows where those are fewer."""
+    """This is the batch size, or all the training rows where those are fewer."""
     settings: dict[str, str] = Field(default_factory=dict)
-    """Threads, XLA, oneDNN and so on, as they were in force."""
+    """These settings were in force: threads, XLA, oneDNN and so on."""
     processes: list[ProcessTiming] = Field(min_length=1)
     interleaving: str | None = None
     """Timings with the same value took turns, process by process."""
 
     @property
     def process_medians_ms(self) -> list[float]:
-        """The independent measurements: one process's samples share its luck."""
+        """Returns the independent measurements: one process's samples share its luck."""
         return [statistics.median(process.samples_ms) for process in self.processes]
 
     @property
@@ -225,23 +225,23 @@ class Timing(Record):
 
 
 class Tuning(Record):
-    """What `--tune` found for a step. Without a gain it has no lines and no timings."""
+    """Holds what `--tune` found for a step. Without a gain it has no lines and no timings."""
 
     step_id: str
     tried: int
-    """How many combinations of settings, beside those in force."""
+    """This counts the combinations of settings, beside those in force."""
     lines: list[str] = Field(default_factory=list)
-    """Python to paste."""
+    """These are lines of Python to paste."""
     before: Timing | None = None
     after: Timing | None = None
 
 
 class Conformance(Record):
-    """How far the run's Keras is from a reference formula."""
+    """Says how far the run's Keras is from a reference formula."""
 
     formula: str
     error: float
-    """The largest, as a share of the reference's value."""
+    """This is the largest error, as a share of the reference's value."""
     tolerance: float
 
     @property
@@ -255,9 +255,9 @@ class Provenance(Record):
     commit: str
     commit_date: datetime
     changed: bool
-    """Whether a file that git tracks differed from the commit."""
+    """It is true if a file that git tracks differed from the commit."""
     date: datetime
-    """When the run was made."""
+    """The run was made at this time."""
 
 
 class Results(Record):
@@ -265,44 +265,44 @@ class Results(Record):
     name: str
     label: str | None = None
     source: str | None = None
-    """The suite's folder, relative to these results. None for a built-in suite.
+    """This is the suite's folder, relative to these results. A built-in suite has none.
 
     It is None too where the results lie outside the project.
     """
     source_digest: str | None = None
-    """Of that relative path. It tells two suites of one name apart, also without `source`."""
+    """This digest of that path tells two suites of one name apart, also without `source`."""
     suite_file: str | None = None
-    """The suite's file, relative to the project. None for a dictionary or a built-in suite."""
+    """This is the suite's file within the project. A dictionary or built-in suite has none."""
     partial: bool | None = None
-    """Whether options left out some of the suite's cells or seeds."""
+    """It is true if options left out some of the suite's cells or seeds."""
     provenance: Provenance | None = None
     suite: dict[str, Any]
-    """The suite as plain tables. Only export, which runs it again, holds them to the schema."""
+    """These are the suite's plain tables. Only export, which runs them again, validates them."""
     live_suite: InstanceOf[Suite] | None = Field(default=None, exclude=True)
-    """The suite with the functions and data that Python gave it. It is never saved."""
+    """This is the suite with the functions and data that Python gave it. It is never saved."""
     outline: Outline
     suite_cells: list[SavedCell]
-    """All the suite's cells in order, with those that a filter left out."""
+    """These are all the suite's cells in order, with those that a filter left out."""
     environment: dict[str, str]
     data: DataSummary
     models: dict[str, ModelSummary]
     notes: list[str] = Field(default_factory=list)
-    """What the harness decided, such as why `auto` took `fit`. Plain text."""
+    """These say in plain text what the harness decided, such as why `auto` took `fit`."""
     timings: list[Timing] = Field(default_factory=list)
     timing_errors: dict[str, str] = Field(default_factory=dict)
-    """By `step_id`, why a step could not be timed. Plain text."""
+    """This says by `step_id`, in plain text, why a step could not be timed."""
     tunings: list[Tuning] = Field(default_factory=list)
     conformance: list[Conformance] = Field(default_factory=list)
     """Only the default run measures it."""
     images: list[str] = Field(default_factory=list)
-    """The images that the best cell's sampled predictions are of, as small PNG files in base64."""
+    """These are the images of the best cell's sampled predictions, as PNG files in base64."""
     confirmation: list[TrialResult] = Field(default_factory=list)
-    """The best cell again, on seeds that played no part in choosing it."""
+    """These are the best cell's trials on seeds that played no part in choosing it."""
     trials: list[TrialResult]
-    """Empty in what `harness time` saves."""
+    """There are none in what `harness time` saves."""
 
     def replace(self, **changes: Any) -> "Results":
-        """A changed copy. `model_copy` would keep what was cached from the old trials."""
+        """Returns a changed copy. `model_copy` would keep what was cached from the old trials."""
         return Results(**{name: getattr(self, name) for name in Results.model_fields} | changes)
 
     @cached_property
@@ -314,12 +314,12 @@ class Results(Record):
 
     @cached_property
     def cells(self) -> list[Cell]:
-        """The cells that were trained, in the matrix's order."""
+        """Returns the cells that were trained, in the matrix's order."""
         return [cell for cell in self.suite_cells if cell.id in self.by_cell]
 
     @cached_property
     def recipe(self) -> Cell | None:
-        """The cell that the suite marks as its recipe, if it was trained."""
+        """Returns the cell that the suite marks as its recipe, if it was trained."""
         where = self.outline.recipe
         return None if where is None else next(iter(select(self.cells, where)), None)
 
@@ -327,7 +327,7 @@ class Results(Record):
         return next((timing for timing in self.timings if timing.step_id == cell.step_id), None)
 
     def to_json(self) -> str:
-        """One line for each trial or timing, so that diffs stay small."""
+        """Writes one line for each cell, trial or timing, so that diffs stay small."""
         whole = json.loads(self.model_dump_json(exclude_none=True, fallback=code_name))
         compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
         lines = []

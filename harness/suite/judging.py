@@ -18,12 +18,12 @@ _STOPPED = "with stop = true, trials end at different epochs, so final metrics c
 
 
 def setting_of(cell: Cell, but: Collection[str]) -> str:
-    """A key that cells share if they differ only in the axes `but`."""
+    """Returns a key that cells share if they differ only in the axes `but`."""
     return repr({axis: value for axis, value in cell.axes.items() if axis not in but})
 
 
 def subjects_of(check: Check, cells: Sequence[Cell]) -> list[tuple[Cell, list[Cell]]]:
-    """Each cell that the check is about, with the cells that it is compared with.
+    """Returns each cell that the check is about, with the cells that it is compared with.
 
     A rival agrees with the cell on every axis that the comparison does not name, epochs aside.
     """

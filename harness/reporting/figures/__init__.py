@@ -15,7 +15,7 @@ SOFTWARE = "training-harness"
 class Picture:
     file: str
     alt: str
-    """Holds none of the user's words."""
+    """It holds none of the user's words."""
     png: bytes
     key: str = ""
-    """Plain text to stand below it, such as the names that its numbers stand for."""
+    """This plain text stands below the figure, and gives the names that its numbers stand for."""

@@ -74,7 +74,7 @@ _SETTINGS: dict[str, Any] = {
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """The same look whatever the user's matplotlibrc says. A white ground shows on any page."""
+    """Sets one look whatever the user's matplotlibrc says. A white ground shows on any page."""
     with matplotlib.style.context(["default", _SETTINGS]):
         yield
 
@@ -97,7 +97,7 @@ def new_figure(
     left: float = 0.95,
     bottom: float = 0.55,
 ) -> Figure:
-    """With margins in inches, which spares the second drawing that a layout engine needs."""
+    """Takes margins in inches, which spares the second drawing that a layout engine needs."""
     labels = [key.label(label, 56) for label, _ in legend]
     columns = max(1, int(width / (0.6 + 0.068 * max(map(len, labels), default=0))))
     below = _LEGEND_LINE * -(-len(legend) // columns) + (0.1 if legend else 0)
@@ -114,7 +114,7 @@ def new_figure(
 
 
 def logarithmic(axes: Axes, which: Literal["x", "y"]) -> None:
-    """With plain labels: matplotlib's own are formulas."""
+    """Makes the axis logarithmic with plain labels, since matplotlib's own are formulas."""
     axis: Axis = axes.xaxis if which == "x" else axes.yaxis
     axes.set(**{f"{which}scale": "log"})
     low, high = axis.get_data_interval()

@@ -58,7 +58,7 @@ def prediction_figures(overview: Overview) -> list[Picture]:
 
 
 def _ticks(names: Sequence[str], key: Key) -> tuple[list[str], float, dict[str, Any]]:
-    """Short names, the inches that they need, and their slant along an x axis."""
+    """Returns short names, the inches that they need, and their slant along an x axis."""
     short = [key.label(name, 18) for name in names]
     longest = max(map(len, short))
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}

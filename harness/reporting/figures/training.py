@@ -75,7 +75,7 @@ def heat_maps(overview: Overview) -> Picture | None:
 
 
 def _around(centre: float, values: Iterable[float], most: int) -> list[float]:
-    """At most `most` of the values in rising order, evenly spread, with `centre` among them."""
+    """Picks at most `most` values in rising order, evenly spread, with `centre` among them."""
     ordered = sorted(set(values))
     stride = math.ceil(len(ordered) / most)
     return ordered[ordered.index(centre) % stride :: stride]
@@ -97,7 +97,7 @@ def _label_axes(
 def _entries(
     overview: Overview, shown: Sequence[Standing]
 ) -> tuple[str, dict[str, tuple[float, str]]]:
-    """What the maps show, and by cell id its shade from 0 to 1 and its text."""
+    """Returns what the maps show, and by cell id its shade from 0 to 1 and its text."""
     objective = overview.objective
     if objective.is_cost:
         verb = "reached the target" if overview.stops_at_target else "held the target to the end"
@@ -148,7 +148,7 @@ def training_figures(overview: Overview) -> list[Picture]:
 
 
 def _highlights(overview: Overview) -> list[Standing]:
-    """The best cell of each optimizer and of each model, and the recipe."""
+    """Returns the best cell of each optimizer and of each model, and the recipe."""
     usable = [standing for standing in overview.standings if standing.is_usable]
     by_optimizer = {each.cell.optimizer.label: each.cell.id for each in reversed(usable)}
     by_model = {each.cell.model.label: each.cell.id for each in reversed(usable)}
