@@ -9,12 +9,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from handmade import made, reaches
+from support import tables
 
 import harness
 from harness.analysis.checks import judge_checks
 from harness.errors import InputError
 from harness.gate.verdict import compare
 from harness.reporting.writing import render_again, save_results
+from harness.results.public_paths import public_results
 from harness.results.records import parse_results, read_results, suite_fields
 from harness.running.store import STORE_FILE, open_store
 from harness.suite.loading import load_suite
@@ -116,3 +118,20 @@ def test_a_released_export_predicts_as_it_did():
     expected = pd.read_csv("expected.csv")["prediction"]
     found = harness.predict("model", "new.csv")["prediction"]
     assert list(found) == pytest.approx(list(expected), rel=1e-5)
+
+
+@pytest.mark.usefixtures("_one_worker")
+def test_an_export_from_saved_results_gives_the_builder_its_hidden_path(run, tmp_path):
+    (tmp_path / "width.txt").write_text("3")
+    Path("sized.py").write_text(
+        "import pathlib, net\n"
+        "def build(shape, outputs, file):\n"
+        "    return net.build(shape, outputs, int(pathlib.Path(file).read_text()))\n"
+    )
+    model = {"builder": "sized.py:build", "arguments": {"file": str(tmp_path / "width.txt")}}
+    suite = tables(models={"net": model})
+    save_results(public_results(run(suite), Path.cwd()), Path("saved"))
+    result = harness.load("saved")
+    assert result.best == "net(file=<outside>/width.txt)/adam/lr=0.01/bs=16"
+    loss = result.export("again", suite=suite).trained.last_val_loss
+    assert loss == pytest.approx(result.raw.trials[0].final["val_loss"], rel=1e-4)
