@@ -38,12 +38,12 @@ from harness.training.backends.adapter import tensors
 from harness.training.engines.fit import FitLearner
 from harness.training.engines.recording import Recording
 from harness.training.engines.trainer import Trainer
+from harness.training.models.batches import EXAMPLE_ROWS
 from harness.training.models.source import load_saved
 from harness.training.plan import Job, Plan
 from harness.usercode.importing import find_code, local_modules
 
 _PREDICTED_ROWS = 256
-_EXAMPLE_ROWS = 4
 
 
 def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
@@ -99,7 +99,7 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         notes=notes,
     )
     if code.references:
-        example = blueprint.scaled(draw.split, draw.split.train[:_EXAMPLE_ROWS])
+        example = blueprint.inputs.scaled(draw.split, draw.split.train[:EXAMPLE_ROWS])
         rehearsal = Rehearsal(
             plan.folder, code.references, code.places, saved, plan.dataset.input_names, example
         )

@@ -1,4 +1,7 @@
-"""Writing a trial out as a plain Keras script, with the rows that it trains on."""
+"""Writing a trial out as a plain Keras script, with the rows that it trains on.
+
+The script shuffles, scales and scores with the source of the engines' own functions.
+"""
 
 import dataclasses
 import inspect
@@ -9,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.data.dataset import Split
+from harness.data.dataset import Scaling, Split
 from harness.export.manifest import (
     CODE_FOLDER,
     MODEL_FILE,
@@ -19,10 +22,12 @@ from harness.export.manifest import (
 )
 from harness.results.public_paths import PublicPaths, is_hidden
 from harness.suite.cells import Cell
-from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, is_spec
+from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, code_name, is_spec
 from harness.suite.references import is_reference
 from harness.training import names
 from harness.training.callbacks import with_own_paths
+from harness.training.metrics import AdaptedMetric
+from harness.training.models.batches import epoch_order
 from harness.training.models.blueprint import Blueprint
 from harness.training.names import with_rate
 from harness.training.objective import EXACT_METRICS
@@ -33,14 +38,20 @@ _REHEARSED_ROWS = 64
 _SCRIPT = '''\
 """Trains the exported model again, with Keras and NumPy alone."""
 
-{imports}from pathlib import Path
+{imports}from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 
 SEED, EPOCHS, BATCH_SIZE = {seed}, {epochs}, {batch_size}
 HERE = Path(__file__).resolve().parent
-{own}
+Array = np.ndarray
+
+
+{own}{borrowed}
+
 if not (HERE / "data.npz").is_file():
     raise SystemExit(
         "data.npz is missing: an export holds the rows of your data only on request. "
@@ -59,7 +70,7 @@ def batch(rows):
 
 def batches():
     for epoch in range(EPOCHS):
-        order = np.random.default_rng([SEED, epoch]).permutation(train)
+        order = epoch_order(train, SEED, epoch)
         for start in range(0, len(order), BATCH_SIZE):
             yield batch(order[start : start + BATCH_SIZE])
 
@@ -86,12 +97,12 @@ scores = model.evaluate(*batch(validation)[:2], BATCH_SIZE, verbose=0, return_di
 model.save_weights(HERE / "retrained.weights.h5")
 '''
 
-_OWN = f"""
-
+_OWN = f"""\
 def own(file, name):
     sys.path.insert(0, str(HERE.parent / "{CODE_FOLDER}"))
     module = file.removesuffix(".py").replace("/", ".")
     return getattr(importlib.import_module(module), name)
+
 
 """
 
@@ -149,6 +160,7 @@ class _Writer:
         self._split = split
         self._reference = reference
         self._uses_own_code = False
+        self._borrowed: list[Any] = [Scaling, epoch_order]
         self.starts_from_file = False
         self.arrays: dict[str, Any] = {}
 
@@ -162,10 +174,8 @@ class _Writer:
     def script(self, epochs: int) -> str:
         objective, split, dataset = self._blueprint.objective, self._split, self._plan.dataset
         rows = np.concatenate([split.train, split.validation])
-        target = objective.target.values[rows]
-        self.arrays["y"] = objective.labels(target, split)
-        if split.class_weights is not None:
-            self.arrays["weights"] = split.class_weights[target].astype(np.float32)
+        labels = self._blueprint.batches.labels(objective.target.values[rows], split, weighted=True)
+        self.arrays |= zip(("y", "weights"), labels, strict=False)
         count = len(dataset.inputs)
         variables = [f"x{index}" if count > 1 else "x" for index in range(count)]
         optimizer = with_rate(self._cell.optimizer, self._cell.learning_rate)
@@ -190,12 +200,13 @@ class _Writer:
                 for log in logs
                 if "://" not in log
             ),
-            "units": "# The target is standardised, and Keras's figures with it.\n" * scaled,
+            "units": "# The target is standardised, and Keras's loss with it.\n" * scaled,
             "factor": f" * {objective.loss_factor(split)!r}" * scaled,
         }
         return _SCRIPT.format(
             imports="import importlib\nimport sys\n" * self._uses_own_code,
             own=_OWN * (self._uses_own_code and isinstance(self._paths, PublicPaths)),
+            borrowed="\n\n".join(map(inspect.getsource, dict.fromkeys(self._borrowed))),
             seed=split.seed,
             epochs=epochs,
             batch_size=min(self._cell.batch_size, len(split.train)),
@@ -219,20 +230,19 @@ class _Writer:
         value = str(value) if isinstance(value, Path) else value
         return repr(self._paths.within(value) if isinstance(self._paths, PublicPaths) else value)
 
+    def _saved(self, name: str, values: Any) -> str:
+        """Puts an array beside the script, and returns the code that reads it."""
+        self.arrays[name] = values
+        return f'data["{name}"]'
+
     def _prepare(self, variable: str, index: int, rows: Any) -> str:
-        self.arrays[variable] = self._plan.dataset.inputs[index][rows]
-        lines = [f'{variable} = data["{variable}"][rows]']
-        steps = {
-            "fill": "np.where(np.isnan({x}), {value}, {x})",
-            "offset": "{x} - {value}",
-            "scale": "{x} / {value}",
-        }
-        for name, step in steps.items():
-            if (value := getattr(self._blueprint.scalings(self._split)[index], name)) is not None:
-                self.arrays[f"{variable}_{name}"] = value
-                saved = f'data["{variable}_{name}"]'
-                lines.append(f"{variable} = {step.format(x=variable, value=saved)}")
-        return "\n".join(f"    {line}" for line in lines)
+        raw = self._saved(variable, self._plan.dataset.inputs[index][rows])
+        scaling = ", ".join(
+            f"{name}={self._saved(f'{variable}_{name}', value)}"
+            for name, value in vars(self._blueprint.inputs.scalings(self._split)[index]).items()
+            if value is not None
+        )
+        return f"    {variable} = Scaling({scaling}).apply({raw}[rows])"
 
     def _model(self) -> str:
         spec, dataset = self._blueprint.source.spec, self._plan.dataset
@@ -257,22 +267,24 @@ class _Writer:
         )
 
     def _metric(self, spec: Spec) -> str | None:
-        """None where Keras alone would score this model's output wrongly."""
+        """Returns None for an area under a curve that Keras cannot work out from this output."""
         objective = self._blueprint.objective
-        logits, one_unit = objective.output.meaning == "logits", objective.output.units == 1
-        if spec.label in ("accuracy", "acc"):
-            on_logits = f"keras.metrics.BinaryAccuracy({spec.label!r}, threshold=0)"
-            return on_logits if logits and one_unit else repr(spec.label)
         if spec.label in EXACT_METRICS:
-            curve = "ROC" if spec.label == "auc" else "PR"
-            binned = (
-                f"keras.metrics.AUC(curve={curve!r}, name={spec.label!r}, from_logits={logits})"
+            curve, logits = (
+                "ROC" if spec.label == "auc" else "PR",
+                objective.output.meaning == "logits",
             )
-            return binned if one_unit else None
-        if spec.is_custom or not objective.target.classes or (one_unit and not logits):
-            plain = not (spec.is_custom or spec.arguments) and str(spec.type).islower()
-            return repr(spec.type) if plain else self._object("metric", spec)
-        return None
+            settings = f"curve={curve!r}, name={spec.label!r}, from_logits={logits}"
+            return f"keras.metrics.AUC({settings})" if objective.output.units == 1 else None
+        metric = self._object("metric", objective.spelt_out(spec))
+        _, adapters = objective.unadapted(spec)
+        values = zip(("y_offset", "y_scale"), objective.unit_values(self._split), strict=False)
+        units = ", ".join(self._saved(*each) for each in values)
+        if not (adapters or units):
+            return metric
+        self._borrowed += [AdaptedMetric, *adapters]
+        steps = ", ".join(adapter.__name__ for adapter in adapters)
+        return f"AdaptedMetric({metric}, [{steps}], [{units}])"
 
     def _own(self, code: Code) -> str:
         reference = self._reference(code)
@@ -287,12 +299,16 @@ class _Writer:
         if not isinstance(spec.type, str) or ":" in spec.type:
             called = self._own(spec.type)
         else:
-            called = f"{names.module_name(noun)}.{maker.__name__}"
+            called = f"{names.module_name(noun)}.{code_name(maker)}"
         arguments = [_keyword(k, self._value(k, v)) for k, v in spec.arguments.items()]
-        if inspect.isfunction(maker) and noun in ("loss", "metric"):
+        if inspect.isfunction(maker) and noun == "metric":
+            return f"keras.metrics.MeanMetricWrapper({', '.join([called, *arguments])})"
+        if inspect.isfunction(maker) and noun == "loss":
             bound = f"lambda true, given: {called}({', '.join(['true', 'given', *arguments])})"
             return bound if arguments else called
-        if not (inspect.isclass(maker) or inspect.isfunction(maker)) and not arguments:
+        if spec.is_custom and not (
+            inspect.isclass(maker) or inspect.isfunction(maker) or arguments
+        ):
             return called
         return f"{called}({', '.join(arguments)})"
 

@@ -21,7 +21,7 @@ from harness.timing.stopwatch import Stopwatch
 from harness.training.backends import backend
 from harness.training.backends.adapter import switch
 from harness.training.models.blueprint import Blueprint
-from harness.training.models.source import all_layers
+from harness.training.models.structure import all_layers
 from harness.training.plan import Plan, Step
 
 _TURNS = 2
@@ -56,10 +56,10 @@ class _TimedFit:
         if not blueprint.plan.suite.task.is_made_up:
             self._batch_rows = min(self._batch_rows, len(split.train))
         per_call = self._model.steps_per_execution
-        steps = min(_MOST_STEPS, _EPOCH_VALUES // (blueprint.row_values * self._batch_rows))
+        steps = min(_MOST_STEPS, _EPOCH_VALUES // (blueprint.inputs.row_values * self._batch_rows))
         steps = per_call * max(_LEAST_CALLS, steps // per_call)
         rows = np.resize(split.train, self._batch_rows * steps)
-        self._data = blueprint.batch(split, rows, weighted=True)
+        self._data = blueprint.batches.of(split, rows, weighted=True)
         self._ticks = _Ticks(per_call, steps)
         self._peaks: dict[str, float | None] = {}
 

@@ -152,9 +152,9 @@ def stream_batches(blueprint: Blueprint, split: Split, cell: Cell) -> Iterator[B
         inputs = [
             scaling.apply(values.reshape(-1, *like.shape[1:]))
             for scaling, values, like in zip(
-                blueprint.scalings(split), arrays, dataset.inputs, strict=True
+                blueprint.inputs.scalings(split), arrays, dataset.inputs, strict=True
             )
         ]
         if isinstance(target := dataset.only_target, Classes):
             true = target.values[first[np.searchsorted(known, _label_keys(true))]]
-        yield blueprint.labelled(dataset.arrange(inputs), true, split, weighted=True)
+        yield dataset.arrange(inputs), *blueprint.batches.labels(true, split, weighted=True)

@@ -1,19 +1,19 @@
 """The loss and the metrics, fitted to what the model gives and to the target's units."""
 
 import inspect
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
 import keras
 import numpy as np
-from keras import losses, ops
+from keras import losses
 
 from harness.data.dataset import Array, Split
 from harness.data.targets import Quantities
 from harness.errors import InputError, blamed_on
 from harness.suite.fields import Spec, code_name
 from harness.training import names
+from harness.training.metrics import AdaptedMetric, Adapter, adapters_for
 from harness.training.models.outputs import Output
 from harness.training.plan import Plan
 
@@ -28,40 +28,24 @@ _ROW_BY_ROW = (
     *(losses.SparseCategoricalCrossentropy, losses.Hinge, losses.SquaredHinge),
 )
 """The losses whose value for a batch is the mean of its rows' own, unless told otherwise."""
+_ONE_OUTPUT_A_CLASS = (
+    *(losses.CategoricalCrossentropy, losses.SparseCategoricalCrossentropy),
+    *(losses.CategoricalFocalCrossentropy, losses.CategoricalGeneralizedCrossEntropy),
+    losses.CategoricalHinge,
+)
+_HINGES = (losses.Hinge, losses.SquaredHinge, losses.CategoricalHinge)
 _POOLING_ARGUMENTS = {"reduction", "axis", "ignore_class"}
-
-Adapter = Callable[[Any, Any], tuple[Any, Any]]
-
-
-class AdaptedMetric(keras.metrics.Metric):
-    """A metric that is shown the labels and predictions in the form that it expects."""
-
-    def __init__(self, metric: keras.metrics.Metric, adapt: Adapter) -> None:
-        super().__init__(name=metric.name)
-        self._metric = metric
-        self._adapt = adapt
-        # Callbacks such as EarlyStopping read here whether higher is better.
-        if direction := getattr(metric, "_direction", None):
-            self._direction = direction
-
-    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        self._metric.update_state(*self._adapt(y_true, y_pred), sample_weight=sample_weight)
-
-    def result(self) -> Any:
-        return self._metric.result()
-
-    def reset_state(self) -> None:
-        self._metric.reset_state()
 
 
 class Objective:
+    """Makes the loss and the metrics for one model's output."""
+
     def __init__(self, plan: Plan, output: Output, scaled: bool) -> None:
         task = plan.suite.task
         self.output = output
         self._folder = plan.folder
         self.target = target = plan.dataset.only_target
         self._loss_degree = task.loss_degree or 0
-        self._two_units = target.kind == "binary" and output.units == 2
         self.loss_spec = target.loss(task, output.units)
         self.metric_specs = target.metrics(task)
         self.exact = [spec.label for spec in self.metric_specs if spec.label in EXACT_METRICS]
@@ -99,7 +83,7 @@ class Objective:
         return dict(zip(self.whole, chosen, strict=True))
 
     def unit_values(self, split: Split) -> list[Array]:
-        """The values that `unit_variables` take for a seed."""
+        """Returns the values that `unit_variables` take for a seed."""
         scaling = split.target_scaling
         if scaling is None:
             return []
@@ -107,7 +91,7 @@ class Objective:
         return [offset, np.asarray(scaling.scale, np.float32)]
 
     def loss_factor(self, split: Split) -> float:
-        """What turns the loss on a standardised target into the loss in the target's units."""
+        """Returns what turns the loss on a standardised target into one in its own units."""
         values = self.unit_values(split)
         return float(values[1]) ** self._loss_degree if values else 1.0
 
@@ -124,12 +108,12 @@ class Objective:
             return names.create("loss", spec, self._folder, **self.loss_settings())
 
     def loss_settings(self) -> dict[str, bool]:
-        """The arguments that one of Keras's losses needs for this model's output."""
+        """Returns the arguments that one of Keras's losses needs for this model's output."""
         if self.loss_spec.is_custom:
             return {}
         maker = names.find("loss", self.loss_spec, self._folder)
         name, meaning = self.loss_spec.name, self.output.meaning
-        if "categorical" in name and (meaning == "values" or self.output.units == 1):
+        if maker in _ONE_OUTPUT_A_CLASS and (meaning == "values" or self.output.units == 1):
             remedy = "mse" if meaning == "values" else "binary_crossentropy"
             raise InputError(f"{name} needs one output a class. Use {remedy}.")
         logits = meaning == "logits"
@@ -144,7 +128,7 @@ class Objective:
             if self.loss_spec.arguments.get("from_logits", logits) != logits:
                 raise InputError(f"a model gives {meaning}. Remove from_logits: it is worked out.")
             return {"from_logits": logits}
-        if logits and "hinge" not in name:
+        if logits and maker not in _HINGES:
             raise InputError(f"{name} needs probabilities. End the model in sigmoid or softmax.")
         return {}
 
@@ -156,82 +140,39 @@ class Objective:
         for index, spec in enumerate(self.metric_specs):
             if spec.label not in EXACT_METRICS:
                 with blamed_on(f"task.metrics[{index}]"):
-                    made.append((spec, self._adapted(self._metric(spec), spec.is_custom)))
+                    metric, adapters = self.unadapted(spec)
+                if adapters or self.unit_variables:
+                    metric = AdaptedMetric(metric, adapters, self.unit_variables)
+                made.append((spec, metric))
         return made
 
-    def _metric(self, spec: Spec) -> keras.metrics.Metric:
+    def unadapted(self, spec: Spec) -> tuple[keras.metrics.Metric, list[Adapter]]:
+        """Returns a new metric, and the steps that fit the labels and outputs to it."""
+        full = self.spelt_out(spec)
+        maker = names.find("metric", full, self._folder)
+        if inspect.isfunction(maker):
+            metric = keras.metrics.MeanMetricWrapper(maker, **full.arguments)
+        else:
+            metric = names.create("metric", full, self._folder)
+        # The user's own metric was written for their model and their loss.
+        steps = (
+            [] if spec.is_custom else adapters_for(metric, self.output, self.target, self.one_hot)
+        )
+        return metric, steps
+
+    def spelt_out(self, spec: Spec) -> Spec:
+        """Returns the metric with the type and the name that Keras is to give it."""
         if spec.label in ("accuracy", "acc"):
             if isinstance(self.target, Quantities):
                 raise InputError("accuracy needs classes, and this is a regression. Use mae.")
-            if self.output.units == 1:
-                return keras.metrics.BinaryAccuracy(spec.label)
-            if self.one_hot:
-                return keras.metrics.CategoricalAccuracy(spec.label)
-            return keras.metrics.SparseCategoricalAccuracy(spec.label)
+            form = "Categorical" if self.one_hot else "SparseCategorical"
+            return Spec(
+                type=f"{'Binary' if self.output.units == 1 else form}Accuracy", name=spec.label
+            )
         maker = names.find("metric", spec, self._folder)
-        if inspect.isfunction(maker):
-            return keras.metrics.MeanMetricWrapper(maker, **{"name": spec.name} | spec.arguments)
-        settings = {}
-        if not spec.is_custom and "name" not in spec.arguments:
-            if maker is keras.metrics.AUC:
-                settings["name"] = "binned_auc"
-            elif code_name(spec.type).islower():
-                settings["name"] = spec.name
-        return names.create("metric", spec, self._folder, **settings)
-
-    def _adapted(self, metric: keras.metrics.Metric, custom: bool) -> keras.metrics.Metric:
-        fitted = self._fitted(metric, custom)
-        if self.output.shape != () or custom:
-            return fitted
-        # Keras would take a batch of flat outputs for one row, and weigh every batch alike.
-        return AdaptedMetric(fitted, lambda true, given: (true[:, None], given[:, None]))
-
-    def _fitted(self, metric: keras.metrics.Metric, custom: bool) -> keras.metrics.Metric:
-        if self.unit_variables:
-            offset, scale = self.unit_variables
-
-            def in_units(values: Any) -> Any:
-                return ops.cast(values, "float32") * scale + offset
-
-            return AdaptedMetric(metric, lambda true, given: (in_units(true), in_units(given)))
-        if custom or isinstance(self.target, Quantities):
-            # The user's own metric was written for their model and their loss.
-            return metric
-        kind, config = type(metric).__name__, metric.get_config()
-        squash = self.output.meaning == "logits" and not (
-            config.get("from_logits") or config.get("threshold") == 0 or "Hinge" in kind
-        )
-        relabel = self._relabelling(kind)
-        if not squash and relabel is None:
-            return metric
-
-        def adapt(true: Any, given: Any) -> tuple[Any, Any]:
-            if squash:
-                given = ops.cast(given, "float32")
-                given = ops.sigmoid(given) if self.output.units == 1 else ops.softmax(given)
-            return relabel(true, given) if relabel else (true, given)
-
-        return AdaptedMetric(metric, adapt)
-
-    def _relabelling(self, kind: str) -> Adapter | None:
-        """Keras takes labels of the wrong form without a word, and scores nonsense."""
-        units = self.output.units
-        if units == 1:
-            if "Categorical" in kind:
-                raise InputError(f"{kind} needs one output a class. Use accuracy.")
-            return None
-
-        def positions(true: Any) -> Any:
-            return ops.argmax(true, axis=-1) if self.one_hot else true
-
-        if "Sparse" in kind:
-            return (lambda true, given: (positions(true), given)) if self.one_hot else None
-        counts = any(word in kind for word in ("Precision", "Recall", "tives", "AUC", "Binary"))
-        if counts and self._two_units:
-            return lambda true, given: (ops.cast(positions(true), "float32"), given[:, 1])
-        if (counts or "Categorical" in kind or "Score" in kind) and not self.one_hot:
-            return lambda true, given: (ops.one_hot(true, units), given)
-        if not self.one_hot:
-            # As Keras 2 did for a metric such as MAE. The report says that it means nothing.
-            return lambda true, given: (ops.cast(true, "float32")[:, None], given)
-        return None
+        name = {}
+        if maker is keras.metrics.AUC and not spec.is_custom:
+            name = {"name": "binned_auc"}
+        elif inspect.isfunction(maker) or (not spec.is_custom and code_name(spec.type).islower()):
+            name = {"name": spec.name}
+        return Spec(type=spec.type, **name | spec.arguments)

@@ -38,7 +38,7 @@ def check_model(
     cell, label = cells[0], cells[0].model.label
     metrics = _metrics(blueprint, cell, split)
     _check_callbacks(blueprint, cells, metrics)
-    notes, warnings = list(blueprint.notes), list(blueprint.warnings)
+    notes, warnings = list(blueprint.inputs.notes), list(blueprint.inputs.warnings)
     if blueprint.compiled_with is not None:
         notes.append(
             f"{label} came compiled. Its jit_compile, steps_per_execution and run_eagerly are "
@@ -102,8 +102,8 @@ def _metrics(blueprint: Blueprint, cell: Cell, split: Split) -> list[str]:
     """Takes a step of each kind, and returns the names that a trial will report."""
     model = blueprint.compiled_model(cell, split)
     with blamed_on(blueprint.source.place):
-        backend.step_once(model, blueprint.example(weighted=True), training=True)
-        logs = backend.step_once(model, blueprint.example(weighted=False), training=False)
+        backend.step_once(model, blueprint.batches.example(weighted=True), training=True)
+        logs = backend.step_once(model, blueprint.batches.example(weighted=False), training=False)
         if "loss" not in logs:
             raise InputError('its test_step reports no "loss". Return one.')
     for name, value in logs.items():

@@ -16,7 +16,8 @@ from harness.suite.fields import Spec
 from harness.training.backends import backend
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.plain import configuration
-from harness.training.models.source import overrides, values_of
+from harness.training.models.source import values_of
+from harness.training.models.structure import overrides
 from harness.training.names import make_optimizer
 from harness.training.plan import Trace
 
@@ -42,7 +43,7 @@ def trace_trial(
         return Trace("", start, "it runs eagerly, or cannot be traced", runs_python=True)
     if own := overrides(model, _LOOPS):
         return Trace("", start, f"it has its own {own[0]}", runs_python=True)
-    example = blueprint.example(weighted=True)
+    example = blueprint.batches.example(weighted=True)
     try:
         # This builds the loss and the metrics.
         backend.step_once(model, example[:2], training=False)

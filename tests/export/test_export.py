@@ -120,6 +120,21 @@ def test_a_subclass_predicts_in_the_targets_units_without_its_project(run, table
     assert retrained_loss(out, capsys) == pytest.approx(trial.final["val_loss"], rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("target", "units", "metrics"),
+    [("price", 1, ["mae"]), ("grade", 3, ["accuracy", {"type": "F1Score", "average": "macro"}])],
+)
+def test_the_script_scores_its_metrics_as_the_trial_did(
+    run, table, tmp_path, target, units, metrics
+):
+    task = {"data": table[["size", target]], "target": target, "metrics": metrics}
+    _, _, trial, _ = exported(run, tables(task, {}, [dense(units)]), tmp_path / "model")
+    scores = runpy.run_path(str(tmp_path / "model" / "retrain" / "train.py"))["scores"]
+    measured = {f"val_{name}": value for name, value in scores.items() if name != "loss"}
+    assert len(measured) == len(metrics)
+    assert measured == pytest.approx({name: trial.final[name] for name in measured}, rel=1e-4)
+
+
 def test_an_own_layer_is_carried_along_and_whole_number_labels_stay_numbers(run, tmp_path):
     x = np.random.default_rng(0).normal(size=(60, 3))
     y = np.where(x[:, 0] > 0, 7, 3)

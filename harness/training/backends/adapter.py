@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import keras
 
@@ -18,12 +18,18 @@ Mode = Literal["lean", "graph", "xla", "vmap", "eager"]
 """How a model's steps are executed. Modes round differently: see docs/engines.md."""
 
 
-class Program(Protocol):
-    """A compiled model's steps, traced once, for one trial or for several side by side in *lanes*.
+class Slab(NamedTuple):
+    """Holds the rows of a pass, or the next of them where they are too many for one call."""
 
-    `train` and `evaluate` take a step on each batch of each lane's rows, and return each lane's
-    metrics since the last `restart`.
-    """
+    lanes: list[Batch]
+    batch_size: int
+    is_first: bool
+    """Whether the metrics start anew."""
+    is_last: bool
+
+
+class Program(Protocol):
+    """Runs a compiled model's traced steps, for one trial or for several side by side in lanes."""
 
     mode: Mode
 
@@ -33,19 +39,18 @@ class Program(Protocol):
     def load(self, states: list[list[Array]]) -> None:
         """For each lane, the values of the model's, the optimizer's and the units' variables."""
 
-    def train(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]: ...
-
-    def evaluate(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]: ...
-
-    def run_epochs(
-        self, count: int, rows: list[Batch], size: int, validation: list[Batch], scoring_size: int
+    def run(
+        self, epochs: int, training: Slab | None, scoring: Slab | None
     ) -> list[tuple[list[Logs], list[Logs]]]:
-        """Train and evaluate, epoch after epoch. `rows` holds each epoch's rows in turn."""
+        """Trains and then scores, for each epoch, and returns each lane's logs of both.
+
+        `training` holds each epoch's rows in turn. The logs of a part that is None mean nothing.
+        """
 
     def show(self, lane: int) -> None:
         """Put a lane's state in the Keras variables, which is what the next two methods ask."""
 
-    def evaluate_shown(self, rows: Batch, size: int, restart: bool) -> dict[str, Any]: ...
+    def evaluate_shown(self, rows: Slab) -> Logs: ...
 
     def predict_shown(self, inputs: Any) -> Array: ...
 

@@ -21,6 +21,7 @@ from harness.training.backends.adapter import (
     Batch,
     Logs,
     Mode,
+    Slab,
     tensors,
 )
 from harness.training.plan import Trace
@@ -174,30 +175,28 @@ class Program:
         return nullcontext()
 
     def load(self, states: list[list[Array]]) -> None:
-        self._lanes = len(states)
         values = dict(zip(map(id, self._loaded), self._stacked(states), strict=True))
         reset = self._stacked([self._reset_metrics])
         values |= dict(zip(map(id, self._model.metrics_variables), reset, strict=True))
         self._state = jax.device_put([[values[id(v)] for v in group] for group in self._groups])
 
-    def train(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]:
-        self._state, logs = self._train(self._state, self._stacked(rows), restart, size)
-        return self._by_lane(logs)
-
-    def evaluate(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]:
-        self._state, logs = self._evaluate(self._state, self._stacked(rows), restart, size)
-        return self._by_lane(logs)
-
-    def run_epochs(
-        self, count: int, rows: list[Batch], size: int, validation: list[Batch], scoring_size: int
+    def run(
+        self, epochs: int, training: Slab | None, scoring: Slab | None
     ) -> list[tuple[list[Logs], list[Logs]]]:
-        def of_epoch(epoch: int) -> Any:
-            return jax.tree.map(lambda a: a.reshape(count, -1, *a.shape[1:])[epoch], rows)
-
         return [
-            (self.train(of_epoch(epoch), size, True), self.evaluate(validation, scoring_size, True))
-            for epoch in range(count)
+            (self._pass(self._train, training, epoch, epochs), self._pass(self._evaluate, scoring))
+            for epoch in range(epochs)
         ]
+
+    def _pass(self, loop: Any, slab: Slab | None, epoch: int = 0, epochs: int = 1) -> list[Logs]:
+        if slab is None:
+            return []
+        lanes = slab.lanes
+        if epochs > 1:
+            lanes = jax.tree.map(lambda a: a.reshape(epochs, -1, *a.shape[1:])[epoch], lanes)
+        self._state, logs = loop(self._state, self._stacked(lanes), slab.is_first, slab.batch_size)
+        by_lane = np.asarray(logs).reshape(-1, len(self._names))[: len(slab.lanes)]
+        return [dict(zip(self._names, figures, strict=True)) for figures in by_lane]
 
     def show(self, lane: int) -> None:
         self._lane = lane
@@ -205,10 +204,11 @@ class Program:
             for variable, value in zip(group, values, strict=True):
                 variable.assign(np.asarray(value)[lane] if self.mode == "vmap" else value)
 
-    def evaluate_shown(self, rows: Batch, size: int, restart: bool) -> dict[str, Any]:
-        if restart:
+    def evaluate_shown(self, rows: Slab) -> Logs:
+        if rows.is_first:
             self._shown = [_values(group) for group in self._groups]
-        self._shown, logs = self._evaluate_one(self._shown, rows, restart, size)
+        [batch], size, restart, _ = rows
+        self._shown, logs = self._evaluate_one(self._shown, batch, restart, size)
         self._keep(self._shown[1])
         return dict(zip(self._names, np.asarray(logs), strict=True))
 
@@ -231,10 +231,6 @@ class Program:
             return lanes[0]
         padded = lanes + lanes[:1] * (LANES - len(lanes))
         return jax.tree.map(lambda *each: np.stack(each), *padded)
-
-    def _by_lane(self, logs: Any) -> list[dict[str, Any]]:
-        rows = np.asarray(logs).reshape(-1, len(self._names))[: self._lanes]
-        return [dict(zip(self._names, row, strict=True)) for row in rows]
 
     def _jit(self, step: Callable[..., Any], across_lanes: bool) -> Any:
         def run(state: Any, rows: Batch, restart: Any, size: int) -> Any:

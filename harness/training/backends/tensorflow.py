@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from harness.data.dataset import Array
-from harness.training.backends.adapter import ALL_CORES, Batch, Logs, Mode, switch, tensors
+from harness.training.backends.adapter import ALL_CORES, Batch, Logs, Mode, Slab, switch, tensors
 from harness.training.backends.tensorflow_fingerprint import fingerprint as fingerprint
 from harness.training.backends.tensorflow_loop import Loop, signature_of, traced
 
@@ -215,23 +215,16 @@ class Program:
         groups = ([states[0][place] for place in places] for places in self._by_dtype.values())
         self._load(*(tf.constant(np.concatenate(group, axis=None)) for group in groups))
 
-    def train(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]:
-        return [self._loop(1, (rows[0], size, restart), None)[0][0]]
-
-    def evaluate(self, rows: list[Batch], size: int, restart: bool) -> list[dict[str, Any]]:
-        return [self.evaluate_shown(rows[0], size, restart)]
-
-    def run_epochs(
-        self, count: int, rows: list[Batch], size: int, validation: list[Batch], scoring_size: int
+    def run(
+        self, epochs: int, training: Slab | None, scoring: Slab | None
     ) -> list[tuple[list[Logs], list[Logs]]]:
-        epochs = self._loop(count, (rows[0], size, True), (validation[0], scoring_size, True))
-        return [([trained], [scored]) for trained, scored in epochs]
+        return [([trained], [scored]) for trained, scored in self._loop(epochs, training, scoring)]
 
     def show(self, lane: int) -> None:
         """The only lane trains in the Keras variables themselves."""
 
-    def evaluate_shown(self, rows: Batch, size: int, restart: bool) -> dict[str, Any]:
-        return self._loop(1, None, (rows, size, restart))[0][1]
+    def evaluate_shown(self, rows: Slab) -> Logs:
+        return self._loop(1, None, rows)[0][1]
 
     def predict_shown(self, inputs: Any) -> Array:
         return np.asarray(self._predict(keras.tree.map_structure(tf.constant, inputs)))

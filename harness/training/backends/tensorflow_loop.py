@@ -7,10 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from harness.training.backends.adapter import Batch, Logs
-
-_Rows = tuple[Batch, int, bool]
-"""With their batch size, and whether the metrics start anew."""
+from harness.training.backends.adapter import Batch, Logs, Slab
 
 
 def signature_of(example: Any) -> Any:
@@ -77,12 +74,12 @@ class Loop:
         self.traced = traced(run, tf.TensorSpec((5,), tf.int32), *signature)
 
     def __call__(
-        self, epochs: int, training: _Rows | None, scoring: _Rows | None
+        self, epochs: int, training: Slab | None, scoring: Slab | None
     ) -> list[tuple[Logs, Logs]]:
         numbers, arrays = [epochs], list[Any]()
         for part, empty in zip((training, scoring), self._no_rows, strict=True):
-            numbers += part[1:] if part else (1, 0)
-            arrays += map(tf.constant, keras.tree.flatten(part[0])) if part else empty
+            numbers += (part.batch_size, part.is_first) if part else (1, 0)
+            arrays += map(tf.constant, keras.tree.flatten(part.lanes[0])) if part else empty
         figures = self.traced(tf.constant(np.array(numbers, np.int32)), *arrays).numpy()
         names = self._names
         return [

@@ -1,7 +1,8 @@
 """The fast engine: Keras's own steps in a loop that is traced once and serves many trials."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,14 +11,13 @@ from harness.data.dataset import Array, Split
 from harness.results.records import TrialResult
 from harness.suite.cells import Cell
 from harness.training.backends import backend
-from harness.training.backends.adapter import Batch, Logs
+from harness.training.backends.adapter import Logs, Slab
 from harness.training.engines.recording import Recording, looks_between_epochs
-from harness.training.models.blueprint import Blueprint, epoch_order
+from harness.training.models.batches import epoch_order
+from harness.training.models.blueprint import Blueprint
 from harness.training.models.source import values_of
 from harness.training.names import make_optimizer
 from harness.training.plan import Draw
-
-T = TypeVar("T")
 
 # Rows are prepared a slab at a time: small enough for the processor's cache, so that data of any
 # size streams through, and large enough that calling the program costs next to nothing.
@@ -26,7 +26,7 @@ _KEPT_WEIGHT_BYTES = 1 << 25
 
 
 class InitialWeights:
-    """A model's variables for each seed, drawn once for all optimizers."""
+    """Holds a model's variables for each seed, drawn once for all optimizers."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         self._source = blueprint.source
@@ -45,24 +45,21 @@ class InitialWeights:
         return self._by_seed[seed]
 
 
-def _pass(
+def _slabs(
     blueprint: Blueprint,
-    loop: Callable[[list[Batch], int, bool], T],
-    splits: list[Split],
-    rows: list[Array],
+    lanes: list[tuple[Split, Array]],
     batch_size: int,
-    weighted: bool,
-) -> T:
-    """Feed each lane's rows through a loop, and return its last logs."""
-    batch_size = min(batch_size, len(rows[0]))
-    size = batch_size * max(1, _SLAB_VALUES // (blueprint.row_values * batch_size))
-    for start in range(0, len(rows[0]), size):
-        slabs = [
-            blueprint.batch(split, its_rows[start : start + size], weighted)
-            for split, its_rows in zip(splits, rows, strict=True)
-        ]
-        logs = loop(slabs, batch_size, start == 0)
-    return logs
+    weighted: bool = False,
+    whole: bool = False,
+) -> Iterator[Slab]:
+    """Prepares each lane's rows, a slab at a time or `whole`."""
+    count = len(lanes[0][1])
+    batches = max(1, _SLAB_VALUES // (blueprint.inputs.row_values * batch_size))
+    size = count if whole else batch_size * batches
+    for start in range(0, count, size):
+        end = start + size
+        rows = [blueprint.batches.of(split, its[start:end], weighted) for split, its in lanes]
+        yield Slab(rows, batch_size, is_first=start == 0, is_last=end >= count)
 
 
 class _Lane:
@@ -75,7 +72,7 @@ class _Lane:
         self._engine = engine
         self._number = number
         self._split = draw.split
-        self._size = blueprint.evaluation_batch_size(cell)
+        self._size = blueprint.batches.evaluation_size(cell)
         self._recording = Recording(blueprint, cell, draw, self)
         self._ended = False
         self.result: TrialResult | None = None
@@ -89,7 +86,7 @@ class _Lane:
                 self.result = self._recording.result("compiled", mode, optimizer)
 
     def show(self) -> None:
-        """Put this trial's weights in the engine's model."""
+        """Puts this trial's weights in the engine's model."""
         self._engine.program.show(self._number)
         if self._ended:
             # With use_ema, this puts the averaged weights in place, as `fit` does when it ends.
@@ -97,16 +94,14 @@ class _Lane:
             model.optimizer.finalize_variable_values(model.trainable_weights)
 
     def evaluate(self, rows: Array, size: int | None = None) -> dict[str, Any]:
-        def loop(slabs: list[Batch], size: int, restart: bool) -> dict[str, Any]:
-            return self._engine.program.evaluate_shown(slabs[0], size, restart)
-
         self.show()
-        return _pass(self._blueprint, loop, [self._split], [rows], size or self._size, False)
+        slabs = _slabs(self._blueprint, [(self._split, rows)], min(size or self._size, len(rows)))
+        return [self._engine.program.evaluate_shown(slab) for slab in slabs][-1]
 
     def predict(self, rows: Array) -> Array:
         self.show()
         batches = (rows[start : start + self._size] for start in range(0, len(rows), self._size))
-        inputs = (self._blueprint.inputs(self._split, batch) for batch in batches)
+        inputs = (self._blueprint.inputs.arranged(self._split, batch) for batch in batches)
         return np.concatenate([self._engine.program.predict_shown(batch) for batch in inputs])
 
 
@@ -128,12 +123,14 @@ class CompiledEngine:
             cell.optimizer.is_custom
         ) and self._starts_alike_for_all_trials(cell)
         # This builds the loss and the metrics, which cannot be done inside the loop.
-        backend.step_once(model, blueprint.example(weighted=False), training=False)
+        backend.step_once(model, blueprint.batches.example(weighted=False), training=False)
         units = blueprint.objective.unit_variables
-        self.program = backend.trace(model, units, blueprint.example(weighted=True), blueprint.mode)
+        self.program = backend.trace(
+            model, units, blueprint.batches.example(weighted=True), blueprint.mode
+        )
 
     def train(self, trials: Sequence[tuple[Cell, Draw]]) -> list[TrialResult]:
-        """At most `Blueprint.lanes` trials, alike in `lockstep_key`."""
+        """Trains at most `Blueprint.lanes` trials, which are alike in `lockstep_key`."""
         cell = trials[0][0]
         states = [self._state(*trial) for trial in trials]
         lanes = [
@@ -151,31 +148,28 @@ class CompiledEngine:
         return [lane.result for lane in lanes if lane.result]
 
     def _epochs(self, cell: Cell, splits: list[Split]) -> Iterator[tuple[list[Logs], list[Logs]]]:
-        """Each lane's training and validation logs. Several short epochs make one call."""
-        blueprint, program = self._blueprint, self.program
+        """Yields each lane's training and validation logs. Several short epochs make one call."""
+        blueprint, run = self._blueprint, self.program.run
         rows, held_out = len(splits[0].train), len(splits[0].validation)
-        size, scoring_size = cell.batch_size, blueprint.evaluation_batch_size(cell)
-        at_once = _SLAB_VALUES // (blueprint.row_values * (rows + held_out))
-        if not at_once:
-            validation = [split.validation for split in splits]
-            for epoch in range(cell.epochs):
-                order = [epoch_order(split, epoch) for split in splits]
-                yield (
-                    _pass(blueprint, program.train, splits, order, size, True),
-                    _pass(blueprint, program.evaluate, splits, validation, scoring_size, False),
-                )
-            return
+        fitting = _SLAB_VALUES // (blueprint.inputs.row_values * (rows + held_out))
         # Lanes would multiply the rows' memory, and they share each call already.
-        if looks_between_epochs(blueprint) or blueprint.lanes > 1:
-            at_once = 1
-        scored = [blueprint.batch(split, split.validation) for split in splits]
+        one_by_one = not fitting or looks_between_epochs(blueprint) or blueprint.lanes > 1
+        at_once, slabs = 1 if one_by_one else fitting, partial(_slabs, blueprint, whole=fitting > 0)
+        scoring_size = min(blueprint.batches.evaluation_size(cell), held_out)
+        validation = partial(slabs, [(split, split.validation) for split in splits], scoring_size)
+        kept = list(validation()) if fitting else None
         for first in range(0, cell.epochs, at_once):
             epochs = range(first, min(first + at_once, cell.epochs))
-            orders = [np.concatenate([epoch_order(s, epoch) for epoch in epochs]) for s in splits]
-            batches = [blueprint.batch(s, o, True) for s, o in zip(splits, orders, strict=True)]
-            yield from program.run_epochs(
-                len(epochs), batches, min(size, rows), scored, min(scoring_size, held_out)
-            )
+            orders = [
+                (split, np.concatenate([epoch_order(split.train, split.seed, e) for e in epochs]))
+                for split in splits
+            ]
+            scoring = iter(kept or validation())
+            for slab in slabs(orders, min(cell.batch_size, rows), weighted=True):
+                logs = run(len(epochs), slab, next(scoring) if slab.is_last else None)
+            for slab in scoring:
+                logs = [(logs[0][0], run(1, None, slab)[0][1])]
+            yield from logs
 
     def _state(self, cell: Cell, draw: Draw) -> list[Array]:
         weights = self._weights.of(draw.split.seed)
@@ -202,7 +196,7 @@ class CompiledEngine:
         return values_of(optimizer.variables)
 
     def _starts_alike_for_all_trials(self, cell: Cell) -> bool:
-        """False where a new optimizer copies the weights, or makes state out of its rate."""
+        """Returns False if a new optimizer copies the weights, or makes state out of its rate."""
         rate = cell.learning_rate / 2
         other_weights = [value + value.dtype.type(1) for value in values_of(self._model_variables)]
         other = self._new_optimizer_state(cell, rate, other_weights)

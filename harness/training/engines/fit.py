@@ -15,7 +15,8 @@ from harness.training.backends.adapter import Batch
 from harness.training.callbacks import log_folders, make_callbacks
 from harness.training.engines.recording import Recording
 from harness.training.loaders import stream_batches
-from harness.training.models.blueprint import Blueprint, epoch_order
+from harness.training.models.batches import epoch_order
+from harness.training.models.blueprint import Blueprint
 from harness.training.plan import Draw
 
 
@@ -28,7 +29,7 @@ class _Batches(keras.utils.PyDataset):
         super().__init__()
         self.rows = rows
         self._size = size
-        self._prepare = partial(blueprint.batch, split, weighted=weighted)
+        self._prepare = partial(blueprint.batches.of, split, weighted=weighted)
 
     def __len__(self) -> int:
         return -(-len(self.rows) // self._size)
@@ -42,7 +43,7 @@ class FitLearner:
 
     def __init__(self, blueprint: Blueprint, cell: Cell, split: Split, model: keras.Model) -> None:
         self._model = model
-        size = blueprint.evaluation_batch_size(cell)
+        size = blueprint.batches.evaluation_size(cell)
         self.batches = partial(_Batches, blueprint, split, size=size)
 
     def evaluate(self, rows: Array, size: int | None = None) -> Mapping[str, Any]:
@@ -54,7 +55,7 @@ class FitLearner:
 
 
 class FitTrial:
-    """Trains on construction."""
+    """Trains a trial when it is made."""
 
     def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> None:
         self._blueprint = blueprint
@@ -92,7 +93,7 @@ class FitTrial:
         return self.recording.result("fit", mode, self.model.optimizer)
 
     def _begin_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
-        self._train.rows = epoch_order(self._split, epoch)
+        self._train.rows = epoch_order(self._split.train, self._split.seed, epoch)
 
     def _end_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
         train = {name: value for name, value in logs.items() if not name.startswith("val_")}

@@ -12,7 +12,7 @@ from keras import layers
 
 from harness.data.dataset import Array, Dataset, Scaling
 from harness.training.backends.adapter import tensors
-from harness.training.models.source import inner_layers
+from harness.training.models.structure import inner_layers
 
 _TAKE_CODES = (
     *(layers.Embedding, layers.IntegerLookup, layers.CategoryEncoding),

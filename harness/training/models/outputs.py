@@ -1,4 +1,4 @@
-"""What a model's output is, and whether it fits the task."""
+"""What a model's output is, and whether the model fits the task."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,7 +28,7 @@ class Output:
 
 
 def probe_output(model: keras.Model, example: Any, plan: Plan, scaled: bool) -> Output:
-    """Learn from its answers what a model gives, however it was written. Ruins its weights."""
+    """Learns from its answers what a model gives, however it was written. Ruins its weights."""
     target, answers = plan.dataset.only_target, [_answer(model, example)]
     for sign in (1, -1):
         # Pushing the last weights each way takes an unbounded output far outside 0..1.
@@ -81,3 +81,22 @@ def _answer(model: keras.Model, example: Any) -> Array:
     if keras.tree.is_nested(answer):
         raise InputError("has several outputs, and the task has one target. Return one tensor.")
     return np.asarray(keras.ops.convert_to_numpy(answer), np.float32)
+
+
+def require_scorable(model: keras.Model, scaled: bool) -> None:
+    """Refuses a model whose own metrics, which are beyond our reach, would be wrong."""
+    # `compile` puts a tracker of the loss first, and gathers its metrics in one.
+    own = [metric for metric in model.metrics if metric.name != "compile_metrics"]
+    if len(own) == int(model.compiled):
+        return
+    kind = type(model)
+    if kind.train_step is not keras.Model.train_step and kind.test_step is keras.Model.test_step:
+        raise InputError(
+            "has its own train_step and metrics but no test_step, so Keras would report them as 0 "
+            "on validation rows. Add a test_step that updates them."
+        )
+    if scaled:
+        raise InputError(
+            "keeps metrics of its own, which would be in the standardised target's units. "
+            "Set scale_target = false in [task]."
+        )

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from harness.training.models.source import all_layers
+from harness.training.models.structure import is_model, walk
 
 _DATA = ("__keras_tensor__", "__tuple__", "__tensor__", "__numpy__", "__slice__", "__ellipsis__")
 _HOLD_CODE = ("Lambda", "TFSMLayer", "JaxLayer", "FlaxLayer", "TorchModuleWrapper", "function")
@@ -19,8 +19,7 @@ _STEP_METHODS = {
 
 def configuration(model: keras.Model) -> list[object] | None:
     """Returns all that the model's program depends on, or None if it may hold the user's code."""
-    parts = [model, *model.layers, *all_layers(model)]
-    if any(_STEP_METHODS & vars(part).keys() for part in parts):
+    if any(_STEP_METHODS & vars(part).keys() for part in walk(model, opens=is_model)):
         return None
     try:
         # Keras warns of any lambda that it finds.
@@ -29,6 +28,16 @@ def configuration(model: keras.Model) -> list[object] | None:
     except Exception:
         return None
     return None if any(entry is _FOREIGN for entry in entries) else entries
+
+
+def is_plain_chain(model: keras.Model) -> bool:
+    """Returns whether the model is Keras's own layers, one after another."""
+    return (
+        type(model) is keras.Sequential
+        and hasattr(model, "input_shape")
+        and not any(isinstance(layer, keras.Model) for layer in model.layers)
+        and configuration(model) is not None
+    )
 
 
 def _entries(config: Any) -> Iterator[object]:

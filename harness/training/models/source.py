@@ -1,9 +1,8 @@
 """Building a suite's model from layers, a builder or a file, with one seed's weights."""
 
 import io
-import math
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import cached_property
 from pathlib import Path
@@ -14,96 +13,18 @@ import numpy as np
 
 from harness.data.dataset import Array
 from harness.errors import InputError, blamed_on
-from harness.results.records import LayerSummary
 from harness.suite.cells import Variant
 from harness.suite.fields import code_name
 from harness.suite.loading import MAX_PARAMETERS
 from harness.training import names
 from harness.training.backends.adapter import tensors
+from harness.training.models.structure import learning_weights, summarise_layers
 from harness.training.plan import Plan
 from harness.usercode.importing import locate
 
 
 def values_of(variables: list[keras.Variable]) -> list[Array]:
     return [variable.numpy() for variable in variables]
-
-
-def all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
-    """The layers of a model, with nested models opened."""
-    if isinstance(layer, keras.Model):
-        for inner in layer.layers:
-            yield from all_layers(inner)
-    else:
-        yield layer
-
-
-def inner_layers(layer: keras.Layer) -> list[keras.Layer]:
-    """Returns the layers that this one holds itself, each once."""
-
-    def held(value: object) -> Iterator[keras.Layer]:
-        if isinstance(value, keras.Layer):
-            yield value
-        elif isinstance(value, list | tuple | set | dict):
-            for item in value.values() if isinstance(value, dict) else value:
-                yield from held(item)
-
-    own = set(map(id, layer.variables))
-    # A layer may also refer to its parent, which has variables that it lacks.
-    inner = (each for each in held(vars(layer)) if own.issuperset(map(id, each.variables)))
-    return list({id(each): each for each in inner if each is not layer}.values())
-
-
-def overrides(model: keras.Model, methods: Iterable[str]) -> list[str]:
-    """Returns those of the methods that this model has other code for than Keras's."""
-    return [
-        name
-        for name in methods
-        if name in vars(model) or getattr(type(model), name) is not getattr(keras.Model, name)
-    ]
-
-
-def _of_learning_layers(model: keras.Model) -> set[int]:
-    """The ids of the weights of each layer, at any depth, that has a trainable one of its own.
-
-    Paths cannot tell: a nested model's may be the same as others'.
-    """
-    found, trainable = set[int](), set(map(id, model.trainable_weights))
-    waiting, seen = [model], {id(model)}
-    while waiting:
-        layer = waiting.pop()
-        inner = {id(each): each for each in inner_layers(layer)}
-        theirs = {id(weight) for each in inner.values() for weight in each.weights}
-        own = [weight for weight in layer.weights if id(weight) not in theirs]
-        if any(id(weight) in trainable for weight in own):
-            found.update(map(id, own))
-        waiting += (each for key, each in inner.items() if key not in seen)
-        seen.update(inner)
-    return found
-
-
-def summarise_layers(model: keras.Model) -> list[LayerSummary]:
-    return [
-        LayerSummary(
-            type=type(layer).__name__,
-            output_shape=_output_shape(layer),
-            parameters=layer.count_params() if layer.built else 0,
-        )
-        for layer in all_layers(model)
-        if not isinstance(layer, keras.layers.InputLayer)
-    ]
-
-
-def _output_shape(layer: keras.Layer) -> list[int | None] | None:
-    # A subclassed model's layers do not know theirs, and some layers have several.
-    shape = getattr(getattr(layer, "output", None), "shape", None)
-    return None if shape is None else list(shape[1:])
-
-
-def multiplications(layer: LayerSummary) -> int:
-    """Each weight is used once at each position of the output."""
-    if layer.type == "Embedding":
-        return 0
-    return layer.parameters * math.prod(size or 1 for size in (layer.output_shape or [])[:-1])
 
 
 class ModelSource:
@@ -125,7 +46,7 @@ class ModelSource:
                 raise InputError("is a model. Give a function that builds one, for each seed.")
 
     def refuse_absurd_size(self) -> None:
-        """From shapes alone, before memory is taken. Only Keras's own layers can be tried so."""
+        """Judges by shapes, before memory is taken. Only Keras's own layers can be tried so."""
         if self.spec.is_custom:
             return
         with keras.StatelessScope(initialize_variables=False):
@@ -142,7 +63,7 @@ class ModelSource:
                 )
 
     def build(self, seed: int) -> keras.Model:
-        """What a plain script gets from `keras.utils.set_random_seed(seed)` and then building."""
+        """Returns what a plain script builds after `keras.utils.set_random_seed(seed)`."""
         for variable, value in self._shared:
             variable.assign(value)
         with self._own_policy(clear_session=True):
@@ -164,7 +85,7 @@ class ModelSource:
         self._shared = list(zip(shared, values_of(shared), strict=True))
 
     def initial_values(self, seed: int) -> list[Array]:
-        """Of `build(seed).variables`: unlike its weights, those include Dropout's generator."""
+        """Returns the values of `build(seed).variables`, which include Dropout's generator."""
         if self._draws_from_python:
             return self._drawn_from_python(seed)
         return values_of(self.build(seed).variables)
@@ -235,7 +156,7 @@ class ModelSource:
         return keras.Model(inputs, flow)
 
     def _from_file(self, seed: int) -> keras.Model:
-        """Loaded anew, since a vocabulary or an adapted Normalization is more than its weights."""
+        """Loads it anew, since a vocabulary or an adapted Normalization is more than weights."""
         own = [names.resolve(code, self._plan.folder) for code in self.spec.custom_objects]
         model = self._load(own)
         keras.utils.set_random_seed(seed)
@@ -246,7 +167,7 @@ class ModelSource:
         # A frozen layer would never learn its weights again.
         kept = set(map(id, model.weights))
         if not self.spec.keep_weights:
-            kept -= _of_learning_layers(model)
+            kept -= learning_weights(model)
         for variable, new in zip(model.variables, drawn.variables, strict=True):
             if id(variable) not in kept:
                 variable.assign(new)
@@ -260,11 +181,12 @@ class ModelSource:
 
 
 def load_saved(path: Path, custom_objects: list[Any], remedy: str) -> keras.Model:
-    """In safe mode. `remedy` says how to give a class that the file needs."""
+    """Loads a model in safe mode. `remedy` says how to give a class that the file needs."""
     known = {code_name(each): each for each in custom_objects}
     try:
         return keras.saving.load_model(path, known, compile=False, safe_mode=True)
     except (TypeError, ValueError) as error:
+        # Keras tells these two from its other failures by the message alone.
         if "Could not locate" in str(error):
             raise InputError(f"holds a class of your own. {remedy}") from error
         if "safe_mode" in str(error):

@@ -1,0 +1,118 @@
+"""Showing each of Keras's metrics the labels and the outputs in the form that it expects.
+
+Keras takes the wrong form without a word, and scores nonsense. An export's script holds the source
+of `AdaptedMetric` and of the adapters that it needs, so those may use nothing but Keras.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import metrics
+
+from harness.data.targets import Quantities, Target
+from harness.errors import InputError
+from harness.training.models.outputs import Output
+
+Adapter = Callable[[Any, Any], Any]
+"""Takes the labels and the outputs, and returns both."""
+
+_HINGES = metrics.Hinge | metrics.SquaredHinge | metrics.CategoricalHinge
+_TAKE_NUMBERS = (
+    *(metrics.SparseCategoricalAccuracy, metrics.SparseTopKCategoricalAccuracy),
+    metrics.SparseCategoricalCrossentropy,
+)
+_TAKE_ONE_HOT = (
+    *(metrics.CategoricalAccuracy, metrics.TopKCategoricalAccuracy),
+    *(metrics.CategoricalCrossentropy, metrics.CategoricalHinge),
+)
+_TAKE_YES_OR_NO = (
+    *(metrics.Precision, metrics.Recall, metrics.PrecisionAtRecall, metrics.RecallAtPrecision),
+    *(metrics.TruePositives, metrics.TrueNegatives, metrics.FalsePositives, metrics.FalseNegatives),
+    *(metrics.AUC, metrics.BinaryAccuracy, metrics.BinaryCrossentropy, metrics.BinaryIoU),
+)
+_TAKE_A_LABEL_AN_OUTPUT = (*_TAKE_ONE_HOT, *_TAKE_YES_OR_NO, metrics.FBetaScore, metrics.R2Score)
+
+
+class AdaptedMetric(keras.metrics.Metric):
+    """Passes labels and outputs through `adapters`, and undoes the offset and scale in `units`."""
+
+    def __init__(self, metric: keras.metrics.Metric, adapters: Any, units: Any = ()) -> None:
+        super().__init__(name=metric.name)
+        self._metric = metric
+
+        # As attributes, the units' variables would be the metric's own, which Keras resets.
+        def adapt(*pair: Any) -> Any:
+            for adapter in adapters:
+                pair = adapter(*pair)
+            if not units:
+                return pair
+            return [keras.ops.cast(each, "float32") * units[1] + units[0] for each in pair]
+
+        self._adapt = adapt
+        # Callbacks such as EarlyStopping read here whether higher is better.
+        if direction := getattr(metric, "_direction", None):
+            self._direction = direction
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        self._metric.update_state(*self._adapt(y_true, y_pred), sample_weight=sample_weight)
+
+    def result(self) -> Any:
+        return self._metric.result()
+
+    def reset_state(self) -> None:
+        self._metric.reset_state()
+
+
+def as_columns(true: Any, given: Any) -> Any:
+    # Keras would take a batch of flat outputs for one row, and weigh every batch alike.
+    return true[:, None], given[:, None]
+
+
+def with_sigmoid(true: Any, given: Any) -> Any:
+    return true, keras.ops.sigmoid(keras.ops.cast(given, "float32"))
+
+
+def with_softmax(true: Any, given: Any) -> Any:
+    return true, keras.ops.softmax(keras.ops.cast(given, "float32"))
+
+
+def as_class_numbers(true: Any, given: Any) -> Any:
+    return keras.ops.argmax(true, axis=-1), given
+
+
+def as_one_hot(true: Any, given: Any) -> Any:
+    return keras.ops.one_hot(true, keras.ops.shape(given)[-1]), given
+
+
+def of_positive_class(true: Any, given: Any) -> Any:
+    return keras.ops.cast(true, "float32"), given[:, 1]
+
+
+def as_quantities(true: Any, given: Any) -> Any:
+    # Keras 2 did so for a metric such as MAE. The report says that it means nothing.
+    return keras.ops.cast(true, "float32")[:, None], given
+
+
+def adapters_for(
+    metric: metrics.Metric, output: Output, target: Target, one_hot: bool
+) -> list[Adapter]:
+    """Returns the steps for one of Keras's own metrics. `one_hot` is the form of the labels."""
+    steps: list[Adapter] = [as_columns] if output.shape == () else []
+    if isinstance(target, Quantities):
+        return steps
+    config = metric.get_config()
+    takes_logits = config.get("from_logits") or config.get("threshold") == 0
+    if output.meaning == "logits" and not (takes_logits or isinstance(metric, _HINGES)):
+        steps.append(with_sigmoid if output.units == 1 else with_softmax)
+    numbered: list[Adapter] = [as_class_numbers] if one_hot else []
+    if output.units == 1:
+        if isinstance(metric, _TAKE_NUMBERS + _TAKE_ONE_HOT):
+            raise InputError(f"{type(metric).__name__} needs one output a class. Use accuracy.")
+    elif isinstance(metric, _TAKE_NUMBERS):
+        steps += numbered
+    elif isinstance(metric, _TAKE_YES_OR_NO) and target.kind == "binary":
+        steps += [*numbered, of_positive_class]
+    elif not one_hot:
+        steps.append(as_one_hot if isinstance(metric, _TAKE_A_LABEL_AN_OUTPUT) else as_quantities)
+    return steps
