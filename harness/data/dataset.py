@@ -7,14 +7,24 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.errors import InputError
+
 if TYPE_CHECKING:
     from harness.data.targets import Target
 
 Array = NDArray[Any]
 
 
+class KeyNeededError(InputError):
+    """Bad input whose remedy is a key of `[task]`. `init` adds how it takes one."""
+
+
+class Restatement(str):
+    """A note that says nothing beyond the encoding and the target, which `init` shows whole."""
+
+
 def arrange(input_names: Sequence[str] | None, per_input: list[Any]) -> Any:
-    """One value for each input, as a model takes them: alone, in a tuple or by name."""
+    """Returns a value for each input as a model takes them: alone, in a tuple or by name."""
     if input_names is not None:
         return dict(zip(input_names, per_input, strict=True))
     return per_input[0] if len(per_input) == 1 else tuple(per_input)
@@ -39,6 +49,8 @@ class Dataset:
     """Windows that share values with validation rows, and so belong to no part."""
     split_keys: dict[str, str] = field(default_factory=dict)
     """Where the reader chose a split by time, the key of `[task]` that asks for that split."""
+    split_columns: tuple[str, ...] = ()
+    """The columns that a table is split by, and that give no features."""
     credit: str = ""
     encoding: dict[str, Any] = field(default_factory=dict)
     """How raw input became `inputs`: a `harness.data.encoding.Encoding`, ready for JSON."""

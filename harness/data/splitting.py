@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.model_selection import train_test_split
 
-from harness.data.dataset import Array, Dataset, Split
+from harness.data.dataset import Array, Dataset, KeyNeededError, Split
 from harness.data.preprocessing import fit_inputs
 from harness.data.windows import Windows, find_windows
 from harness.errors import InputError
@@ -129,7 +129,7 @@ def with_time_split(task: Task, dataset: Dataset, dates: DateOrder | None) -> Da
     elif is_open and windows:
         dataset = _by_series(task, dataset, windows)
     elif task.split == "time":
-        raise InputError(
+        raise KeyNeededError(
             'split = "time" needs rows in date order or overlapping windows, and these are '
             'neither. Set split = "tail" to validate on the last rows, or remove split.'
         )
@@ -180,7 +180,7 @@ def _without_overlap(dataset: Dataset, windows: Windows, validation: Array) -> D
     rows = free_rows(dataset)
     unused = rows[windows.overlap(rows, validation)]
     if len(unused) == len(rows) or not len(validation):
-        raise InputError(
+        raise KeyNeededError(
             "the rows are overlapping windows, and too few for training and validation rows that "
             'share no values. Bring a longer series, or set split = "tail" to let them share some.'
         )

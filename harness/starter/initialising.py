@@ -1,7 +1,6 @@
 """From a data file to a suite on disk."""
 
 import os
-import re
 import shlex
 import tomllib
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.data.dataset import Dataset
+from harness.data.dataset import Dataset, KeyNeededError, Restatement
 from harness.data.encoding import Encoding
 from harness.data.findings.general import find
 from harness.data.preprocessing import scale_of
@@ -28,8 +27,6 @@ from harness.suite.task import Task
 _PATH_KEYS = ("data", "validation_data", "test_data")
 _LIST_KEYS = ("drop", "numbers", "categories", "dates", "missing", "metrics")
 _TEXT_KEYS = (*_PATH_KEYS, "sheet", "positive", "separator", "date_format", "decimal", "encoding")
-_NOTES_IN_ACCOUNT = ('Left out "', "Read as categories", "Read as dates", "The positive class")
-_ASKS_FOR_A_KEY = re.compile(r"\b(set [a-z_]+( =| to|[.,])|list (it|the column) in)", re.IGNORECASE)
 
 
 def initialise(data: Path, target: str | None, out: Path, settings: list[str], force: bool) -> str:
@@ -52,10 +49,8 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
     task = _validated(given)
     try:
         dataset = load_dataset(task, Path(), offline=True, guess=True)
-    except InputError as error:
-        message = str(error).replace("as the target:", "with --target:")
-        hint = " Give init a key as --set KEY=VALUE." if _ASKS_FOR_A_KEY.search(message) else ""
-        raise InputError(message + hint) from None
+    except KeyNeededError as error:
+        raise InputError(f"{error} Give init a key as --set KEY=VALUE.") from None
     as_read = dataset.only_target
     if as_read.kind == "binary" and task.positive is None and as_read.is_imbalanced:
         rarer = as_read.classes[np.bincount(as_read.values).argmin()]
@@ -75,7 +70,7 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
     models, scale = propose_models(dataset), scale_of(task, dataset)
     text = suite_text(data.resolve().name, keys, scale, models, matrix, baseline)
     suite = suite_from_tables(str(out), tomllib.loads(text), None).suite
-    notes = (note for note in dataset.notes if not note.startswith(_NOTES_IN_ACCOUNT))
+    notes = (note for note in dataset.notes if not isinstance(note, Restatement))
     findings = find(suite, replace(dataset, notes=tuple(notes)), splits)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -148,7 +143,7 @@ def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str,
     if encoding.source == "images":
         keys |= {"image_size": encoding.shapes[0][:2], "channels": encoding.shapes[0][2]}
     if encoding.source == "table":
-        keys |= _table_keys(encoding, list_numbers=bool(task.numbers))
+        keys |= _table_keys(encoding, dataset.split_columns, list_numbers=bool(task.numbers))
     # These hold what the user gave already, in the file's own spelling.
     merged = ("target", "drop", "numbers", "categories", "dates")
     own = {key: value for key, value in given.items() if key not in merged}
@@ -157,12 +152,12 @@ def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str,
     return {key: given[key] for key in _PATH_KEYS if key in given} | keys | own
 
 
-def _table_keys(encoding: Encoding, list_numbers: bool) -> dict[str, Any]:
+def _table_keys(
+    encoding: Encoding, split_by: tuple[str, ...], list_numbers: bool
+) -> dict[str, Any]:
     keys: dict[str, Any] = {} if encoding.header else {"header": False}
     named = {
-        "drop": [
-            name for name, reason in encoding.left_out.items() if "named in split" not in reason
-        ],
+        "drop": [name for name in encoding.left_out if name not in split_by],
         "numbers": [c.name for c in encoding.columns if c.type == "number" and list_numbers],
         "categories": [column.name for column in encoding.columns if column.type == "category"],
         "dates": [column.name for column in encoding.columns if column.type == "date"],

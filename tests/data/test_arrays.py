@@ -147,3 +147,9 @@ def test_parts_are_known_by_their_usual_names():
 def test_an_array_that_would_not_be_used_is_refused(name):
     with pytest.raises(InputError, match=f"holds {name}, which would not be used"):
         load({"x": X, "y": Y, name: Y})
+
+
+def test_a_file_that_is_no_array_is_not_blamed_on_pickles(tmp_path):
+    (tmp_path / "d.npz").write_text("size,price\n1,2\n")
+    with pytest.raises(InputError, match="it has another format"):
+        load(str(tmp_path / "d.npz"))

@@ -4,13 +4,14 @@ import re
 import zipfile
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harness.data.dataset import Array, Dataset
+from harness.data.dataset import Array, Dataset, KeyNeededError
 from harness.data.encoding import describe_inputs
 from harness.data.labels import in_order, listed
 from harness.data.readers.assembly import assemble, part_named, refuse_keys_for_other_data
@@ -23,6 +24,7 @@ Parts = Mapping[str, tuple[Any, Any]]
 """`(x, y)` for "train", and perhaps for "validation" and "test"."""
 
 ARRAY_SUFFIXES = (".npz", ".npy")
+_UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 _PARTS = {"train": "", "validation": "_val", "test": "_test"}
 
 
@@ -34,14 +36,29 @@ def read_array_file(path: Path) -> dict[str, Array]:
             return {"x": content}
         with content:
             return dict(content)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        if "Object arrays" in str(error):
+    except _UNREADABLE as error:
+        if isinstance(error, ValueError):
+            _refuse_pickles(path)
+        raise InputError(f"cannot be read as NumPy arrays: {cause(error)}.") from None
+
+
+def _refuse_pickles(path: Path) -> None:
+    """NumPy refuses arrays of objects, and takes any file that it does not know for a pickle."""
+    npy, is_archive = np.lib.format, zipfile.is_zipfile(path)
+    for member in zipfile.Path(path).iterdir() if is_archive else [path]:
+        known, has_objects = is_archive, False
+        with suppress(*_UNREADABLE), member.open("rb") as file:
+            major, _ = npy.read_magic(file)
+            known = True
+            read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+            has_objects = read(file)[2].hasobject
+        if not known:
+            raise InputError("cannot be read as NumPy arrays: it has another format.") from None
+        if has_objects:
             raise InputError(
                 "holds Python objects, which could run code when read. Save numbers, or text "
                 "as y.astype(str)."
             ) from None
-        reason = "it has another format" if "pickle" in str(error) else cause(error)
-        raise InputError(f"cannot be read as NumPy arrays: {reason}.") from None
 
 
 def parts_of(
@@ -268,7 +285,7 @@ def _target_of_rows(task: Task, y: Array) -> Target:
                 "column as a binary task."
             )
         if task.kind is not None:
-            raise InputError(
+            raise KeyNeededError(
                 f"has shape {y.shape} and is not one-hot. Give one class a row or, if these are "
                 'quantities, set kind = "regression".'
             )

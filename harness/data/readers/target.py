@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.data.dataset import Array, Dataset
+from harness.data.dataset import Array, Dataset, KeyNeededError, Restatement
 from harness.data.labels import as_number, find_class, listed, spell_number, spelling_key
 from harness.data.targets import Classes, Quantities, Target
 from harness.errors import InputError
@@ -27,12 +27,12 @@ def from_classes(task: Task, codes: Array, names: Sequence[str]) -> Classes:
     if len(names) < 2:
         raise InputError(f'has one value only, "{names[0]}", so there is nothing to learn.')
     if len(names) > MAX_CLASSES or len(names) > max(_FEW_VALUES, 0.8 * len(codes)):
-        raise InputError(
+        raise KeyNeededError(
             f"has {len(names):,} different values in {len(codes):,} rows, too many for classes. "
             'Choose another target, or for numbers set kind = "regression".'
         )
     if task.kind == "binary" and len(names) > 2:
-        raise InputError(
+        raise KeyNeededError(
             f"has {len(names)} classes ({listed(names)}), and a binary task has two. "
             'Mend the labels, or set kind = "multiclass".'
         )
@@ -52,7 +52,7 @@ def from_numbers(task: Task, numbers: Array, name: str, guess: bool) -> Target:
         are_classes, sure = _are_classes(distinct, len(numbers), name)
         span = f"{len(distinct):,} values from {distinct[0]:.10g} to {distinct[-1]:.10g}"
         if not (sure or guess):
-            raise InputError(
+            raise KeyNeededError(
                 f"has {span}, which may be classes or a quantity. "
                 'Set kind = "multiclass" or kind = "regression".'
             )
@@ -96,7 +96,7 @@ def with_positive_second(dataset: Dataset, label: str | None, choose: bool = Fal
         # Elsewhere the order is Keras's, which a model with trained weights relies on.
         positive = int(ordered or dataset.form != "table" or target.values.mean() <= 2 / 3)
         note = f'The positive class is "{classes[positive]}". Set positive to change that.'
-        dataset = replace(dataset, notes=(*dataset.notes, note))
+        dataset = replace(dataset, notes=(*dataset.notes, Restatement(note)))
     else:
         return dataset
     if positive == 1:

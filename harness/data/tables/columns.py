@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.preprocessing import OneHotEncoder
 
-from harness.data.dataset import Array
+from harness.data.dataset import Array, KeyNeededError
 from harness.data.encoding import ColumnEncoding, Decimal
 from harness.data.labels import in_order, listed, spelling_key
 from harness.data.tables.files import RawTable
@@ -59,9 +59,9 @@ class Reader:
         values = self.table.columns[name]
         return values if self.is_text(name) else values.astype("str")
 
-    def fault(self, name: str, row: int, problem: str) -> InputError:
-        cell = self.text(name).iloc[row]
-        return InputError(f'{self.table.place(row)}, column "{name}": "{cell:.60}" {problem}')
+    def fault(self, name: str, row: int, problem: str, needs_key: bool = True) -> InputError:
+        cell, error = self.text(name).iloc[row], KeyNeededError if needs_key else InputError
+        return error(f'{self.table.place(row)}, column "{name}": "{cell:.60}" {problem}')
 
     @cached_property
     def _marks(self) -> dict[str, set[Decimal] | None]:
@@ -148,17 +148,18 @@ class Reader:
         if not fitting:
             nearest = min(formats, key=lambda form: failed[form].sum())
             problem = f"is not a date of the form {nearest}. {'Mend it.' if like else _DATE_REMEDY}"
-            raise self.fault(name, int(failed[nearest].argmax()), problem)
+            raise self.fault(name, int(failed[nearest].argmax()), problem, needs_key=not like)
         first, *others = likely_formats(fitting, usual)
         for other in others:
             if (differing := np.abs(readings[other] - readings[first]) > 0).any():
                 remedy = f'Set date_format = "{first}" or "{other}".'
                 if like:
                     remedy = "Write the dates as in the training data, or as 2024-01-31."
-                raise self.fault(name, int(differing.argmax()), f"has two readings. {remedy}")
+                row = int(differing.argmax())
+                raise self.fault(name, row, f"has two readings. {remedy}", needs_key=not like)
         if not like and crosses_the_pivot(readings[first], first):
             problem = "may be in either century. Write the years with four digits."
-            raise self.fault(name, int(np.nanargmax(readings[first])), problem)
+            raise self.fault(name, int(np.nanargmax(readings[first])), problem, needs_key=False)
         return readings[first], first
 
     def type_of(self, name: str) -> str:
@@ -213,6 +214,14 @@ class FreeText(LeftOut):
     """A column of sentences, from which no features can be made."""
 
 
+class Usable(LeftOut):
+    """A column that a key of `[task]` would bring in, as the message says."""
+
+
+class RowNumbers(Usable):
+    """A column that counts the rows."""
+
+
 def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str]) -> ColumnEncoding:
     """Decide how to encode a column. `chosen` is the suite's type for it."""
     values = reader.table.columns[name]
@@ -227,7 +236,7 @@ def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str])
     if chosen is None and ID_NAME.fullmatch(name) and _holds_ids(reader, name):
         if present.is_unique:
             raise LeftOut("it is an id")
-        raise LeftOut(
+        raise Usable(
             "it is an id. If rows that share one are related, name it in split_by_group; "
             "to use it, list it in categories"
         )
@@ -239,7 +248,7 @@ def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str])
     if kind == "number":
         enough = len(reader.table.columns) > 2 and len(present) >= 10
         if chosen is None and enough and counts_rows(present):
-            raise LeftOut("it numbers the rows. To use it, list it in numbers")
+            raise RowNumbers("it numbers the rows. To use it, list it in numbers")
         return ColumnEncoding(name=name, type="number", decimal=reader.decimal(name))
     return _plan_categories(reader, name, chosen is not None, notes)
 

@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from harness.data.dataset import Array
+from harness.data.dataset import Array, KeyNeededError
 from harness.data.labels import listed
 from harness.data.tables.layout import (
     Row,
@@ -117,7 +117,7 @@ def _first_bad_line(path: Path, encoding: str) -> int:
 
 def _not_text(line: int, task: Task) -> InputError:
     name = task.encoding or "UTF-8"
-    return InputError(
+    return KeyNeededError(
         f"line {line} is not {name} text. Save the file as {name} or, for training, set encoding "
         'to the one that it has, such as "cp1252" (Western Windows) or "utf-16".'
     )
@@ -156,7 +156,9 @@ def _from_workbook(path: Path, task: Task, names: Sequence[str]) -> RawTable:
         if any(keys & set(map(name_key, row)) for row in grid[:30] if filled(row) > 1)
     ] or list(grids)
     if len(fitting) > 1:
-        raise InputError(f"has several sheets ({listed(fitting)}). Set sheet to the one to read.")
+        raise KeyNeededError(
+            f"has several sheets ({listed(fitting)}). Set sheet to the one to read."
+        )
     rows = enumerate(grids[fitting[0]] if fitting else [], start=1)
     table = _from_rows(islice(rows, task.skip_rows, None), task, names, "row")
     notes = (f'Read the sheet "{fitting[0]}".',) if len(grids) > 1 else ()
@@ -279,7 +281,7 @@ def _titles(header: Row | None, columns: list[pd.Series], notes: list[str]) -> l
         return ["", *titles]
     unnamed = any(values.notna().any() for values in columns[len(titles) :])
     if unnamed or filled(titles[len(columns) :]):
-        raise InputError(
+        raise KeyNeededError(
             f"the header has {len(titles)} names, and the rows have {len(columns)} cells. "
             "Give every column a name, or set separator."
         )

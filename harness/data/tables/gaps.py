@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from harness.data.dataset import KeyNeededError
 from harness.data.labels import as_number, listed
 from harness.data.tables.columns import Reader
 from harness.data.tables.files import RawTable
@@ -70,7 +71,7 @@ def _refuse_a_lost_class(gaps: pd.Series, rows: int, name: str) -> None:
     """Among words, a common "NA" may well be North America."""
     for word, count in gaps.value_counts().items():
         if str(word).isalpha() and count > max(2, _SHARE_OF_A_CLASS * rows):
-            raise InputError(
+            raise KeyNeededError(
                 f'the target "{name}" is "{word}" in {count:,} of {rows:,} rows. If that is a '
                 "class, list the column in categories; if a gap, list the word in missing."
             )

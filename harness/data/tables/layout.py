@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from harness.data.dataset import KeyNeededError
 from harness.data.labels import spelling_key
 from harness.data.tables.values import is_gap, is_value, to_numbers
 from harness.errors import InputError
@@ -150,7 +151,7 @@ def _is_header(row: Row, body: Sequence[Row]) -> bool:
         return True
     if not names and not new_words:
         return False
-    raise InputError(
+    raise KeyNeededError(
         f"the row that starts {', '.join(cells[:3]):.60} may be names or data. "
         "Set header = true or header = false, and skip_rows if it is neither."
     )

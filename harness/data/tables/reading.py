@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from harness.data.dataset import Array, Dataset
+from harness.data.dataset import Array, Dataset, KeyNeededError, Restatement
 from harness.data.encoding import ColumnEncoding, Encoding, describe_inputs
 from harness.data.labels import listed
 from harness.data.readers.assembly import allocate, are_pixels, assemble, refuse_keys_for_other_data
@@ -20,6 +20,8 @@ from harness.data.tables.columns import (
     FreeText,
     LeftOut,
     Reader,
+    RowNumbers,
+    Usable,
     categories_of,
     features,
     plan_column,
@@ -35,6 +37,7 @@ Files = Sequence[tuple[str, Reader]]
 """Each table with what messages call it, the training table first."""
 
 _TYPE_KEYS = {"numbers": "number", "categories": "category", "dates": "date"}
+_SPLIT_KEYS = ("split_by_group", "split_by_time")
 _LEAST_FILLED = 0.25
 _TOO_LARGE = "Drop columns with many categories, or use fewer rows."
 
@@ -68,9 +71,9 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         named = [task.target] if isinstance(task.target, str) else []
         first = read_table(sources["train"], task, named)
         if task.target is None:
-            raise InputError(
-                f"name the column to predict as the target: {listed(list(first.columns), 20)}."
-            )
+            # Only `init` guesses, and it has an option for the target.
+            how, names = "with --target" if guess else "as the target", list(first.columns)
+            raise InputError(f"name the column to predict {how}: {listed(names, 20)}.")
         with located("target"):
             target_name = first.find(task.target)
         roles = _roles(task, first, target_name)
@@ -102,15 +105,13 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         with located(places["test"]):
             doubts = tuple(related_test_rows(reader, readers["test"], task))
     # `init` lists the ids that it found under drop, so the name counts as well as the reason.
-    ids = (
-        n for n, reason in left_out.items() if ID_NAME.fullmatch(n) or reason.startswith("it num")
-    )
+    ids = (n for n, why in left_out.items() if ID_NAME.fullmatch(n) or isinstance(why, RowNumbers))
     encoding = describe_inputs(
         "table",
         (inputs,),
         target=target_name,
         columns=columns,
-        left_out=left_out,
+        left_out={name: str(why) for name, why in left_out.items()},
         all_columns=list(reader.table.columns),
         header=reader.table.header,
         name_column=next(ids, None),
@@ -129,6 +130,7 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         doubts,
         date_order(reader, dated),
         pixel_table=pixels,
+        split_columns=tuple(name for name in left_out if roles.get(name) in _SPLIT_KEYS),
         feature_names=tuple(name for column in columns for name in column.feature_names),
         indicators=np.array([c.type == "category" for c in columns for _ in c.feature_names]),
         encoding=encoding,
@@ -144,7 +146,7 @@ def _roles(task: Task, table: RawTable, target: str) -> dict[str, str]:
             for name in map(table.find, getattr(task, key)):
                 if roles.setdefault(name, key) != key and (name, key) != (target, "categories"):
                     raise InputError(f'"{name}" is named in {roles[name]} too. Keep one.')
-    for key in ("split_by_group", "split_by_time"):
+    for key in _SPLIT_KEYS:
         if (column := getattr(task, key)) is not None:
             with located(key):
                 if roles.setdefault(table.find(column), key) == "target":
@@ -203,7 +205,7 @@ def _target(files: Files, name: str, task: Task, guess: bool, notes: list[str]) 
         for spellings in variants:
             words = listed(list(spellings.index))
             if task.match_case is None and spellings.max() < 0.8 * spellings.sum():
-                raise InputError(
+                raise KeyNeededError(
                     f"has {words}. Set match_case = true if they are different classes, "
                     "or match_case = false if they are one."
                 )
@@ -217,7 +219,7 @@ def _refuse_merged_labels(reader: Reader, name: str) -> None:
     fractions = numbers % 1 != 0
     for _, spellings in reader.text(name)[fractions].groupby(numbers[fractions]):
         if spellings.nunique() > 1:
-            raise InputError(
+            raise KeyNeededError(
                 f"has {listed(sorted(spellings.unique()))}. If they are different classes, "
                 "list the column in categories; if they are one, spell them alike."
             )
@@ -233,34 +235,35 @@ def _from_each(files: Files, read: Callable[[Reader], Array]) -> Array:
 
 def _plan(
     reader: Reader, roles: dict[str, str], notes: list[str]
-) -> tuple[list[ColumnEncoding], dict[str, str]]:
-    columns, left_out, guessed, texts = [], {}, [], []
+) -> tuple[list[ColumnEncoding], dict[str, LeftOut]]:
+    """Returns the columns that give features, and why each of the others gives none."""
+    columns, left_out, guessed = [], {}, dict[str, list[str]]()
     for name in reader.table.columns:
         role = roles.get(name)
         if role is None or role in _TYPE_KEYS:
             try:
                 columns.append(plan_column(reader, name, _TYPE_KEYS.get(role or ""), notes))
-            except LeftOut as reason:
-                left_out[name] = str(reason)
-                guessed.append(name)
-                texts += [name] * isinstance(reason, FreeText)
+            except LeftOut as why:
+                # Its traceback would keep the whole table in memory.
+                left_out[name] = why.with_traceback(None)
+                guessed.setdefault(str(why), []).append(name)
+        elif role == "split_by_time":
+            key = "numbers" if reader.type_of(name) == "number" else "dates"
+            remedy = f"To give it to the model too, list it in {key}"
+            left_out[name] = Usable(f"it is named in {role}. {remedy}")
         elif role != "target":
-            left_out[name] = f"it is named in {role}"
-            if role == "split_by_time":
-                key = "numbers" if reader.type_of(name) == "number" else "dates"
-                left_out[name] += f". To give it to the model too, list it in {key}"
-    by_reason: dict[str, list[str]] = {}
-    for name in guessed:
-        by_reason.setdefault(left_out[name], []).append(name)
-    notes += [f"Left out {listed(names)}: {reason}." for reason, names in by_reason.items()]
-    if texts:
+            left_out[name] = LeftOut(f"it is named in {role}")
+    notes += [Restatement(f"Left out {listed(names)}: {why}.") for why, names in guessed.items()]
+    if texts := [name for name, why in left_out.items() if isinstance(why, FreeText)]:
         _require_more_than_text(reader, columns, texts)
     if not columns:
-        why = "".join(f' "{name}": {reason}.' for name, reason in list(left_out.items())[:2])
-        raise InputError(f"has no column to learn from, beside the target.{why}")
+        shown = list(left_out.items())[:2]
+        error = KeyNeededError if any(isinstance(why, Usable) for _, why in shown) else InputError
+        reasons = "".join(f' "{name}": {why}.' for name, why in shown)
+        raise error(f"has no column to learn from, beside the target.{reasons}")
     for kind, reading in (("category", "categories"), ("date", "dates")):
         if names := [c.name for c in columns if c.type == kind and c.name not in roles]:
-            notes.append(f"Read as {reading}: {listed(names)}.")
+            notes.append(Restatement(f"Read as {reading}: {listed(names)}."))
     return columns, left_out
 
 
