@@ -15,7 +15,7 @@ _SAMPLE_FEATURES = 200
 
 
 def find_copies(inputs: tuple[Array, ...]) -> Array | None:
-    """For each row, the first row with the same inputs. None if no row is a copy of another."""
+    """Returns for each row the first with the same inputs, or None if no row repeats."""
     count = len(inputs[0])
     hashes = np.zeros(count, np.int64)
     for values in inputs:
@@ -29,7 +29,7 @@ def find_copies(inputs: tuple[Array, ...]) -> Array | None:
 
 
 def repeat_by_chance(inputs: tuple[Array, ...], copies: Array, encoding: Encoding) -> bool:
-    """Whether the features take so few values that independent rows would often coincide.
+    """Tells whether the features take so few values that independent rows often coincide.
 
     Such rows are no leak: new data will repeat them too.
     """
@@ -47,7 +47,7 @@ def repeat_by_chance(inputs: tuple[Array, ...], copies: Array, encoding: Encodin
 
 
 def shared_beyond_chance(copies: Array, target: Array, parts: Mapping[str, Array]) -> Iterator[str]:
-    """Where rows coincide by chance: the parts that repeat another more than it repeats itself."""
+    """Yields a doubt for each part that repeats another more than that repeats itself."""
     labels = find_copies((target.reshape(len(target), -1),))
     if labels is None:
         return

@@ -62,7 +62,7 @@ class Encoding(BaseModel):
     """How many bits of a 16-bit image are in use."""
 
     def by_column(self, inputs: Array) -> Iterator[tuple[ColumnEncoding, Array]]:
-        """Each of the user's columns as one number a row, which is NaN for a gap."""
+        """Yields each of the user's columns as one number a row, which is NaN for a gap."""
         start = 0
         for column in self.columns:
             block = inputs[:, start : (start := start + len(column.feature_names))]
@@ -75,7 +75,7 @@ class Encoding(BaseModel):
 def describe_inputs(
     source: Literal["table", "images", "arrays"], inputs: tuple[Any, ...], **details: Any
 ) -> dict[str, Any]:
-    """The value of `Dataset.encoding`."""
+    """Returns the value of `Dataset.encoding`."""
     shapes = [list(values.shape[1:]) for values in inputs]
     dtypes = [values.dtype.name for values in inputs]
     return Encoding(source=source, shapes=shapes, dtypes=dtypes, **details).model_dump(mode="json")

@@ -21,7 +21,7 @@ def spell_number(number: float) -> str:
 
 
 def spelling_key(text: str, match_case: bool = False) -> str:
-    """What the spellings of one word or number have in common."""
+    """Returns what the spellings of one word or number have in common."""
     text = " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").split())
     if whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text):
         return whole[1]
@@ -29,7 +29,7 @@ def spelling_key(text: str, match_case: bool = False) -> str:
 
 
 def in_order(names: Sequence[str]) -> list[int]:
-    """The positions of `names` in sorted order: as numbers, if all of them are."""
+    """Returns the positions of `names` in sorted order: as numbers, if all of them are."""
     numbers = [as_number(name) for name in names]
     if None not in numbers:
         return sorted(range(len(names)), key=lambda i: (numbers[i], names[i]))
@@ -46,7 +46,7 @@ def find_class(label: str, classes: Sequence[str]) -> int:
 
 
 def listed(names: Sequence[str], most: int = 6) -> str:
-    """A few names in quotes."""
+    """Returns a few names in quotes."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(f'"{name:.60}"' for name in names[:most]) + more
 

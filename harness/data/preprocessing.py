@@ -10,7 +10,7 @@ _VALUES_AT_ONCE = 2_000_000
 
 
 def scale_of(task: Task, dataset: Dataset) -> str:
-    """The scaling in force: the suite's, or the default for the data's form."""
+    """Returns the scaling in force: the suite's, or the default for the data's form."""
     form = "images" if dataset.pixel_table else dataset.form
     return task.scale or {"table": "standard", "images": "pixels"}.get(form, "none")
 
@@ -34,7 +34,7 @@ def fit_inputs(task: Task, dataset: Dataset, train: Array) -> tuple[Scaling, ...
 
 
 def _fit_table(values: Array, indicators: Array, train: Array, scale: str) -> Scaling:
-    """Gaps take the mean. Indicators stay 0 or 1.
+    """Fits a table's scaling, in which gaps take the mean and indicators stay 0 or 1.
 
     The features are the same for every seed, so one that never varies in this seed's training
     rows, such as a category that they lack, is divided by infinity: the model cannot have
@@ -58,13 +58,13 @@ def _fit_table(values: Array, indicators: Array, train: Array, scale: str) -> Sc
 
 
 def _like(values: Array, **vectors: Array) -> Scaling:
-    """In the precision of the values, so that applying it does not double their size."""
+    """Returns a scaling in the values' precision, so that it does not double their size."""
     dtype = np.result_type(values, np.float32)
     return Scaling(**{name: vector.astype(dtype) for name, vector in vectors.items()})
 
 
 def _fit_scaler(values: Array, train: Array) -> StandardScaler:
-    """The mean and deviation of each feature on the last axis."""
+    """Returns the mean and deviation of each feature on the last axis."""
     scaler = StandardScaler()
     rows_at_once = max(1, _VALUES_AT_ONCE // values[0].size)
     for start in range(0, len(train), rows_at_once):

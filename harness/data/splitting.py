@@ -22,7 +22,7 @@ def make_split(task: Task, dataset: Dataset, seed: int) -> Split:
 
 
 def latest_rows(times: Array, share: float) -> Array:
-    """About `share` of the rows, all of them later than every other."""
+    """Returns about `share` of the rows, all of them later than every other."""
     moments, counts = np.unique(times, return_counts=True)
     later = len(times) - np.cumsum(counts)[:-1]
     last_of_training = moments[np.argmin(np.abs(later - share * len(times)))]
@@ -74,7 +74,7 @@ def _divide(task: Task, dataset: Dataset, seed: int) -> tuple[Array, Array]:
 
 
 def _draw_groups(groups: Array, classes: Array, share: float, seed: int) -> Array:
-    """Which rows validate: those of `share` of the groups, spread evenly over the classes.
+    """Returns which rows validate: those of `share` of the groups, spread over the classes.
 
     scikit-learn's stratified splitters refuse a class of one row, and take minutes on a million
     groups.

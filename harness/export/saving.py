@@ -139,7 +139,7 @@ def rehearse(rehearsal: Rehearsal, work: Path) -> list[str]:
 
 
 def _save(model: keras.Model, out: Path) -> bool:
-    """Whether the whole model could be saved, rather than its weights alone."""
+    """Tells whether the whole model could be saved, rather than its weights alone."""
     try:
         model.save(out / MODEL_FILE)
     except (NotImplementedError, TypeError):
@@ -158,7 +158,7 @@ class _Code:
         self.places: dict[Path, str] = {}
 
     def reference(self, code: Code) -> str | None:
-        """The same code's name within the export. None for what was defined in Python."""
+        """Returns the same code's name within the export. None for what was defined in Python."""
         if not isinstance(code, str):
             return None
         find_code(code, self._folder)
@@ -195,7 +195,7 @@ def _loads(path: Path, custom_objects: dict[str, Any]) -> bool:
 
 
 def _own_objects(model: keras.Model, folder: Path) -> dict[str, Any]:
-    """The user's classes and functions that the model's configuration names, by reference."""
+    """Returns the user's classes and functions that the model's config names, by reference."""
     words = set(re.findall(r"\w+", model.to_json()))
 
     def source(module: str, path: Path) -> str:

@@ -152,7 +152,7 @@ class _Writer:
         reference: Callable[[Code], str | None],
         paths: PublicPaths | Path,
     ) -> None:
-        """`paths` makes paths public. For a rehearsal it is the folder that callbacks write in."""
+        """Takes in `paths` what makes paths public, or for a rehearsal the callbacks' folder."""
         self._paths = paths
         self._blueprint = blueprint
         self._plan = blueprint.plan
@@ -330,7 +330,7 @@ def _keyword(key: str, value: str) -> str:
 
 
 def _spell(variables: Any) -> str:
-    """Variables' names in the structure that the model takes."""
+    """Returns variables' names in the structure that the model takes."""
     if isinstance(variables, dict):
         return "{" + ", ".join(f"{key!r}: {name}" for key, name in variables.items()) + "}"
     return variables if isinstance(variables, str) else f"({', '.join(variables)})"

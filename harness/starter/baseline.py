@@ -28,7 +28,7 @@ class Baseline:
 
     @property
     def bound(self) -> float:
-        """A little short of the linear model, by what the draw of a split alone can move it."""
+        """Falls short of the linear model by what the draw of a split alone can move it."""
         if self.metric == "mae":
             slack = np.clip(self.deviation / 2, 0.02 * self.score, 0.1 * self.score)
             # A network cannot match the exact fit to data that has no noise.
@@ -67,7 +67,7 @@ def measure_baseline(dataset: Dataset, splits: Sequence[Split]) -> Baseline:
 def _classify(
     metric: str, x: Array, y: Array, new_x: Array, new_y: Array, count: int
 ) -> list[float]:
-    """The scores of logistic regression, and of the classes' shares alone."""
+    """Returns the scores of logistic regression, and of the classes' shares alone."""
     shares = np.tile(np.bincount(y, minlength=count) / len(y), (len(new_y), 1))
     fitted = shares.copy()
     with warnings.catch_warnings(action="ignore"):

@@ -30,7 +30,7 @@ _TEXT_KEYS = (*_PATH_KEYS, "sheet", "positive", "separator", "date_format", "dec
 
 
 def initialise(data: Path, target: str | None, out: Path, settings: list[str], force: bool) -> str:
-    """Write the suite, and return what to tell the user."""
+    """Writes the suite, and returns what to tell the user."""
     if out.suffix != ".toml":
         raise InputError(f"--out: {out} should end in .toml.")
     if out.exists() and not force:
@@ -82,7 +82,7 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
 
 
 def _parsed(settings: list[str]) -> dict[str, Any]:
-    """A value is TOML, or else plain text. A key that takes a list may be repeated."""
+    """Reads each value as TOML, or else as text. A key that takes a list may be repeated."""
     keys: dict[str, Any] = {}
     for setting in settings:
         key, equals, text = setting.partition("=")
@@ -104,7 +104,7 @@ def _parsed(settings: list[str]) -> dict[str, Any]:
 
 
 def _validated(keys: dict[str, Any]) -> Task:
-    """By way of a whole suite, for the same messages as `run` gives."""
+    """Validates the keys by way of a whole suite, for the same messages as `run` gives."""
     tables = {
         "task": keys,
         "models": {"any": {"layers": "Dense"}},
@@ -121,7 +121,7 @@ def _relative(path: Path, out: Path) -> str:
 
 
 def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str, Any]:
-    """What the user gave, and every guess that was made."""
+    """Returns what the user gave, and every guess that was made."""
     encoding, target = Encoding(**dataset.encoding), dataset.only_target
     keys: dict[str, Any] = {}
     if encoding.source == "table":

@@ -26,7 +26,7 @@ def is_large(dataset: Dataset) -> bool:
 
 
 def propose_models(dataset: Dataset) -> dict[str, tuple[str, Layers]]:
-    """Two models by name, each with a line that describes it."""
+    """Returns two models by name, each with a line that describes it."""
     shape, target = dataset.inputs[0].shape[1:], dataset.only_target
     head = [_dense(target.units, {"binary": "sigmoid", "multiclass": "softmax"}.get(target.kind))]
     if target.values.ndim > 2:
@@ -53,7 +53,7 @@ def _dense(units: int, activation: str | None) -> dict[str, Any]:
 
 
 def _convolutions(rank: int, side: int) -> Layers:
-    """Each halves the sides, until few positions are left."""
+    """Returns layers that each halve the sides, until few positions are left."""
     count = int(np.clip(math.floor(math.log2(side / 6)), 1, 5))
     layer = {"type": f"Conv{rank}D", "kernel_size": 3, "strides": 2, "padding": "same"}
     return [
@@ -63,7 +63,7 @@ def _convolutions(rank: int, side: int) -> Layers:
 
 
 def propose_matrix(dataset: Dataset, training_rows: int) -> dict[str, Any]:
-    """Enough steps to converge, and few enough trials that a first run is short."""
+    """Returns enough steps to converge, and few enough trials that a first run is short."""
     large = is_large(dataset)
     batch_size = int(np.clip(2 ** math.floor(math.log2(max(1, training_rows / 25))), 16, 64))
     if len(dataset) > _LARGE_ROWS:

@@ -28,7 +28,7 @@ _READ_ROWS = 128
 
 
 def call_loader(loader: Code, folder: Path) -> dict[str, Any]:
-    """What the loader returns, by part; or a dictionary with the keys of an .npz file."""
+    """Returns what the loader returns, by part; or a dictionary with the keys of an .npz file."""
     function = names.resolve(loader, folder)
     # Always the same seed: a loader that splits its rows at random must do so alike on each call.
     keras.utils.set_random_seed(0)
@@ -47,7 +47,7 @@ def _is_part(given: object) -> bool:
 
 
 def read_loader(loader: Code, folder: Path) -> tuple[dict[str, Any], Stream | None]:
-    """The loader's data as arrays. Of training rows that must stream, only a sample."""
+    """Returns the loader's data as arrays. Of training rows that must stream, only a sample."""
     with blamed_on(code_name(loader)):
         given = call_loader(loader, folder)
         if "train" not in given:
@@ -118,7 +118,7 @@ def _two_passes(data: Any) -> Iterator[Iterator[Any]]:
 
 
 def _read(data: Any) -> tuple[Any, str | None, _Pass]:
-    """The rows as arrays, or a sample of them with the reason that they must stream."""
+    """Returns the rows as arrays, or a sample of them with the reason that they must stream."""
     passes = _two_passes(data)
     read = _pass_over(next(passes, ()), _SAMPLE_BYTES)
     if not read.rows:
@@ -136,13 +136,13 @@ def _read(data: Any) -> tuple[Any, str | None, _Pass]:
 
 
 def _label_keys(labels: Array) -> Array:
-    """One value a row: the label itself, or its position where labels are one-hot."""
+    """Returns one value a row: the label itself, or its position where labels are one-hot."""
     labels = labels.reshape(len(labels), -1)
     return labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
 
 
 def stream_batches(blueprint: Blueprint, split: Split, cell: Cell) -> Iterator[Batch]:
-    """Every epoch's batches, from a pipeline that the loader makes anew."""
+    """Yields every epoch's batches, from a pipeline that the loader makes anew."""
     plan, dataset = blueprint.plan, blueprint.plan.dataset
     assert plan.stream is not None
     data = call_loader(plan.suite.task.data, plan.folder)["train"]

@@ -17,7 +17,7 @@ _LOSS_ROWS = 4096
 def whole_metrics(
     metrics: dict[str, keras.metrics.Metric], labels: Array, outputs: Array
 ) -> dict[str, Any]:
-    """`metrics` are by the names that they have in Keras's logs."""
+    """Scores all rows. `metrics` are by the names that they have in Keras's logs."""
     scores: dict[str, Any] = {}
     for name, metric in metrics.items():
         metric.reset_state()
@@ -39,7 +39,7 @@ def whole_loss(loss: Callable[[Any, Any], Any], labels: Array, outputs: Array) -
 
 
 def exact_aucs(names: list[str], classes: Array, probabilities: Array) -> dict[str, float]:
-    """Of the positive class; with more classes, the mean of each one against the rest."""
+    """Returns the positive class's areas or, with more, the mean of each against the rest."""
     # Late, since it would slow every worker's start.
     from sklearn.metrics import average_precision_score, roc_auc_score
 

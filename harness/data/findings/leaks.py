@@ -40,7 +40,7 @@ def shared_rows(dataset: Dataset, split: Split) -> Iterator[str]:
 
 
 def other_scales(dataset: Dataset, split: Split) -> Iterator[str]:
-    """Only rows that were not drawn at random can have been prepared in another way."""
+    """Compares scales with rows that were not drawn: only those can be prepared another way."""
     # Later rows have later dates and other seasons, however they were prepared.
     columns = Encoding(**dataset.encoding).columns
     dated = [column.type == "date" for column in columns for _ in column.feature_names]
@@ -70,7 +70,7 @@ def other_scales(dataset: Dataset, split: Split) -> Iterator[str]:
 
 
 def _ranges(values: Array, rows: Array) -> Array:
-    """The usual least and greatest value: of each feature of a table, else of all together."""
+    """Returns the usual least and greatest value: of each feature of a table, else of all."""
     sample = values[_sample(rows, values[0].size)].astype(np.float32)
     # Fewer rows reach less far into the tails, so a table's ranges leave the tails out.
     if sample.ndim > 2:
@@ -85,7 +85,7 @@ def _proportional(first: Array, second: Array) -> bool:
 
 
 def unknown_columns(dataset: Dataset, split: Split) -> Iterator[str]:
-    """Columns that tell a model nothing in rows that were not drawn, as when coded another way."""
+    """Names columns that tell nothing in rows that were not drawn, as when coded another way."""
     if not dataset.encoding.get("columns"):
         return
 
@@ -107,7 +107,7 @@ def unknown_columns(dataset: Dataset, split: Split) -> Iterator[str]:
 
 
 def giveaways(dataset: Dataset, split: Split) -> Iterator[str]:
-    """Columns by which the target sorts itself: neighbours then nearly always share theirs."""
+    """Names columns by which the target sorts itself, so that neighbours share theirs."""
     values, whole = dataset.inputs[0], dataset.only_target
     if values.ndim != 2 or whole.values.ndim != 1 or not 1 < values.shape[1] <= 10_000:
         return
@@ -148,7 +148,7 @@ def giveaways(dataset: Dataset, split: Split) -> Iterator[str]:
 
 
 def _is_code_for_target(column: Array, families: Array, changes: Array, by_chance: float) -> bool:
-    """Whether rows that share a value share their target, in whatever order the values come.
+    """Tells whether rows that share a value share their target, in any order of the values.
 
     The rows are sorted by `column`. `changes` is how far the target moves from each to the next,
     and `by_chance` is how far it would on average.
@@ -173,7 +173,7 @@ def _with_rarest_class(sample: Array, train: Array, target: Array) -> Array:
 
 
 def _seldom_sorted_by_chance(target: Array, columns: int) -> bool:
-    """Whether under 1 in 10,000 tables of noise has a column that parts the classes exactly."""
+    """Tells whether under 1 in 10,000 tables of noise has a column that parts the classes."""
     counts = np.unique(target, return_counts=True)[1]
     log_sorted = math.lgamma(len(counts) + 1) + sum(math.lgamma(count + 1) for count in counts)
     return log_sorted - math.lgamma(len(target) + 1) + math.log(columns) < math.log(1e-4)

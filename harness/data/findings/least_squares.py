@@ -12,13 +12,13 @@ _DEGREES = {"val_mse": 2, "val_mean_squared_error": 2, "val_mae": 1, "val_mean_a
 
 
 def flat_features(dataset: Dataset, split: Split, rows: Array) -> Array:
-    """The rows as a linear model sees them."""
+    """Returns the rows as a linear model sees them."""
     flat = [values.reshape(len(rows), -1) for values in split.inputs(dataset, rows)]
     return np.hstack(flat, dtype=np.float64)
 
 
 def least_squares_error(task: Task, dataset: Dataset, split: Split, metric: str) -> float:
-    """The validation error of the exact least-squares fit to the training rows."""
+    """Returns the validation error of the exact least-squares fit to the training rows."""
     degree = task.loss_degree if metric == "val_loss" else _DEGREES.get(metric)
     if not isinstance(target := dataset.only_target, Quantities) or degree is None:
         raise InputError("criterion.relative_to: needs a regression's validation MSE or MAE.")
@@ -30,7 +30,7 @@ def least_squares_error(task: Task, dataset: Dataset, split: Split, metric: str)
 
 
 def stable_rate_bound(dataset: Dataset, split: Split) -> float:
-    """1 / λmax(XᵀX / n), with a column of ones: above it, gradient descent on MSE diverges."""
+    """Returns 1 / λmax(XᵀX / n), with a column of ones: above it, descent on MSE diverges."""
     features = flat_features(dataset, split, split.train)
     design = np.column_stack([features, np.ones(len(features))])
     return float(1 / np.linalg.eigvalsh(design.T @ design / len(design))[-1])

@@ -52,7 +52,7 @@ def summarise(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> DataSu
 
 
 def thumbnails(dataset: Dataset, rows: Sequence[int]) -> list[str]:
-    """Those images as small PNG files in base64; none for other data."""
+    """Returns those images as small PNG files in base64; none for other data."""
     if dataset.form != "images":
         return []
     encoded = []
@@ -121,7 +121,7 @@ def _telling_columns(dataset: Dataset, target: Target, rows: Array) -> list[int]
 
 
 def _rounded(values: Array) -> list[float]:
-    """No finer than a plot shows: results are often committed, and these are someone's data."""
+    """Rounds to what a plot shows: results are often committed, and these are someone's data."""
     values = values.astype(float)
     spread = np.ptp(values[np.isfinite(values)])
     decimals = 2 - math.floor(math.log10(spread))

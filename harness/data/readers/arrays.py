@@ -29,7 +29,7 @@ _PARTS = {"train": "", "validation": "_val", "test": "_test"}
 
 
 def read_array_file(path: Path) -> dict[str, Array]:
-    """The arrays of an .npz file by name; that of an .npy file as "x"."""
+    """Returns the arrays of an .npz file by name; that of an .npy file as "x"."""
     try:
         content = np.load(path, allow_pickle=False)
         if isinstance(content, np.ndarray):
@@ -43,7 +43,7 @@ def read_array_file(path: Path) -> dict[str, Array]:
 
 
 def _refuse_pickles(path: Path) -> None:
-    """NumPy refuses arrays of objects, and takes any file that it does not know for a pickle."""
+    """Explains NumPy's refusal to unpickle objects, or a file whose format it does not know."""
     npy, is_archive = np.lib.format, zipfile.is_zipfile(path)
     for member in zipfile.Path(path).iterdir() if is_archive else [path]:
         known, has_objects = is_archive, False
@@ -64,7 +64,7 @@ def _refuse_pickles(path: Path) -> None:
 def parts_of(
     data: Mapping[str, Any] | tuple[Any, ...], only: str | None = None
 ) -> dict[str, tuple[Any, Any]]:
-    """From `(x, y)`, or from arrays named x, y, x_val, y_val, x_test and y_test.
+    """Returns the parts of `(x, y)`, or of arrays named x, y, x_val, y_val, x_test and y_test.
 
     With `only`, the data is all that one part, and plain x and y belong to it.
     """
@@ -94,7 +94,7 @@ def parts_of(
 
 
 def _role(name: str, plain: str) -> tuple[str, str] | None:
-    """("x", "validation") for x_val, val_x and XValid. A bare x or y is of the part `plain`."""
+    """Returns ("x", "validation") for x_val, val_x and XValid. A bare x or y is of `plain`."""
     name = re.sub("[ _.-]", "", name.lower())
     for axis, rest in ((name[:1], name[1:]), (name[-1:], name[:-1])):
         if axis in ("x", "y") and (part := part_named(rest) if rest else plain):
@@ -103,12 +103,12 @@ def _role(name: str, plain: str) -> tuple[str, str] | None:
 
 
 def _describes(name: str, values: Any) -> bool:
-    """Names of features or classes, and single values, change nothing that is learnt."""
+    """Tells whether this holds names or a single value, which change nothing that is learnt."""
     return name.lower().endswith(("names", "classes")) or getattr(values, "ndim", None) == 0
 
 
 def dataset_from_arrays(task: Task, parts: Parts, guess: bool = False) -> Dataset:
-    """Each `x` is an array, a tuple, list or dictionary of arrays, or a DataFrame."""
+    """Takes for each `x` an array, a tuple, list or dictionary of arrays, or a DataFrame."""
     parts = {part: parts[part] for part in _PARTS if part in parts}
     x, y = parts["train"]
     if hasattr(x, "columns") and np.shape(y)[1:] in ((), (1,)):
@@ -158,7 +158,7 @@ def input_names(x: Any) -> tuple[str, ...] | None:
 
 
 def as_inputs(x: Any, names: tuple[str, ...] | None) -> tuple[Array, ...]:
-    """One checked array for each input of the model."""
+    """Returns one checked array for each input of the model."""
     if set(input_names(x) or ()) != set(names or ()):
         wanted = f"a dictionary of {listed(names)}" if names else "no dictionary"
         raise InputError(f"x should be {wanted}, as in the training data.")

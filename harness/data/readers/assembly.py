@@ -23,7 +23,7 @@ _WORDS = {
 
 
 def part_named(name: str) -> str | None:
-    """The part that a name such as "dev", "training_set", "seg_test" or "val2017" stands for."""
+    """Returns the part that a name such as "dev", "training_set" or "val2017" stands for."""
     for part, words in _WORDS.items():
         pattern = rf"([a-z0-9]+[ _.-])?({words})[ _.-]?((data)?(set)?|images|imgs|split|\d+)"
         if re.fullmatch(pattern, name, re.IGNORECASE):
@@ -62,7 +62,7 @@ _KEYS_FOR = {
 
 
 def refuse_keys_for_other_data(task: Task, data: str) -> None:
-    """A key that did nothing would leave the user believing that it had."""
+    """Refuses a key that would do nothing, since the user would believe that it had."""
     for meant, keys in _KEYS_FOR.items():
         for key in keys:
             if meant != data and getattr(task, key) not in (None, []):
@@ -94,7 +94,7 @@ def assemble(
     dates: DateOrder | None = None,
     **fields: Any,
 ) -> Dataset:
-    """`counts` gives the rows of "train", "validation" and "test", in the order that they lie."""
+    """Joins the parts. `counts` gives the rows of each, in the order in which they lie."""
     if "validation" in counts and task.split in ("tail", "time"):
         raise InputError(f'has validation rows of its own. Remove split = "{task.split}".')
     parts = rows_of_parts(counts)

@@ -20,7 +20,7 @@ from harness.suite.task import Task
 
 
 def _price() -> Dataset:
-    """Linear with Gaussian noise, so that least squares gives the exact optimum."""
+    """Draws a line with Gaussian noise, so that least squares gives the exact optimum."""
     generator = np.random.default_rng(0)
     size = generator.uniform(0, 10, size=(500, 1))
     price = 50 + 25 * size[:, 0] + generator.normal(0, 15, size=500)

@@ -45,7 +45,7 @@ def _is_shown(name: str) -> bool:
 
 
 def files_under(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The images at any depth, and the other files."""
+    """Returns the images at any depth, and the other files."""
     found, seen = [], set()
     for root, folders, names in os.walk(folder, followlinks=True):
         seen.add(Path(root).resolve())
@@ -82,7 +82,7 @@ def _folders_in(folder: Path) -> list[Path]:
 
 
 def _parts(sources: Mapping[str, Path], notes: list[str]) -> dict[str, Path]:
-    """A folder that holds train/ and test/ holds parts, not classes of those names."""
+    """Returns each part's folder. Folders named train/ and test/ are parts, not classes."""
     root = sources["train"]
     inner = {path: part_named(path.name) for path in _folders_in(root)}
     # There may be a class of trains, but it would have no folders of its own.
@@ -109,7 +109,7 @@ def _parts(sources: Mapping[str, Path], notes: list[str]) -> dict[str, Path]:
 
 
 def _unwrapped(folder: Path) -> Path:
-    """Unpacking train.zip often gives train/train/."""
+    """Returns the inner folder of train/train/, which unpacking train.zip often gives."""
     return folder / folder.name if _folders_in(folder) == [folder / folder.name] else folder
 
 
@@ -176,7 +176,7 @@ def _shape(task: Task, files: Sequence[Path], notes: list[str]) -> tuple[int, in
 
 
 def _bit_depth(files: Sequence[Path], notes: list[str]) -> int:
-    """How many bits the 16-bit images use. One depth for all keeps a dark image dark."""
+    """Returns the bits that 16-bit images use. One depth for all keeps a dark image dark."""
     peaks = []
     for path in (path for path in files if path.suffix.lower() in _DEEP_SUFFIXES):
         try:
@@ -192,7 +192,7 @@ def _bit_depth(files: Sequence[Path], notes: list[str]) -> int:
 
 
 def read_images(files: Sequence[Path], shape: Sequence[int], bit_depth: int) -> Array:
-    """8-bit images of one height, width and number of channels."""
+    """Returns 8-bit images of one height, width and number of channels."""
     images = allocate((len(files), *shape), "uint8", "Set a smaller image_size.")
 
     def read(index: int) -> None:

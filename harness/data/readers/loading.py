@@ -22,7 +22,7 @@ BUILT_IN = (*EMBEDDED, "fashion-mnist")
 
 
 def load_dataset(task: Task, folder: Path, offline: bool, guess: bool = False) -> Dataset:
-    """Any data but a loader's. With `guess`, a doubtful kind of task is guessed, not refused."""
+    """Loads any data but a loader's. With `guess`, a doubtful kind of task is not refused."""
     if task.is_made_up:
         with located("task"):
             return made_up_dataset(task)

@@ -17,7 +17,7 @@ NewRows = tuple[tuple[Array, ...], list[str] | None]
 
 
 def read_new_rows(source: Any, encoding: Mapping[str, Any]) -> NewRows:
-    """Unscaled inputs like `Dataset.inputs`, and the rows' names where they have any.
+    """Returns unscaled inputs like `Dataset.inputs`, and the rows' names where they have any.
 
     `source` is a path, a DataFrame or arrays.
     """

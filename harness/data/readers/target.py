@@ -19,7 +19,7 @@ _YES_OR_NO = ({"no", "yes"}, {"n", "y"}, {"false", "true"}, {"negative", "positi
 
 
 def from_classes(task: Task, codes: Array, names: Sequence[str]) -> Classes:
-    """Classes in the given order, where `codes` holds each row's position in `names`."""
+    """Returns classes in the given order, where `codes` holds each row's position in `names`."""
     if task.kind == "regression":
         raise InputError(
             f'holds classes such as "{names[0]}", so this is no regression. Remove kind.'
@@ -41,7 +41,7 @@ def from_classes(task: Task, codes: Array, names: Sequence[str]) -> Classes:
 
 
 def from_numbers(task: Task, numbers: Array, name: str, guess: bool) -> Target:
-    """A number a row. Where that may be a class or a quantity, only `guess` allows a guess."""
+    """Reads a number a row. Where that may be a class or a quantity, only `guess` allows it."""
     distinct, codes = np.unique(numbers, return_inverse=True)
     notes: tuple[str, ...] = ()
     if task.kind is not None:
@@ -66,7 +66,7 @@ def from_numbers(task: Task, numbers: Array, name: str, guess: bool) -> Target:
 
 
 def _are_classes(distinct: Array, rows: int, name: str) -> tuple[bool, bool]:
-    """The likelier reading, and whether the other can be ruled out."""
+    """Returns the likelier reading, and whether the other can be ruled out."""
     if len(distinct) <= 2:
         return True, True
     if np.any(distinct % 1) or len(distinct) > rows / 2:

@@ -69,14 +69,14 @@ class Reader:
         return {name: decimal_marks(self.table.columns[name]) for name in texts}
 
     def shown_decimal(self, name: str) -> Decimal | None:
-        """A column's decimal mark: by its own cells, or else by the other columns'."""
+        """Returns a column's decimal mark: by its own cells, or else by the other columns'."""
         if not self.is_text(name) or self.task.decimal:
             return self.task.decimal
         marks = (self._marks[name] or (), self._proven_marks)
         return next((next(iter(each)) for each in marks if len(each) == 1), None)
 
     def decimal(self, name: str, usual: Decimal | None = None) -> Decimal | None:
-        """The mark that is shown, or else the `usual` one."""
+        """Returns the mark that is shown, or else the `usual` one."""
         if (shown := self.shown_decimal(name)) or not self.is_text(name):
             return shown
         if self._marks[name] is None or usual:
@@ -100,7 +100,7 @@ class Reader:
         }
 
     def _parsed(self, name: str, decimal: Decimal | None) -> tuple[Array, Array]:
-        """The numbers, and which cells hold something else."""
+        """Returns the numbers, and which cells hold something else."""
         values = self.table.columns[name]
         if values.dtype.kind in "iuf":
             numbers = values.to_numpy(np.float64, na_value=np.nan)
@@ -163,7 +163,7 @@ class Reader:
         return readings[first], first
 
     def type_of(self, name: str) -> str:
-        """Whether a column is mostly numbers, dates or words."""
+        """Tells whether a column is mostly numbers, dates or words."""
         values = self.table.columns[name]
         if values.dtype.kind == "M":
             return "date"
@@ -188,7 +188,7 @@ class Reader:
 
 
 def categories_of(text: pd.Series, task: Task) -> tuple[Array, list[str], list[pd.Series]]:
-    """Each row's category (-1 for a gap), their names, and the counts of merged spellings."""
+    """Returns each row's category (-1 for a gap), their names, and merged spellings' counts."""
     codes, spellings = pd.factorize(text)
     counts = np.bincount(codes[codes >= 0], minlength=len(spellings))
     keys = [spelling_key(spelling, bool(task.match_case)) for spelling in spellings]
@@ -223,7 +223,7 @@ class RowNumbers(Usable):
 
 
 def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str]) -> ColumnEncoding:
-    """Decide how to encode a column. `chosen` is the suite's type for it."""
+    """Decides how to encode a column. `chosen` is the suite's type for it."""
     values = reader.table.columns[name]
     present = values.dropna()
     if present.empty:
@@ -254,7 +254,7 @@ def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str])
 
 
 def _holds_ids(reader: Reader, name: str) -> bool:
-    """A "heat index" is a measurement, and so is a column whose name was forgotten."""
+    """Tells ids from measurements, such as a "heat index" or a column that lost its name."""
     if name.lower().endswith("id"):
         return reader.table.columns[name].nunique() > 2
     sample = sample_of(reader.text(name))
@@ -294,7 +294,7 @@ def _plan_categories(reader: Reader, name: str, chosen: bool, notes: list[str]) 
 
 
 def features(reader: Reader, name: str, column: ColumnEncoding) -> Array:
-    """The features of the table's column `name`, one row for each of its rows."""
+    """Returns the features of the table's column `name`, one row for each of its rows."""
     if column.type == "number":
         return reader.numbers(name, column.decimal)[:, np.newaxis]
     if column.type == "date":

@@ -52,7 +52,7 @@ class RawTable:
         return f"{self.unit} {self.lines[row]}"
 
     def named(self, name: str) -> str | None:
-        """The column of this name, or else the only one that differs in its spelling alone."""
+        """Returns the column of this name, or else the only one that is just spelt otherwise."""
         if name in self.columns:
             return name
         alike = self._spellings.get(name_key(name), [])
@@ -66,7 +66,7 @@ class RawTable:
         return spellings
 
     def find(self, column: str | int) -> str:
-        """The name of the column that a suite means by a name or a position."""
+        """Returns the name of the column that a suite means by a name or a position."""
         if isinstance(column, str):
             if name := self.named(column):
                 return name
@@ -84,7 +84,7 @@ class RawTable:
 
 
 def read_table(source: Any, task: Task, names: Sequence[str]) -> RawTable:
-    """`names` are some that the header should hold, by which it is told from titles."""
+    """Reads a table. `names` are some of the header's, by which it is told from titles."""
     if not isinstance(source, Path):
         return _from_frame(source)
     suffix = source.suffix.lower()
@@ -106,7 +106,7 @@ def read_table(source: Any, task: Task, names: Sequence[str]) -> RawTable:
 
 
 def _first_bad_line(path: Path, encoding: str) -> int:
-    """A stream's error gives its place within a block only, so this decodes the whole file."""
+    """Decodes the whole file, since a stream's error gives its place within a block only."""
     try:
         path.read_bytes().decode(encoding)
     except UnicodeDecodeError as error:
@@ -239,7 +239,7 @@ class _Body:
         self._store(cells)
 
     def _mend(self, number: int, row: Row) -> bool:
-        """Whether a row of another width is data, which it then is made to fit."""
+        """Tells whether a row of another width is data, and if so makes it fit."""
         if not filled(row):
             return False
         # A colour such as #FF0000 starts a row of data.
@@ -289,7 +289,7 @@ def _titles(header: Row | None, columns: list[pd.Series], notes: list[str]) -> l
 
 
 def _names_rows(values: pd.Series) -> bool:
-    """R writes no name above its row names. Measurements and dates may be unique too."""
+    """Tells R's row names, which have no title, from measurements and dates that are unique."""
     if values.hasnans or not values.is_unique:
         return False
     return counts_rows(values) or sample_of(values).map(is_value).mean() < 0.5
@@ -314,7 +314,7 @@ def _from_frame(frame: pd.DataFrame) -> RawTable:
 
 
 def _named(titles: list[str], columns: list[pd.Series]) -> dict[str, pd.Series]:
-    """Without the nameless, empty columns that margins and trailing separators leave."""
+    """Leaves out the nameless, empty columns that margins and trailing separators make."""
     for edge in (-1, 0) if any(titles) else (-1,):
         while len(titles) > 1 and not titles[edge] and columns[edge].isna().all():
             del titles[edge], columns[edge]

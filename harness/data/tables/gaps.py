@@ -16,7 +16,7 @@ _SHARE_OF_A_CLASS = 0.1
 
 
 def with_gaps(table: RawTable, task: Task, as_written: str | None = None) -> RawTable:
-    """NaN for every gap. In the column `as_written`, words such as "NA" are none."""
+    """Puts NaN for every gap. In the column `as_written`, words such as "NA" are none."""
     reader = Reader(table, task)
     codes = [code for code in map(as_number, task.missing) if code is not None]
     signs = [gap for gap in GAPS if not any(map(str.isalpha, gap))]
@@ -37,7 +37,7 @@ def with_gaps(table: RawTable, task: Task, as_written: str | None = None) -> Raw
 
 
 def rows_with_targets(table: RawTable, name: str, task: Task, notes: list[str]) -> RawTable:
-    """The table with its gaps marked, less the rows where the column `name` has one."""
+    """Returns the table with its gaps marked, less the rows where the column `name` has one."""
     chosen = name in map(table.find, task.categories)
     reader = Reader(with_gaps(table, task, name if chosen else None), task)
     known = reader.table.columns[name].notna().to_numpy()
@@ -68,7 +68,7 @@ def rows_with_targets(table: RawTable, name: str, task: Task, notes: list[str]) 
 
 
 def _refuse_a_lost_class(gaps: pd.Series, rows: int, name: str) -> None:
-    """Among words, a common "NA" may well be North America."""
+    """Refuses a common "NA" among words, which may well be North America."""
     for word, count in gaps.value_counts().items():
         if str(word).isalpha() and count > max(2, _SHARE_OF_A_CLASS * rows):
             raise KeyNeededError(

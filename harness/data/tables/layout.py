@@ -32,14 +32,14 @@ class Layout:
 
 
 def name_key(name: str) -> str:
-    """What "Body mass" and "body_mass" have in common."""
+    """Returns what "Body mass" and "body_mass" have in common."""
     return spelling_key(name.replace("_", " ").replace("-", " "))
 
 
 def split_lines(
     lines: Iterable[str], separator: str, strict: bool = True
 ) -> Iterator[tuple[int, Row]]:
-    """Each row with the number of its first line. A space stands for any run of blanks."""
+    """Yields each row with the number of its first line. A space stands for any run of blanks."""
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     # Only a strict reader notices a quote that is never closed, and it takes no space after one.
@@ -57,7 +57,7 @@ def split_lines(
 
 
 def find_separator(lines: Sequence[str]) -> str:
-    """The one that cuts most lines into the same number of cells."""
+    """Returns the separator that cuts most lines into the same number of cells."""
     lines = [line for line in lines if line.strip() and not line.startswith("#")] or lines
     rows = {separator: [_cut(line, separator) for line in lines] for separator in _SEPARATORS + " "}
     agreeing = {
@@ -99,7 +99,7 @@ def filled(row: Row) -> int:
 
 
 def find_layout(rows: Sequence[Row], names: Sequence[str], header: bool | None) -> Layout:
-    """`rows` are the first that are not empty; `names` are some that the header should hold."""
+    """Finds the layout from the first filled `rows`, and some `names` of the header's."""
     body = rows[len(rows) // 2 :]
     width = max(Counter(map(len, body)).items(), key=lambda item: (item[1], item[0]))[0]
     body = [row for row in body if len(row) == width]
@@ -158,7 +158,7 @@ def _is_header(row: Row, body: Sequence[Row]) -> bool:
 
 
 def _votes(row: Row, body: Sequence[Row]) -> tuple[int, int, int]:
-    """How many cells are words above numbers, are like those below, and are unheard-of words."""
+    """Counts the cells that are words above numbers, like those below, and unheard-of words."""
     names = data = new_words = 0
     count = min(len(row), len(body[0]))
     half = _COLUMNS_EXAMINED // 2

@@ -43,7 +43,7 @@ _TOO_LARGE = "Drop columns with many categories, or use fewer rows."
 
 
 def dataset_from_tables(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
-    """`sources` holds a path or a DataFrame for "train", and perhaps "validation" and "test"."""
+    """Reads a path or a DataFrame for "train", and perhaps for "validation" and "test"."""
     dataset = _read(task, sources, guess)
     # Arrow would keep the memory of the text for the whole run.
     pa.default_memory_pool().release_unused()
@@ -51,7 +51,7 @@ def dataset_from_tables(task: Task, sources: Mapping[str, Any], guess: bool) -> 
 
 
 def frames_with_targets(parts: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, Any], str]:
-    """For `(DataFrame, y)` pairs: each as one table, and the name of its target."""
+    """Returns each `(DataFrame, y)` pair as one table, and the name of its target."""
     x, y = parts["train"]
     name = str(getattr(y, "name", None) or "y")
     if name in x.columns:
@@ -139,7 +139,7 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
 
 
 def _roles(task: Task, table: RawTable, target: str) -> dict[str, str]:
-    """For each column that the suite names, the key that names it."""
+    """Returns, for each column that the suite names, the key that names it."""
     roles = {target: "target"}
     for key in ("drop", *_TYPE_KEYS):
         with located(key):
@@ -155,7 +155,7 @@ def _roles(task: Task, table: RawTable, target: str) -> dict[str, str]:
 
 
 def _like(first: RawTable, source: Any, task: Task, roles: dict[str, str]) -> RawTable:
-    """A further table, with the columns of the first in their order."""
+    """Returns a scaling in the values' precision, so that it does not double their size."""
     names = list(first.columns)
     if not first.header:
         task = task.model_copy(update={"header": False})
@@ -170,7 +170,7 @@ def _like(first: RawTable, source: Any, task: Task, roles: dict[str, str]) -> Ra
 def _matched(
     table: RawTable, wanted: Sequence[str], in_order: Sequence[str], header: bool
 ) -> dict[str, str]:
-    """For each wanted column, its name in `table`: by name, or without a header by position."""
+    """Returns each wanted column's name in `table`: by name, or with no header by position."""
     if header and table.header:
         found = {name: table.named(name) for name in in_order}
         if lacking := [name for name in wanted if found[name] is None]:
@@ -270,7 +270,7 @@ def _plan(
 def _require_more_than_text(
     reader: Reader, columns: list[ColumnEncoding], texts: list[str]
 ) -> None:
-    """A separator within a text may spill a few cells into a column of their own."""
+    """Refuses a table of text alone, even if separators spilt some into further columns."""
     filled = np.zeros(len(reader.table.lines), bool)
     for column in columns:
         filled |= reader.table.columns[column.name].notna().to_numpy()
@@ -305,14 +305,14 @@ def _encode(files: Files, columns: list[ColumnEncoding], notes: list[str]) -> Ar
 
 
 def _needs_double_precision(values: Array) -> bool:
-    """Single precision would flatten values that lie close together, far from zero."""
+    """Tells whether float32 would flatten values that lie close together, far from zero."""
     if np.abs(values).max() > 1e15:
         return True
     return bool(np.abs(values.astype(np.float32) - values).max() > 1e-4 * np.ptp(values) > 0)
 
 
 def new_rows(source: Any, known: Encoding) -> tuple[Array, list[str] | None]:
-    """The features of new rows, and their ids if the table has a column of them."""
+    """Returns the features of new rows, and their ids if the table has a column of them."""
     wanted = [column.name for column in known.columns]
     spelling = known.model_dump(include={"separator", "missing", "match_case"})
     header = None if known.header else False

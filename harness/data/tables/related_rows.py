@@ -20,7 +20,7 @@ _SHARE_IN_ORDER = 0.75
 
 
 def split_fields(reader: Reader, task: Task, notes: list[str]) -> dict[str, Array]:
-    """What a split by group or by time adds to the Dataset."""
+    """Returns what a split by group or by time adds to the Dataset."""
     if task.split_by_group is not None:
         name = reader.table.find(task.split_by_group)
         groups = categories_of(reader.text(name), task)[0]
@@ -91,7 +91,7 @@ def related_test_rows(train: Reader, test: Reader, task: Task) -> Iterator[str]:
 def _times(
     reader: Reader, name: str, like: ColumnEncoding | None = None
 ) -> tuple[Array, ColumnEncoding]:
-    """Each row's time, and how it was read, so that a further table can be read `like` it."""
+    """Returns each row's time, and how it was read, so that others can be read `like` it."""
     if like:
         dated = like.type == "date"
     else:

@@ -57,13 +57,13 @@ def is_gap(cell: str) -> bool:
 
 
 def is_value(cell: str) -> bool:
-    """Whether a cell holds a number or a date, in any spelling."""
+    """Tells whether a cell holds a number or a date, in any spelling."""
     text = re.sub(_DECORATION, "", cell.strip()).replace("\u2212", "-")
     return any(re.fullmatch(pattern, text) for pattern in (*_NUMBER.values(), _DATE))
 
 
 def sample_of(values: pd.Series) -> pd.Series:
-    """Filled cells from all along a column."""
+    """Returns filled cells from all along a column."""
     step = len(values) // _SAMPLE_ROWS
     if step > 1 and len(sample := values.iloc[::step].dropna()) > _SAMPLE_ROWS // 20:
         return sample
@@ -71,7 +71,7 @@ def sample_of(values: pd.Series) -> pd.Series:
 
 
 def are_plain_numbers(text: pd.Series) -> bool:
-    """A quick test that spares most columns the slower ones."""
+    """Tests quickly for plain numbers, which spares most columns the slower tests."""
     try:
         _cast(text)
     except pa.ArrowInvalid:
@@ -80,7 +80,7 @@ def are_plain_numbers(text: pd.Series) -> bool:
 
 
 def without(values: pd.Series, gaps: Iterable[str]) -> pd.Series:
-    """Text with the given words, in any letter case, made into gaps."""
+    """Returns text with the given words, in any letter case, made into gaps."""
     lower = pc.ascii_lower(pa.array(values))
     found = pc.is_in(lower, pc.ascii_lower(pa.array(list(gaps), lower.type)))
     return values.mask(np.asarray(found)) if pc.any(found).as_py() else values
@@ -91,12 +91,12 @@ def _undecorated(text: pd.Series) -> pd.Series:
 
 
 def are_numbers(text: pd.Series) -> Array:
-    """Which cells hold a number, with either decimal mark."""
+    """Returns which cells hold a number, with either decimal mark."""
     return _undecorated(text).str.fullmatch(f"(?:{'|'.join(_NUMBER.values())})").to_numpy(bool)
 
 
 def decimal_marks(text: pd.Series) -> set[Decimal] | None:
-    """The decimal mark that a column proves; both if it fits either; None if it has no marks."""
+    """Returns the decimal mark that a column proves, both if either fits, or None for no marks."""
     marked = sample_of(text)
     if are_plain_numbers(marked):
         cells = pa.array(marked)
@@ -113,7 +113,7 @@ def decimal_marks(text: pd.Series) -> set[Decimal] | None:
 
 
 def to_numbers(text: pd.Series, decimal: Decimal | None) -> Array:
-    """NaN where a cell is no number. With no known decimal mark, a comma is not guessed at."""
+    """Returns NaN for a cell that is no number. With no known mark, a comma is not guessed at."""
     with suppress(pa.ArrowInvalid):
         if decimal != ",":
             return _cast(text)
@@ -134,7 +134,7 @@ def _cast(text: pd.Series) -> Array:
 
 
 def counts_rows(values: pd.Series) -> bool:
-    """Whether the cells are whole numbers that rise by one, but for a few rows taken out."""
+    """Tells whether the cells are whole numbers that rise by one, but for a few rows."""
     first = as_number(str(values.iloc[0]))
     if first is None or first % 1 or int(first) in _YEARS:
         return False
@@ -147,18 +147,18 @@ def look_like_dates(text: pd.Series) -> bool:
 
 
 def are_serial_dates(text: pd.Series) -> bool:
-    """Whether the cells are numbers that a spreadsheet would show as dates from 1927 to 2091."""
+    """Tells whether a spreadsheet would show the cells as dates from 1927 to 2091."""
     sample = sample_of(text)
     return len(sample) > 0 and bool(sample.str.fullmatch(r"[1-6][0-9]{4}(?:\.[0-9]+)?").all())
 
 
 def are_compact_dates(text: pd.Series) -> bool:
-    """Whether the cells are numbers such as 20240131."""
+    """Tells whether the cells are numbers such as 20240131."""
     return bool(sample_of(text).str.fullmatch("(?:19|20)[0-9]{2}[01][0-9][0-3][0-9]").all())
 
 
 def date_formats(text: pd.Series) -> list[str]:
-    """The formats that fit at least one of a column's first cells."""
+    """Returns the formats that fit at least one of a column's first cells."""
     formats = [SERIAL if are_serial_dates(text) else ISO]
     examples = text.dropna().iloc[:3]
     for date, time in product(_DATE_FORMATS, _TIME_FORMATS):
@@ -179,7 +179,7 @@ def to_days(values: pd.Series, date_format: str | None) -> Array:
 
 
 def likely_formats(readings: Mapping[str, Array], usual: str | None) -> list[str]:
-    """Of the formats that fit, each with its days, those that the writer may have meant."""
+    """Returns those of the fitting formats, each with its days, that may have been meant."""
     if usual and usual in readings:
         return [usual]
     if usual and (alike := [form for form in readings if _order(form) == _order(usual)]):
@@ -191,7 +191,7 @@ def likely_formats(readings: Mapping[str, Array], usual: str | None) -> list[str
 
 
 def crosses_the_pivot(days: Array, date_format: str) -> bool:
-    """Whether two-digit years lie closer together than `strptime` put them, in 1969 to 2068."""
+    """Tells whether two-digit years lie closer than `strptime` put them, in 1969 to 2068."""
     if "%y" not in date_format:
         return False
     moments = np.unique(_known(days))

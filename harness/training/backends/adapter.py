@@ -34,10 +34,10 @@ class Program(Protocol):
     mode: Mode
 
     def executing(self) -> AbstractContextManager[None]:
-        """The context in which to call this program."""
+        """Returns the context in which to call this program."""
 
     def load(self, states: list[list[Array]]) -> None:
-        """For each lane, the values of the model's, the optimizer's and the units' variables."""
+        """Sets each lane's values of the model's, the optimizer's and the units' variables."""
 
     def run(
         self, epochs: int, training: Slab | None, scoring: Slab | None
@@ -48,7 +48,7 @@ class Program(Protocol):
         """
 
     def show(self, lane: int) -> None:
-        """Put a lane's state in the Keras variables, which is what the next two methods ask."""
+        """Puts a lane's state in the Keras variables, which the next two methods ask."""
 
     def evaluate_shown(self, rows: Slab) -> Logs: ...
 
@@ -60,27 +60,27 @@ class Adapter(Protocol):
     """Whether a program is made for one batch size, and so may depend on it."""
 
     def configure(self, repeatable: bool, own_code: bool = True) -> None:
-        """Call this before anything runs. Repeatable is one thread, and a GPU's exact kernels."""
+        """Must run first. A repeatable process has one thread, and a GPU's exact kernels."""
 
     def gpu_name(self) -> str | None:
-        """The card that this process computes on."""
+        """Returns the card that this process computes on."""
 
     def wait(self, model: keras.Model) -> None:
-        """Return when the device has finished the steps that `model.fit` has given it."""
+        """Returns when the device has finished the steps that `model.fit` has given it."""
 
     def take_peak_memory(self) -> int | None:
-        """The most bytes used on the GPU: since the last call, where the backend can tell."""
+        """Returns the most bytes used on the GPU: since the last call, if the backend can tell."""
 
     def settings_in_force(self) -> dict[str, str]:
-        """What this process computes with, of all that changes a step's time."""
+        """Returns what this process computes with, of all that changes a step's time."""
 
     def choose_mode(
         self, model: keras.Model, example: Any, settings: Mapping[str, Any], work: int
     ) -> Mode:
-        """By definitions, never by a stopwatch. `work` is an epoch's multiplications, roughly."""
+        """Chooses by rule, not by a stopwatch. `work` is an epoch's multiplications, roughly."""
 
     def step_once(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, Any]:
-        """Keras's logs of one step. This builds the model's loss and metrics."""
+        """Returns Keras's logs of one step. This builds the model's loss and metrics."""
 
     def fingerprint(
         self,
@@ -90,7 +90,7 @@ class Adapter(Protocol):
         rows: int | None,
         whole: bool,
     ) -> Trace:
-        """Of the training step on batches of `rows`; with `whole`, of all the model's steps."""
+        """Traces the training step on batches of `rows`, or with `whole` all the steps."""
 
     def trace(
         self, model: keras.Model, units: list[keras.Variable], example: Batch, mode: Mode

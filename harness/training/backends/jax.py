@@ -45,7 +45,7 @@ def gpu_name() -> str | None:
 
 
 def wait(model: keras.Model) -> None:
-    """Within `fit` the variables hold the last step's results once a callback reads its model."""
+    """Waits for the variables, which `fit` updates once a callback reads its model."""
     jax.block_until_ready(model.optimizer.variables[0].value)
 
 
@@ -140,7 +140,7 @@ def _test_step(model: keras.Model, state: Any, batch: Batch) -> Any:
 
 @contextmanager
 def _holding(variables: list[keras.Variable], values: list[Any]) -> Iterator[None]:
-    """While tracing: Keras would bake in any variable that is not part of a step's state."""
+    """Lends values while tracing, or Keras would bake in any variable outside a step's state."""
     before = _values(variables)
     try:
         for variable, value in zip(variables, values, strict=True):
@@ -218,7 +218,7 @@ class Program:
         return np.asarray(outputs)
 
     def _keep(self, others: list[Any]) -> None:
-        """Inference may change the untrained variables, as when it draws Dropout's masks."""
+        """Keeps the untrained variables, which inference changes if it draws Dropout's masks."""
         for place, (variable, value) in enumerate(zip(self._groups[1], others, strict=True)):
             if self.mode != "vmap":
                 self._state[1][place] = value

@@ -114,7 +114,7 @@ def _nodes(function: Any) -> list[Any]:
 
 
 def _is_sequential(function: Any, loops: bool = True) -> bool:
-    """A branch or a call waits for another thread, and the single-threaded executor could hang."""
+    """Rules out branches and calls, on which the single-threaded executor could hang."""
     return not any(
         "PyFunc" in node.op
         or (
@@ -144,7 +144,7 @@ def _lean() -> Iterator[None]:
 
 
 def _as_a_call(step: Callable[[Any], Any], example: Batch) -> Any:
-    """oneDNN's kernels reach a function that is called, but not the body of a one-thread loop."""
+    """Makes the step a call: oneDNN's kernels do not reach the body of a one-thread loop."""
 
     def without_logs(batch: Batch) -> None:
         step(batch)
@@ -221,7 +221,7 @@ class Program:
         return [([trained], [scored]) for trained, scored in self._loop(epochs, training, scoring)]
 
     def show(self, lane: int) -> None:
-        """The only lane trains in the Keras variables themselves."""
+        """Does nothing, since the only lane trains in the Keras variables themselves."""
 
     def evaluate_shown(self, rows: Slab) -> Logs:
         return self._loop(1, None, rows)[0][1]

@@ -21,12 +21,12 @@ _MOST_CLASSES_IN_CONFUSION = 50
 
 
 def shortest(value: Any) -> float:
-    """A float32 at its shortest spelling, so that 9 right of 10 is 0.9 and meets a bound of 0.9."""
+    """Returns a float32's shortest spelling, so that 9 right of 10 meets a bound of 0.9."""
     return float(str(np.float32(value)))
 
 
 def predictions_of(plan: Plan, split: Split, answer: Callable[[Array], Array]) -> Predictions:
-    """`answer` takes rows, and gives a probability a class, or values in the target's units."""
+    """Records the decoded outputs that `answer` gives for the test or the validation rows."""
     target = plan.dataset.only_target
     classes = len(target.classes)
     part: Literal["validation", "test"] = "validation" if split.test is None else "test"
@@ -69,7 +69,7 @@ class Learner(Protocol):
 
 
 def looks_between_epochs(blueprint: Blueprint) -> bool:
-    """Whether a record needs the model as it is after each epoch, and not only its logs."""
+    """Tells whether a record needs the model after each epoch, and not only its logs."""
     suite, objective = blueprint.plan.suite, blueprint.objective
     stops = suite.criterion and suite.criterion.stop
     return bool(stops or blueprint.judges_training_rows or objective.exact or objective.whole)
@@ -97,7 +97,7 @@ class Recording:
     def add_epoch(
         self, train: Mapping[str, Any], validation: Mapping[str, Any]
     ) -> dict[str, float]:
-        """Record Keras's logs of an epoch, and return all that was recorded."""
+        """Records Keras's logs of an epoch, and returns all that was recorded."""
         criterion, split = self._criterion, self._split
         on_train = self._of_whole_set(split.train, self._judges_training_rows)
         logs = self._figures("", train, {name: on_train[name] for name in self._objective.exact})

@@ -41,7 +41,7 @@ class Trainer:
                 yield from (job.failure(trial, cause(error)) for trial in trials)
 
     def train_one(self, job: Job, trial: Trial) -> tuple[TrialResult, keras.Model]:
-        """The trial's result, and the model that holds its weights until the next trial."""
+        """Returns the trial's result, and the model that holds its weights until the next trial."""
         draw = job.draws[trial.seed]
         if job.engine == "fit":
             fitted = FitTrial(self.blueprint(trial.cell.model, draw.split), trial.cell, draw)

@@ -53,7 +53,7 @@ def probe_output(model: keras.Model, example: Any, plan: Plan, scaled: bool) -> 
 
 
 def _meaning(plan: Plan, bounded: bool) -> Meaning:
-    """Keras's losses are told what the output is. The user's own reads it as it was written to."""
+    """Returns what the output is. The user's own loss reads it as it was written to."""
     task = plan.suite.task
     if task.loss is None or not task.loss.is_custom:
         if task.from_logits is not None:

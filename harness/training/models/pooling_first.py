@@ -30,7 +30,7 @@ class PooledConvolution(keras.Layer):
         return convolution.activation(pooled)
 
     def _cropped(self, inputs: Any) -> Any:
-        """Without the last rows and columns, where no pooling window reads what they give."""
+        """Drops the last rows and columns, where no pooling window reads what they give."""
         convolution, pool, sizes = self.convolution, self.pool, inputs.shape[1:-1]
         if (convolution.padding, pool.padding) != ("valid", "valid") or None in sizes:
             return inputs
@@ -59,7 +59,7 @@ def _commute(first: keras.Layer, second: keras.Layer) -> bool:
 
 
 def with_pooling_first(model: keras.Model, chain: list[keras.Layer]) -> keras.Model:
-    """For a model that is this chain of layers: an equal model on the same variables."""
+    """Returns an equal model on the same variables, for one that is this chain of layers."""
     steps: list[keras.Layer] = []
     for layer in chain:
         if steps and _commute(steps[-1], layer):

@@ -91,7 +91,7 @@ class ModelSource:
         return values_of(self.build(seed).variables)
 
     def _drawn_from_python(self, seed: int) -> list[Array]:
-        """Keras's layers take their seeds from `random`.
+        """Seeds `random` alone, from which Keras's layers take their seeds.
 
         Seeding TensorFlow too would empty its cache of kernels and programs, and double the cost.
         That cache keeps a kernel for each name, so the layers get the same names each time.

@@ -95,7 +95,7 @@ def _output_shape(layer: keras.Layer) -> list[int | None] | None:
 
 
 def multiplications(layer: LayerSummary) -> int:
-    """Each weight is used once at each position of the output."""
+    """Counts each weight once at each position of the output."""
     if layer.type == "Embedding":
         return 0
     return layer.parameters * math.prod(size or 1 for size in (layer.output_shape or [])[:-1])
