@@ -98,8 +98,8 @@ class Classes(_Target):
         loss = self.loss(task, units)
         if loss.is_custom:
             return units > 1 and (self.one_hot if task.one_hot is None else task.one_hot)
-        # Keras has one loss that takes a class's number.
-        return units > 1 and loss.name.replace("_", "") != "sparsecategoricalcrossentropy"
+        # Only its name tells which labels one of Keras's losses takes.
+        return units > 1 and "sparse" not in loss.name
 
     def fit_scaling(self, task: Task, train: Array) -> Scaling | None:
         if task.scale_target:

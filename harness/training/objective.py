@@ -28,12 +28,6 @@ _ROW_BY_ROW = (
     *(losses.SparseCategoricalCrossentropy, losses.Hinge, losses.SquaredHinge),
 )
 """The losses whose value for a batch is the mean of its rows' own, unless told otherwise."""
-_ONE_OUTPUT_A_CLASS = (
-    *(losses.CategoricalCrossentropy, losses.SparseCategoricalCrossentropy),
-    *(losses.CategoricalFocalCrossentropy, losses.CategoricalGeneralizedCrossEntropy),
-    losses.CategoricalHinge,
-)
-_HINGES = (losses.Hinge, losses.SquaredHinge, losses.CategoricalHinge)
 _POOLING_ARGUMENTS = {"reduction", "axis", "ignore_class"}
 
 
@@ -113,7 +107,7 @@ class Objective:
             return {}
         maker = names.find("loss", self.loss_spec, self._folder)
         name, meaning = self.loss_spec.name, self.output.meaning
-        if maker in _ONE_OUTPUT_A_CLASS and (meaning == "values" or self.output.units == 1):
+        if "categorical" in name and (meaning == "values" or self.output.units == 1):
             remedy = "mse" if meaning == "values" else "binary_crossentropy"
             raise InputError(f"{name} needs one output a class. Use {remedy}.")
         logits = meaning == "logits"
@@ -128,7 +122,7 @@ class Objective:
             if self.loss_spec.arguments.get("from_logits", logits) != logits:
                 raise InputError(f"a model gives {meaning}. Remove from_logits: it is worked out.")
             return {"from_logits": logits}
-        if logits and maker not in _HINGES:
+        if logits and "hinge" not in name:
             raise InputError(f"{name} needs probabilities. End the model in sigmoid or softmax.")
         return {}
 
