@@ -80,7 +80,8 @@ def batches():
 model.compile(
     optimizer={optimizer},
     loss={loss},
-    metrics=[{metrics}],{settings}
+    metrics=[
+{metrics}    ],{settings}
 )
 model.optimizer.build(model.trainable_variables)
 {folders}model.fit(
@@ -184,6 +185,7 @@ class _Writer:
         callbacks = ", ".join(self._object("callback", spec) for spec in specs)
         logs = [spec.arguments["filename"] for spec in specs if "filename" in spec.arguments]
         policy, scaled = self._blueprint.source.spec.dtype_policy, split.target_scaling is not None
+        metrics = map(self._metric, objective.metric_specs)
         parts = {
             "prepare": "\n".join(self._prepare(v, i, rows) for i, v in enumerate(variables)),
             "inputs": _spell(dataset.arrange(variables)),
@@ -192,7 +194,7 @@ class _Writer:
             "model": self._model(),
             "optimizer": self._object("optimizer", optimizer),
             "loss": self._object("loss", loss),
-            "metrics": ", ".join(filter(None, map(self._metric, objective.metric_specs))),
+            "metrics": "".join(f"        {metric},\n" for metric in metrics if metric),
             "settings": "".join(f"\n    {k}={v!r}," for k, v in self._blueprint.settings.items()),
             "callbacks": f"\n    callbacks=[{callbacks}]," if callbacks else "",
             "folders": "".join(
