@@ -79,6 +79,8 @@ class Overview:
             return None
         if best.is_unstable:
             return f"it diverged or failed in {best.broken} of {best.seeds} seeds"
+        if not self.objective.is_cost and self.objective.by not in best.final:
+            return f"its {self.objective.by}, which ranks the cells, is not a number in any seed"
         curves = [trial.history["val_loss"] for trial in best.trials if not trial.is_broken]
         if 2 * sum(0 < _EXPLOSION * curve[0] < curve[-1] for curve in curves) > len(curves):
             return f"its validation loss grew more than {_EXPLOSION}-fold in training"

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
@@ -17,6 +17,7 @@ from harness.suite.schema import Suite
 T = TypeVar("T")
 
 _HIDDEN = re.compile(r"<outside(-\d+)?>")
+_PASSWORD = re.compile(r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)")
 _START = r"(?:[A-Za-z]:[/\\]|(?:~|\.\.)?/)"
 _LETTER = r"""[^\s'"`,;:=()\[\]{}<>|]"""
 # The first part has no colon, which tells a path from a device such as /job:localhost/task:0.
@@ -68,7 +69,7 @@ def texts_of(suite: Suite | dict[str, Any]) -> list[str]:
 
 
 def is_hidden(text: str) -> bool:
-    return _HIDDEN.match(text) is not None
+    return _HIDDEN.search(text) is not None
 
 
 class PublicPaths:
@@ -96,19 +97,23 @@ class PublicPaths:
         self._paths = self._pattern()
 
     def _pattern(self) -> re.Pattern[str]:
-        # These may hold spaces, at which any other path that is not in quotes is taken to end.
+        # These may hold anything, even in their last part.
         known = {*self.named, str(self.project), self._home} - {"/"}
         starts = [re.escape(each) for each in sorted(known, key=len, reverse=True)]
         starts.append(rf"(?:[A-Za-z]:[/\\]|~/|\.\./|/(?!/){_LETTER}+/){_LETTER}")
         return re.compile(
             rf"""(?<=(['"])){_WHOLE}(?=\1)"""
-            rf"|(?:(?<=file://)|(?<![\w)\]}}>./\\*%~-]))(?:{'|'.join(starts)}){_LETTER}*"
+            rf"|(?:(?<=file://)|(?<=:///)|(?<![\w)\]}}>./\\*%~-]))(?:{'|'.join(starts)}){_LETTER}*"
+            # A few words that lead to another separator are a folder's name.
+            rf"(?:(?: (?:(?![/\\]){_LETTER})+){{1,4}}[/\\]{_LETTER}+)*"
         )
 
     def text(self, text: str) -> str:
         if text in self.named:
             return self.named[text]
-        return self._paths.sub(self._replace, text) if "/" in text or "\\" in text else text
+        if "/" not in text and "\\" not in text:
+            return text
+        return self._paths.sub(self._replace, _PASSWORD.sub("<outside>", text))
 
     def within(self, value: T) -> T:
         return with_texts(value, self.text)
@@ -121,6 +126,8 @@ class PublicPaths:
     def _public(self, text: str, base: Path) -> str:
         if "\0" in text:
             return text
+        if os.name != "nt" and (foreign := PureWindowsPath(text)).drive.endswith(":"):
+            return f"<outside>/{foreign.name}"
         whole = self._folder / _expanded(text)
         for path in (Path(os.path.normpath(whole)), Path(os.path.realpath(whole))):
             if path.is_relative_to(self.project):

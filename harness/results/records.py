@@ -156,6 +156,8 @@ class DataSummary(Record):
     target_scaled: bool
     credit: str
     findings: list[Finding]
+    digest: str | None = None
+    """This tells apart data that was given in Python, and so has no name."""
     sample: TableSample | None = None
     pairs: PairCounts | None = None
 

@@ -38,7 +38,8 @@ class Definitions:
         directions = _directions(plan) if suite.callback else None
         settings = [task, suite.callback, directions, stopping, suite.judges_training_rows]
         stream = plan.stream and [plan.stream.rows, plan.stream.digest]
-        self._shared = digest([_described(settings), stream, joblib.hash(plan.dataset, "sha1")])
+        self.of_data: str = joblib.hash(plan.dataset, "sha1")
+        self._shared = digest([_described(settings), stream, self.of_data])
         self._models = {name: self._of_model(model) for name, model in suite.models.items()}
 
     def _of_model(self, model: ModelSpec) -> str:

@@ -16,7 +16,8 @@ from harness.data.readers.loading import load_dataset
 from harness.data.splitting import is_drawn, make_split
 from harness.errors import InputError, located
 from harness.options import Options
-from harness.results.records import DataSummary, Finding
+from harness.results.provenance import provenance_of
+from harness.results.records import DataSummary, Finding, Provenance
 from harness.running.definitions import Definitions
 from harness.running.dependencies import Dependencies
 from harness.running.identities import Identities
@@ -107,6 +108,7 @@ class Prepared:
     identities: Identities
     dependencies: Dependencies
     user_files: UserFiles
+    provenance: Provenance | None
 
     @property
     def timed(self) -> TimedSuite:
@@ -121,6 +123,7 @@ class Prepared:
 
 def prepare(loaded: LoadedSuite, pool: Workers, options: Options, store: Store) -> Prepared:
     suite, dependencies = loaded.suite, Dependencies()
+    provenance = None if loaded.built_in else provenance_of(loaded.folder, options.out)
     with located(loaded.place):
         source = make_plan(suite, loaded.folder, pool, options, dependencies)
         dataset = source.dataset
@@ -148,7 +151,8 @@ def prepare(loaded: LoadedSuite, pool: Workers, options: Options, store: Store) 
         *(text for each in found.values() for text in each.warnings),
     ]
     serious = [Finding(text=text, serious=True) for text in dict.fromkeys(warnings) if text]
-    data = data.model_copy(update={"findings": [*serious, *data.findings]})
+    mark = definitions.of_data[:12] if suite.task.is_in_memory else None
+    data = data.model_copy(update={"findings": [*serious, *data.findings], "digest": mark})
     notes = dict.fromkeys(note for each in found.values() for note in each.notes)
     return Prepared(
         loaded,
@@ -162,6 +166,7 @@ def prepare(loaded: LoadedSuite, pool: Workers, options: Options, store: Store) 
         identities,
         dependencies,
         user_files,
+        provenance,
     )
 
 

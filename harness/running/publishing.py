@@ -21,7 +21,6 @@ from harness.reporting.writing import (
     write_summary,
 )
 from harness.results.folders import file_of, folder_for, origin_of, saved_of_suite
-from harness.results.provenance import provenance_of
 from harness.results.public_paths import PublicPaths, public_results
 from harness.results.records import RESULTS_FILE, Results, TrialResult, suite_fields
 from harness.running.preparation import Prepared
@@ -45,7 +44,7 @@ def results_of(
     return Results(
         name=loaded.name,
         label=options.label,
-        provenance=None if loaded.built_in else provenance_of(loaded.folder, options.out),
+        provenance=prepared.provenance,
         **suite_fields(loaded.suite, prepared.data.kind),
         environment=pool.machine().environment,
         data=prepared.data,

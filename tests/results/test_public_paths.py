@@ -69,3 +69,18 @@ def test_a_suites_path_is_relative_to_the_suite_within_a_checkout(tmp_path):
 def test_folders_outside_the_project_are_named_apart_without_their_paths():
     folders = [Path("/srv/a/wine"), Path("/srv/b/wine")]
     assert folder_names(folders) == ["1: <outside>/wine", "2: <outside>/wine"]
+
+
+@pytest.mark.parametrize(
+    ("text", "public"),
+    [
+        ("sqlite:////srv/alice/runs.db", "sqlite:///<outside>/runs.db"),
+        ("no /srv/alice/My Client Data/b.txt here", "no <outside>/b.txt here"),
+        (r"no C:\Users\alice\x.csv here", "no <outside>/x.csv here"),
+        ("postgresql://alice:secret@db/runs", "postgresql://<outside>@db/runs"),
+    ],
+)
+def test_paths_in_addresses_with_spaces_or_of_windows_and_passwords_are_hidden(
+    tmp_path, text, public
+):
+    assert PublicPaths(None, tmp_path).text(text) == public
