@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.data.dataset import Array
-from harness.export.manifest import Trained
+from harness.export.manifest import CODE_FOLDER, Trained
 from harness.usercode.importing import local_modules
+from harness.usercode.reads import Watcher
 
 EXPORT_FOLDER = "export"
 REHEARSAL_FOLDER = "rehearsal"
@@ -28,6 +29,8 @@ class Rehearsal:
     trained: Trained
     input_names: tuple[str, ...] | None
     example: list[Array]
+    outputs: Array | None
+    """What the trained model gives for the example. None if it gives something else each time."""
 
 
 def place_of(module: str, path: Path) -> str:
@@ -41,7 +44,9 @@ def copy_needed(work: Path, code: Path) -> list[str]:
     from harness.export.saving import rehearse
 
     rehearsal: Rehearsal = pickle.loads((work / REHEARSAL_FILE).read_bytes())
+    watcher = Watcher([work.resolve()])
     notes = rehearse(rehearsal, work)
+    reads = watcher.take()
     copies = {place: path for path, place in rehearsal.places.items()}
     for module, path in local_modules().items():
         if path.stem in ("__init__", module.rpartition(".")[2]):
@@ -49,4 +54,14 @@ def copy_needed(work: Path, code: Path) -> list[str]:
     for place, path in copies.items():
         (code / place).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, code / place)
+    # These are not copied, since they may hold rows or secrets.
+    roots = {path.resolve().parents[place.count("/")] for place, path in copies.items()}
+    for file in map(Path, sorted(reads.files.keys() - reads.written)):
+        root = next(filter(file.is_relative_to, roots), None)
+        if root and file.is_file() and file.suffix != ".py":
+            name = file.relative_to(root).as_posix()
+            notes.append(
+                f"Your code reads {name}, which is not copied. If the export needs it, copy it to "
+                f"{CODE_FOLDER}/{name}."
+            )
     return notes

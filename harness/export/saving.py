@@ -41,7 +41,7 @@ from harness.training.engines.trainer import Trainer
 from harness.training.models.batches import EXAMPLE_ROWS
 from harness.training.models.source import load_saved
 from harness.training.plan import Job, Plan
-from harness.usercode.importing import find_code, local_modules
+from harness.usercode.importing import find_code, local_modules, own_file, own_modules
 
 _PREDICTED_ROWS = 256
 
@@ -81,7 +81,7 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         function = plan.suite.models[cell.model.name].builder
         if own and _loads(out / MODEL_FILE, {code_name(each): each for each in own.values()}):
             custom_objects = [str(code.reference(reference)) for reference in own]
-        elif function and (reference := code.reference(function)):
+        elif function and (reference := code.reference(_by_name(function))):
             units = blueprint.objective.target.units
             builder = Builder(function=reference, outputs=units, arguments=cell.model.arguments)
         notes.append(
@@ -100,8 +100,11 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
     )
     if code.references:
         example = blueprint.inputs.scaled(draw.split, draw.split.train[:EXAMPLE_ROWS])
+        names = plan.dataset.input_names
+        first, second = (_outputs(plain, names, example) for _ in range(2))
+        outputs = first if np.array_equal(first, second) else None
         rehearsal = Rehearsal(
-            plan.folder, code.references, code.places, saved, plan.dataset.input_names, example
+            plan.folder, code.references, code.places, saved, names, example, outputs
         )
         (work / REHEARSAL_FILE).write_bytes(cloudpickle.dumps(rehearsal))
     return saved
@@ -117,25 +120,37 @@ def rehearse(rehearsal: Rehearsal, work: Path) -> list[str]:
         return find(f"{file}:{name}")
 
     trained, script = rehearsal.trained, work / REHEARSAL_FOLDER / SCRIPT_FILE
+    names, example = rehearsal.input_names, rehearsal.example
+    outputs: Any = rehearsal.outputs
+    expected = rehearsal.outputs
+    notes = []
     try:
         with printing_to(os.devnull):
             for reference in rehearsal.references:
                 find(reference)
             if trained.builder or trained.custom_objects:
-                path, names, example = (
-                    _model_file(work / EXPORT_FOLDER),
-                    rehearsal.input_names,
-                    rehearsal.example,
-                )
-                _load(path, trained, find, names, example)(tensors(arrange(names, example)))
+                model = _load(_model_file(work / EXPORT_FOLDER), trained, find, names, example)
+                outputs = _outputs(model, names, example)
             if script.is_file():
                 runpy.run_path(str(script), {"own": own})
     except (Exception, SystemExit) as error:
-        return [
+        notes = [
             f"{CODE_FOLDER}/ may lack a module. Trying the export on a few rows, without your "
             f"loader, gave {cause(error)}"
         ]
-    return []
+    if expected is not None and not np.allclose(outputs, expected, 0.01, 1e-3 * expected.std()):
+        raise InputError(
+            "with your code as it is in its files, the saved model gives other answers than it was "
+            "trained to. A setting that a script or the loader changed would be missing. Put it in "
+            "the file, or in the layer's get_config()."
+        )
+    return notes
+
+
+def _outputs(model: keras.Model, input_names: Sequence[str] | None, inputs: list[Array]) -> Array:
+    # Left to itself, a layer that augments would do so here too.
+    outputs = model(tensors(arrange(input_names, inputs)), training=False)
+    return np.asarray(keras.ops.convert_to_numpy(outputs))
 
 
 def _save(model: keras.Model, out: Path) -> bool:
@@ -177,6 +192,13 @@ class _Code:
         return f"own_{len(self.places)}/{path.name}"
 
 
+def _by_name(code: Code) -> Code:
+    """Returns the reference for a function given in Python that lies at the top of a module."""
+    module = sys.modules.get(getattr(code, "__module__", ""))
+    file, name = own_file(module), code_name(code)
+    return f"{file}:{name}" if file and getattr(module, name, None) is code else code
+
+
 def _loads(path: Path, custom_objects: dict[str, Any]) -> bool:
     # Classes that the user registered are known here, and will not be elsewhere.
     registered = keras.saving.get_custom_objects()
@@ -204,7 +226,7 @@ def _own_objects(model: keras.Model, folder: Path) -> dict[str, Any]:
 
     return {
         f"{source(module, path)}:{name}": member
-        for module, path in local_modules().items()
+        for module, path in own_modules().items()
         for name, member in vars(sys.modules[module]).items()
         if name in words
         and getattr(member, "__module__", None) == module
@@ -251,7 +273,4 @@ def predict(
     with blamed_on(str(path := _model_file(folder))):
         model = _load(path, manifest.trained, find, input_names, batch(0), custom_objects)
         starts = range(0, len(inputs[0]), _PREDICTED_ROWS)
-        batches = (tensors(arrange(input_names, batch(start))) for start in starts)
-        # Left to itself, a layer that augments would do so here too.
-        answers = (model(x, training=False) for x in batches)
-        return np.concatenate([keras.ops.convert_to_numpy(each) for each in answers])
+        return np.concatenate([_outputs(model, input_names, batch(start)) for start in starts])

@@ -56,3 +56,10 @@ def test_an_epoch_that_a_callback_cut_off_is_not_judged():
     stopped = {0.01: [[0.95], [0.95] * 2, [0.95] * 3]}
     assert verdict(stopped, metric="val_accuracy", epoch=3, at_least=0.9) is None
     assert verdict(stopped, metric="val_accuracy", epoch=1, at_least=0.9) is True
+
+
+def test_no_cell_is_recommended_by_a_metric_that_is_never_a_number():
+    curves = dict.fromkeys([0.01, 0.1], [{"val_accuracy": [math.nan], "val_loss": [0.5]}] * 5)
+    results = by_rate(curves, criterion=None, rank={"by": "val_accuracy", "better": "higher"})
+    summary = render_short({"s": results}, {})
+    assert "No cell to recommend" in summary and "is not a number in any seed" in summary

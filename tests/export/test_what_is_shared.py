@@ -1,13 +1,17 @@
 """An export is made to be given away. These use real workers, since imports are observed."""
 
+import importlib
 import json
 import runpy
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from support import tables
 
+import harness
 from harness.api import Result
 
 FILES = {
@@ -112,3 +116,34 @@ def test_a_header_is_no_formula_in_predictions(monkeypatch, tmp_path):
     monkeypatch.setattr(predicting, "predict", lambda *_: frame)
     predicting.write_predictions(tmp_path, tmp_path, tmp_path / "p.csv")
     assert (tmp_path / "p.csv").read_text() == "'=A1,prediction\n'@b,-2\n-1,9\n"
+
+
+CAPPED = """
+import json, pathlib, keras
+CONFIG = json.loads(pathlib.Path(__file__).with_name("capped.json").read_text())
+
+class Capped(keras.layers.Layer):
+    def call(self, x):
+        return x * CONFIG["cap"]
+
+def build(input_shape, outputs):
+    return keras.Sequential([keras.Input(input_shape), keras.layers.Dense(outputs), Capped()])
+"""
+
+
+def test_an_export_names_the_files_that_it_lacks_and_refuses_settings_that_it_would_lose(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "capped.py").write_text(CAPPED)
+    (tmp_path / "capped.json").write_text('{"cap": 2}')
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("capped")
+    monkeypatch.setitem(sys.modules, "capped", sys.modules.pop("capped"))
+    result = harness.run(tables(models={"m": module.build}), timing=False, quiet=True)
+    manifest = result.export(tmp_path / "model")
+    assert manifest.code == ["code/capped.py"]
+    assert "copy it to code/capped.json" in str(manifest)
+    module.CONFIG["cap"] = 9
+    with pytest.raises(harness.InputError, match="gives other answers than it was trained to"):
+        result.export(tmp_path / "other")
+    assert not (tmp_path / "other").exists()

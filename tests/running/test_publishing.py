@@ -4,8 +4,10 @@ import errno
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from handmade import made, reaches, timing
+from support import tables
 
 import harness
 from harness.errors import InputError
@@ -152,3 +154,12 @@ def test_rendering_into_a_read_only_folder_gives_a_message(monkeypatch):
     monkeypatch.setattr(Path, "open", refuse)
     with pytest.raises(InputError, match="suite: cannot be written"):
         render_again([Path("reports")])
+
+
+def test_unnamed_dictionaries_with_other_arrays_of_one_shape_are_both_kept(run):
+    def saved(shift):
+        data = np.arange(80.0).reshape(40, 2) ** 2 % 7 + shift, np.arange(40) % 3
+        run(tables({"data": data}, {"epochs": 1}), out=Path("out"))
+        return sorted(path.parent.name for path in Path("out").glob("*/results.json"))
+
+    assert [saved(0), saved(0), saved(1)] == [["suite"], ["suite"], ["suite", "suite-2"]]
