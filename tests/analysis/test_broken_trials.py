@@ -59,7 +59,8 @@ def test_an_epoch_that_a_callback_cut_off_is_not_judged():
 
 
 def test_no_cell_is_recommended_by_a_metric_that_is_never_a_number():
-    curves = dict.fromkeys([0.01, 0.1], [{"val_accuracy": [math.nan], "val_loss": [0.5]}] * 5)
+    curve = {"val_accuracy": [math.nan], "loss": [0.5], "val_loss": [0.5]}
+    curves = dict.fromkeys([0.01, 0.1], (curve,) * 5)
     results = by_rate(curves, criterion=None, rank={"by": "val_accuracy", "better": "higher"})
     summary = render_short({"s": results}, {})
     assert "No cell to recommend" in summary and "is not a number in any seed" in summary
