@@ -63,7 +63,7 @@ class Dataset:
     copies: Array | None = None
     """For each row, a number that it shares with the rows of identical inputs, if any repeat."""
     notes: tuple[str, ...] = ()
-    """What the reader decided that the suite did not say."""
+    """What the reader decided that the suite did not say. These are saved, so quote no row."""
     doubts: tuple[str, ...] = ()
     """What the reader saw that makes the validation or test rows no fair test."""
 

@@ -121,6 +121,14 @@ def with_time_split(task: Task, dataset: Dataset, dates: DateOrder | None) -> Da
     """Chooses the validation rows where the suite left that open, and else says what leaks."""
     windows = None if dataset.encoding["source"] == "images" else find_windows(dataset)
     is_open = dataset.validation_rows is None and dataset.groups is None
+    may_draw = is_open and not windows and task.split in (None, "random")
+    if dates and may_draw and _parts_the_classes(dataset, latest_rows(dates.days, task.validation)):
+        doubt = (
+            f'The rows are in the order of "{dates.column}", but the latest are all one class, or '
+            "mostly of classes that the earlier ones lack. So the validation rows are drawn at "
+            "random, which flatters the scores if the model is to predict later rows."
+        )
+        return replace(dataset, doubts=(*dataset.doubts, doubt))
     if task.split in ("random", "tail"):
         doubts = _doubts_of_chosen_split(task, dates, windows) if is_open else ()
         return replace(dataset, doubts=(*dataset.doubts, *doubts))
@@ -138,6 +146,13 @@ def with_time_split(task: Task, dataset: Dataset, dates: DateOrder | None) -> Da
     if dataset.validation_rows is not None and (is_open or task.split_by_time is not None):
         dataset = _without_overlap(dataset, windows, dataset.validation_rows)
     return replace(dataset, doubts=(*dataset.doubts, *_doubts_of_given_parts(dataset, windows)))
+
+
+def _parts_the_classes(dataset: Dataset, latest: Array) -> bool:
+    if (classes := dataset.only_target.strata(free_rows(dataset))) is None:
+        return False
+    unlearnt = ~np.isin(classes[latest], np.delete(classes, latest))
+    return bool(np.ptp(classes[latest]) == 0 or unlearnt.mean() > 0.5)
 
 
 def _by_dates(task: Task, dataset: Dataset, dates: DateOrder) -> Dataset:

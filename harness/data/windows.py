@@ -95,7 +95,9 @@ def _lag_columns(values: Array, dataset: Dataset) -> Array | None:
     changed = above != below
     # Flags that take turns, as those of weekdays do, are no lags.
     changed &= np.count_nonzero(np.diff(np.sort(below, axis=0), axis=0), axis=0) > 1
-    agreeing = ((below[:, :, None] == above[:, None, :]) & changed[:, :, None]).sum(axis=0)
+    same = below[:, :, None] == above[:, None, :]
+    # A lag holds in the rows that do not change too, unlike a sorted column plus a constant.
+    agreeing = (same & changed[:, :, None]).sum(axis=0) * (same.mean(axis=0) >= _SHARE_IN_ORDER)
     needed = np.maximum(_SHARE_IN_ORDER * changed.sum(axis=0), _FEWEST_OVERLAPS)
     newer = {int(i): int(agreeing[i].argmax()) for i in np.flatnonzero(agreeing.max(1) >= needed)}
     runs = [[column] for column in newer.keys() - newer.values()]

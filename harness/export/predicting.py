@@ -1,5 +1,6 @@
 """An exported model's answers, in the user's labels and units."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -47,12 +48,14 @@ def _outputs(*arguments: Any) -> Array:
 
 
 def write_predictions(folder: Path, data: Path, out: Path | None) -> None:
-    """As CSV: in a new file, or on standard output."""
+    """Writes the predictions as CSV, in a new file or on standard output."""
     if out is not None and (out.exists() or not out.absolute().parent.is_dir()):
         raise InputError(f"{out}: exists already, or its folder does not. Name a new file.")
     # The worker inherits this process's output, where the user's code would print into the CSV.
-    with printing_to(None):
+    with printing_to(None), warnings.catch_warnings(record=True) as said:
         frame = predict(folder, data)
+    for warning in said:
+        typer.echo(f"Warning: {warning.message}", err=True)
     text = as_csv(frame, float_format="%.7g")
     if out is None:
         # A label must not be altered to suit the terminal's encoding.

@@ -221,3 +221,11 @@ def test_a_count_of_seeds_says_when_it_is_of_the_first_only():
 def test_later_dates_are_no_other_scale():
     frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=300), "y": X[:, 0]})
     assert said({"data": frame, "target": "y", "validation": 0.08})[0] == ""
+
+
+def test_no_finding_quotes_a_row():
+    names = ["Ann Lee", "ANN LEE", *["Bo", "Cy"] * 149]
+    frame = pd.DataFrame({"x": X[:, 0], "who": names, "y": 28416 + 7 * np.arange(300)})
+    text = " ".join(said({"data": frame, "target": "y"}))
+    assert "300 values are read as a quantity" in text and "4 spellings are read as 3" in text
+    assert not any(value in text.lower() for value in ("28416", "30509", "ann lee"))

@@ -110,3 +110,15 @@ def test_dates_that_training_does_not_settle_get_a_remedy_that_needs_no_key(trai
     _, read = trained("day,sold\n1970-01-13,yes\n1970-02-01,no\n")
     with pytest.raises(InputError, match=r"readings\. Write the dates as in the training data"):
         read("day,sold\n01/02/1970,no\n")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_column_of_mostly_unseen_categories_is_a_warning(tmp_path):
+    text = "town,sold\nZürich,yes\nKöln,no\nBern,no\n,no\nKöln,yes\n"
+    for name in ("cp1252", "utf-8"):
+        (tmp_path / f"{name}.csv").write_text(text, encoding=name)
+    task = Task(data="cp1252.csv", target="sold", encoding="cp1252")
+    encoding = load_dataset(task, tmp_path, True).encoding
+    read_new_rows(tmp_path / "cp1252.csv", encoding)
+    with pytest.warns(UserWarning, match=r'3 of the 4 values of "town" .*KÃ¶ln.* saved as cp1252'):
+        read_new_rows(tmp_path / "utf-8.csv", encoding)

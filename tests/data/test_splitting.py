@@ -176,6 +176,7 @@ DIM_BORDER = np.hstack([WHOLE.integers(256, size=(80, 40)), WHOLE.integers(3, si
         (WHOLE.integers(101, size=(80, 64)), False),
         (WHOLE.integers(60, 250, (80, 64)), False),
         (DIM_BORDER // ([1] * 4 + [10] * 60), False),
+        (np.minimum(WHOLE.negative_binomial(1, 0.03, (80, 64)), 250), False),
     ],
 )
 def test_only_a_table_of_pixels_is_divided_by_255(values, are_pixels):
@@ -183,3 +184,10 @@ def test_only_a_table_of_pixels_is_divided_by_255(values, are_pixels):
     seen, raw = split.inputs(dataset, split.train)[0], dataset.inputs[0][split.train]
     assert np.allclose(seen, raw / 255) == are_pixels
     assert np.allclose(seen.mean(axis=0), 0, atol=1e-5) != are_pixels
+
+
+@pytest.mark.parametrize("extra", [1000 + NOISE[:80, 1], ["u", "v"] * 40])
+def test_pixels_beside_another_column_get_a_note(extra):
+    dataset, _ = divide(pd.DataFrame(DIM_BORDER).assign(extra=extra, y=NOISE[:80, 0]), target="y")
+    assert dataset.notes[-1].startswith("64 columns look like pixels, but are standardised")
+    assert dataset.notes[-1].endswith('drop "extra".')

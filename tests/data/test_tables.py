@@ -462,3 +462,10 @@ def test_free_text_beside_other_columns_is_left_out():
     assert (
         dataset.notes[0] == 'Left out "note": it is free text, which is not supported as an input.'
     )
+
+
+@pytest.mark.parametrize("encoding", ["idna", "punycode"])
+def test_a_codec_that_gives_no_place_is_still_a_refusal(tmp_path, encoding):
+    (tmp_path / "t.csv").write_text("town,y\nKöln,1\nBern,0\n", encoding="utf-8")
+    with pytest.raises(InputError, match=f"is not {encoding} text"):
+        load_dataset(Task(data="t.csv", target="y", encoding=encoding), tmp_path, True)

@@ -66,6 +66,8 @@ def test_dates_order_the_split_though_they_are_dropped_or_have_gaps():
     [
         RANDOM.permutation(DAYS),
         RANDOM.choice(DAYS[:4], 100),
+        np.random.default_rng(0).choice(DAYS[:3], 300),
+        np.tile(DAYS[:2], 50),
         DAYS[:2].repeat(50),
         DAYS[:3].repeat([2, 2, 96]),
         DAYS.where(np.arange(100) % 3 == 0),
@@ -73,6 +75,44 @@ def test_dates_order_the_split_though_they_are_dropped_or_have_gaps():
 )
 def test_dates_that_do_not_order_the_rows_leave_the_split_drawn(days):
     assert divide(dated(days), target="y")[0].validation_rows is None
+
+
+def test_the_last_date_of_a_short_panel_validates():
+    _, split = divide(dated(np.tile(DAYS[:3], 100)), target="y")
+    assert split.validation.tolist() == list(range(2, 300, 3))
+
+
+@pytest.mark.parametrize("form", ["%b-%Y", "%B %Y", "%YQ%q", "%Y-Q%q"])
+def test_months_by_name_and_quarters_are_dates(form):
+    quarters = pd.period_range("1970Q1", periods=100, freq="Q")
+    dataset, split = divide(dated(quarters.asfreq("M", "start").strftime(form)), target="y")
+    assert dataset.inputs[0][:3, 0].tolist() == [0, 90, 181]
+    assert split.validation.tolist() == list(range(80, 100))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"year": DAYS.year, "month": DAYS.month, "day": DAYS.day},
+        {"month": pd.period_range("1990-01", periods=100, freq="M").strftime("%Y%m")},
+        {"timestamp": 1_600_000_000 + 3600 * np.arange(100)},
+    ],
+)
+def test_rows_in_the_order_of_a_numeric_time_are_drawn_with_a_warning(times):
+    frame = dated(DAYS)[["x", "y"]].assign(**times)
+    dataset, _ = divide(frame, target="y")
+    assert dataset.validation_rows is None and "set split_by_time" in dataset.doubts[0]
+    assert divide(frame, target="y", split="random")[0].doubts == ()
+    assert divide(frame.sample(frac=1, random_state=0), target="y")[0].doubts == ()
+
+
+@pytest.mark.parametrize("classes", ["aaaab", "aabba", "abcdefghij"])
+def test_classes_collected_one_after_another_are_drawn_with_a_warning(classes):
+    frame = dated(DAYS).assign(y=np.repeat(list(classes), 100 // len(classes)))
+    dataset, split = divide(frame, target="y")
+    assert set(frame["y"][split.validation]) == set(classes)
+    assert "the validation rows are drawn" in dataset.doubts[0]
+    assert divide(frame, target="y", split="time")[1].validation.tolist() == [*range(80, 100)]
 
 
 def test_the_time_is_a_feature_where_there_is_no_other():
@@ -186,6 +226,7 @@ NO_WINDOWS = {
     "a grid": GRID,
     "a shuffled grid": RANDOM.permutation(GRID),
     "rankings": np.column_stack([RANDOM.permutation(200) for _ in range(4)]),
+    "sorted, plus constants": np.c_[np.arange(300)[:, None] // 3 + [0, 1, 2], WALK[:300, 0]],
     "sorted by class": np.column_stack([np.arange(300) // 30, WALK[:300, 0], np.arange(300) // 30]),
     "windows that only touch": WALK.reshape(100, 20, 3),
 }

@@ -140,7 +140,7 @@ def dataset_from_arrays(task: Task, parts: Parts, guess: bool = False) -> Datase
     first = joined[0]
     pixels = len(joined) == 1 and first.dtype == np.uint8 and first.ndim > 2 and first.max() > 1
     if pixels and task.scale is None:
-        note = 'The 8-bit values are divided by 255. If the model does that, set scale = "none".'
+        note = "The 8-bit values are read as pixels from 0 to 255. Set scale if they are not."
         target = replace(target, notes=(*target.notes, note))
     return assemble(
         task,

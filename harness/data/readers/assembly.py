@@ -38,15 +38,22 @@ _SAMPLE_VALUES = 1_000_000
 def are_pixels(values: Array) -> bool:
     """Returns whether rows hold many whole numbers that use the range from 0 to 255.
 
-    Ratings and percentages end far below white, and counts pass mid-grey in few columns.
+    Ratings and percentages end far below white, and counts seldom pass mid-grey.
     """
     if values[0].size < _FEWEST_PIXELS:
         return False
     sample = values[:: max(1, values.size // _SAMPLE_VALUES)]
     if not (0 <= sample.min() < 16 and 240 <= sample.max() <= 255) or np.any(sample % 1):
         return False
-    bright = np.mean(sample.max(axis=0) >= 128) >= 1 / 3
+    bright = np.mean(sample.max(axis=0) >= 128) >= 1 / 3 and np.mean(sample >= 128) >= 0.05
     return bool(bright and values.min() >= 0 and values.max() <= 255)
+
+
+def pixel_columns(values: Array, indicators: Array) -> Array:
+    """Returns which features of a table are pixels, if any are."""
+    sample = values[:: max(1, values.size // _SAMPLE_VALUES)]
+    fitting = ~indicators & np.all(sample == np.clip(sample, 0, 255).round(), axis=0)
+    return np.asarray(fitting & are_pixels(values if fitting.all() else sample[:, fitting]))
 
 
 MAX_BYTES = 32 << 30

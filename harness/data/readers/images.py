@@ -187,7 +187,7 @@ def _bit_depth(files: Sequence[Path], notes: list[str]) -> int:
             raise _unreadable(path, error) from None
     depth = next((bits for bits in _BIT_DEPTHS if peaks and max(peaks) < 2**bits), 16)
     if depth < 16:
-        notes.append(f"The 16-bit images reach {max(peaks):,}, so {2**depth - 1:,} is white.")
+        notes.append(f"The 16-bit images use {depth} bits, so {2**depth - 1:,} is white.")
     return depth
 
 

@@ -50,15 +50,15 @@ def from_numbers(task: Task, numbers: Array, name: str, guess: bool) -> Target:
         are_classes = not task.loss_degree or len(distinct) == 2
     else:
         are_classes, sure = _are_classes(distinct, len(numbers), name)
-        span = f"{len(distinct):,} values from {distinct[0]:.10g} to {distinct[-1]:.10g}"
+        count = f"{len(distinct):,} values"
         if not (sure or guess):
             raise KeyNeededError(
-                f"has {span}, which may be classes or a quantity. "
-                'Set kind = "multiclass" or kind = "regression".'
+                f"has {count} from {distinct[0]:.10g} to {distinct[-1]:.10g}, which may be classes "
+                'or a quantity. Set kind = "multiclass" or kind = "regression".'
             )
         if len(distinct) > 2 and not np.any(distinct % 1):
             reading = "classes" if are_classes else "a quantity"
-            notes = (f"The target's {span} are read as {reading}. Set kind to change that.",)
+            notes = (f"The target's {count} are read as {reading}. Set kind to change that.",)
     if are_classes or len(distinct) == 1:
         shown = distinct[: MAX_CLASSES + 1]
         return replace(from_classes(task, codes, list(map(spell_number, shown))), notes=notes)

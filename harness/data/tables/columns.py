@@ -9,7 +9,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from harness.data.dataset import Array, KeyNeededError
 from harness.data.encoding import ColumnEncoding, Decimal
-from harness.data.labels import in_order, listed, spelling_key
+from harness.data.labels import in_order, spelling_key
 from harness.data.tables.files import RawTable
 from harness.data.tables.values import (
     GAPS_AMONG_NUMBERS,
@@ -279,9 +279,9 @@ def _plan_categories(reader: Reader, name: str, chosen: bool, notes: list[str]) 
         if not chosen:
             raise LeftOut("it is text that seldom repeats, so a model could not learn from it")
     codes, names, variants = categories_of(reader.text(name), reader.task)
-    for spellings in variants[:3]:
+    if variants:
         notes.append(
-            f'In "{name}", {listed(list(spellings.index))} are read as one category. '
+            f'In "{name}", {distinct:,} spellings are read as {len(names):,} categories. '
             "Set match_case = true if letter case matters."
         )
     kept = np.sort(np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:MAX_CATEGORIES])

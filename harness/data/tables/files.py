@@ -4,6 +4,7 @@ import re
 import warnings
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
@@ -107,11 +108,13 @@ def read_table(source: Any, task: Task, names: Sequence[str]) -> RawTable:
 
 def _first_bad_line(path: Path, encoding: str) -> int:
     """Decodes the whole file, since a stream's error gives its place within a block only."""
-    try:
-        path.read_bytes().decode(encoding)
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(encoding, errors="replace")
-        return 1 + before.count("\n") + before.count("\r") - before.count("\r\n")
+    # Some codecs, such as idna, do not say where they failed.
+    with suppress(UnicodeError):
+        try:
+            path.read_bytes().decode(encoding)
+        except UnicodeDecodeError as error:
+            before = error.object[: error.start].decode(encoding, errors="replace")
+            return 1 + before.count("\n") + before.count("\r") - before.count("\r\n")
     return 1
 
 

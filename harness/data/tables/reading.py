@@ -1,5 +1,6 @@
 """From tables to a Dataset, and from new rows to the same features."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,8 +14,14 @@ import pyarrow as pa
 from harness.data.dataset import Array, Dataset, KeyNeededError, Restatement
 from harness.data.encoding import ColumnEncoding, Encoding, describe_inputs
 from harness.data.labels import listed
-from harness.data.readers.assembly import allocate, are_pixels, assemble, refuse_keys_for_other_data
+from harness.data.readers.assembly import (
+    allocate,
+    assemble,
+    pixel_columns,
+    refuse_keys_for_other_data,
+)
 from harness.data.readers.target import from_classes, from_numbers
+from harness.data.splitting import is_drawn
 from harness.data.tables.columns import (
     ID_NAME,
     FreeText,
@@ -28,7 +35,12 @@ from harness.data.tables.columns import (
 )
 from harness.data.tables.files import RawTable, read_table
 from harness.data.tables.gaps import rows_with_targets, with_gaps
-from harness.data.tables.related_rows import date_order, related_test_rows, split_fields
+from harness.data.tables.related_rows import (
+    date_order,
+    doubts_of_numeric_times,
+    related_test_rows,
+    split_fields,
+)
 from harness.data.targets import Target
 from harness.errors import InputError, located
 from harness.suite.task import Task
@@ -95,9 +107,16 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
             roles = {name: role for name, role in roles.items() if role != "split_by_time"}
         columns, left_out = _plan(reader, roles, notes)
     inputs = _encode(files, columns, notes)
-    pixels = all(column.type == "number" for column in columns) and are_pixels(inputs)
-    if pixels and task.scale is None:
+    indicators = np.array([c.type == "category" for c in columns for _ in c.feature_names])
+    pixels = pixel_columns(inputs, indicators)
+    if pixels.all() and task.scale is None:
         notes.append("The columns are read as pixels from 0 to 255. Set scale if they are not.")
+    elif pixels.any() and task.scale is None:
+        others = np.array([c.name for c in columns for _ in c.feature_names])[~pixels]
+        notes.append(
+            f"{pixels.sum():,} columns look like pixels, but are standardised, since the table has "
+            f"others too. To divide them by 255, drop {listed(list(dict.fromkeys(others)))}."
+        )
     dated = [column.name for column in columns if column.type == "date"]
     dated += [n for n, role in roles.items() if role == "drop" and reader.type_of(n) == "date"]
     doubts: tuple[str, ...] = ()
@@ -120,7 +139,7 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         missing=task.missing,
         match_case=bool(task.match_case),
     )
-    return assemble(
+    dataset = assemble(
         task,
         (inputs,),
         target,
@@ -129,13 +148,17 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         tuple(notes),
         doubts,
         date_order(reader, dated),
-        pixel_table=pixels,
+        pixel_table=bool(pixels.all()),
         split_columns=tuple(name for name in left_out if roles.get(name) in _SPLIT_KEYS),
         feature_names=tuple(name for column in columns for name in column.feature_names),
-        indicators=np.array([c.type == "category" for c in columns for _ in c.feature_names]),
+        indicators=indicators,
         encoding=encoding,
         **fields,
     )
+    if task.split is None and dataset.groups is None and is_drawn(task, dataset):
+        doubts = (*dataset.doubts, *doubts_of_numeric_times(reader, target_name))
+        return replace(dataset, doubts=doubts)
+    return dataset
 
 
 def _roles(task: Task, table: RawTable, target: str) -> dict[str, str]:
@@ -155,7 +178,7 @@ def _roles(task: Task, table: RawTable, target: str) -> dict[str, str]:
 
 
 def _like(first: RawTable, source: Any, task: Task, roles: dict[str, str]) -> RawTable:
-    """Returns a scaling in the values' precision, so that it does not double their size."""
+    """Reads a further table, and gives it the columns of the first."""
     names = list(first.columns)
     if not first.header:
         task = task.model_copy(update={"header": False})
@@ -203,13 +226,12 @@ def _target(files: Files, name: str, task: Task, guess: bool, notes: list[str]) 
     codes, names, variants = categories_of(text, task)
     with located(f'{place}: the target "{name}"'):
         for spellings in variants:
-            words = listed(list(spellings.index))
             if task.match_case is None and spellings.max() < 0.8 * spellings.sum():
                 raise KeyNeededError(
-                    f"has {words}. Set match_case = true if they are different classes, "
-                    "or match_case = false if they are one."
+                    f"has {listed(list(spellings.index))}. Set match_case = true if they are "
+                    "different classes, or match_case = false if they are one."
                 )
-            notes.append(f"In the target, {words} are read as one class.")
+            notes.append(f"In the target, {len(spellings)} spellings are read as one class.")
         return from_classes(task, codes, names)
 
 
@@ -327,7 +349,22 @@ def new_rows(source: Any, known: Encoding) -> tuple[Array, list[str] | None]:
     )
     reader = Reader(with_gaps(table, task), task)
     blocks = [features(reader, found[c.name], c) for c in known.columns]
+    for column, block in zip(known.columns, blocks, strict=True):
+        if column.type == "category":
+            _warn_of_unseen(reader.text(found[column.name]), block, column.name, known)
     names = None
     if known.name_column in found:
         names = reader.text(found[known.name_column]).fillna("").tolist()
     return np.hstack(blocks, dtype=known.dtypes[0]), names
+
+
+def _warn_of_unseen(text: pd.Series, indicators: Array, name: str, known: Encoding) -> None:
+    unseen = text.iloc[np.flatnonzero(~indicators.any(axis=1))].dropna()
+    if len(unseen) > text.count() / 2:
+        saved = f", and that a file is saved as {known.text_encoding}" * bool(known.text_encoding)
+        warnings.warn(
+            f'{len(unseen):,} of the {text.count():,} values of "{name}" are categories that the '
+            f"model does not know ({listed(list(unseen.unique()), 3)}), so it predicts those rows "
+            f"without them. Check that they are spelt as in training{saved}.",
+            stacklevel=1,
+        )

@@ -1,6 +1,7 @@
 """Splitting a table by group or by time, and test rows that such a split would not allow."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -17,6 +18,9 @@ from harness.suite.task import Task
 _FEWEST_DATED_ROWS = 10
 _SHARE_DATED = 0.9
 _SHARE_IN_ORDER = 0.75
+_TIME_NAME = re.compile(
+    r"(?i:(\b|_)(year|quarter|month|week|day|date|time|datetime|timestamp|period|yyyymm)(\b|_))"
+)
 
 
 def split_fields(reader: Reader, task: Task, notes: list[str]) -> dict[str, Array]:
@@ -37,12 +41,12 @@ def split_fields(reader: Reader, task: Task, notes: list[str]) -> dict[str, Arra
 
 
 def date_order(reader: Reader, names: Iterable[str]) -> DateOrder | None:
-    """Returns the one of these columns of dates that the rows follow most closely, if any."""
+    """Returns the one of these columns of times that the rows follow most closely, if any."""
     found = []
     for name in names:
         # A dropped column need not be readable.
         with suppress(InputError):
-            days = pd.Series(reader.days(name)[0])
+            days = pd.Series(_times(reader, name)[0])
             known = days.dropna().to_numpy()
             if len(known) >= max(_FEWEST_DATED_ROWS, _SHARE_DATED * len(days)):
                 order = DateOrder(name, days.ffill().bfill().to_numpy(), days.hasnans)
@@ -54,7 +58,8 @@ def date_order(reader: Reader, names: Iterable[str]) -> DateOrder | None:
 def _orderliness(days: Array, validation: float) -> float:
     """Returns the share of changes of date that go the same way, or 0 if that shows nothing.
 
-    Stacked series jump back once each, and interleaved ones only repeat their dates.
+    Stacked series jump back once each, which is not counted where it is from end to end.
+    Interleaved ones only repeat their dates.
     """
     steps = np.diff(days)
     rising, falling = int(np.sum(steps > 0)), int(np.sum(steps < 0))
@@ -64,7 +69,19 @@ def _orderliness(days: Array, validation: float) -> float:
         return 0
     if len(latest_rows(days, validation)) > (1 + validation) / 2 * len(days):
         return 0
-    return max(rising, falling) / (rising + falling)
+    restarts = int(np.sum(steps == (-1 if rising > falling else 1) * np.ptp(days)))
+    return max(rising, falling) / (rising + falling - restarts)
+
+
+def doubts_of_numeric_times(reader: Reader, target: str) -> Iterator[str]:
+    """Names a number that may be the time. It may be part of one, so no split is made by it."""
+    names = [name for name in reader.table.columns if name != target and _TIME_NAME.search(name)]
+    if order := date_order(reader, (name for name in names if reader.type_of(name) == "number")):
+        yield (
+            f'The rows are in the order of "{order.column}", and are drawn at random. That '
+            "flatters the scores if the model is to predict later rows. If it is, set "
+            'split_by_time to a column that holds the whole time; if not, set split = "random".'
+        )
 
 
 def related_test_rows(train: Reader, test: Reader, task: Task) -> Iterator[str]:

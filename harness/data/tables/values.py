@@ -1,5 +1,6 @@
 """What the text in a table's cells can mean: a gap, a number or a date."""
 
+import calendar
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -28,8 +29,10 @@ _NUMBER = {
     f"(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
     for mark, thousands in ((".", ","), (",", "."))
 }
+_MONTHS = "|".join([*calendar.month_abbr[1:], *calendar.month_name[1:]])
 _DATE = (
     r"(?:\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d{4}[-/.]\d\d?[-/.]\d\d?|\d{4}-[01]\d"
+    rf"|\d{{4}}[ -]?Q[1-4]|(?i:{_MONTHS})[ -]\d{{4}}"
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4})(?:[ T]\d\d?:.*)?"
 )
 _DATE_FORMATS = (
@@ -43,11 +46,13 @@ _DATE_FORMATS = (
     *(f"%y{s}%m{s}%d" for s in "/-."),
     *(f"%d{s}{m}{s}{y}" for s in " -" for m in ("%b", "%B") for y in ("%Y", "%y")),
     *(f"{m} %d{comma} %Y" for m in ("%b", "%B") for comma in (",", "")),
+    *(f"{m}{s}%Y" for m in ("%b", "%B") for s in " -"),
 )
 _TIME_FORMATS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 ISO = "ISO8601"
 SERIAL = "serial"
 """The format of dates that a spreadsheet saved as numbers of days."""
+QUARTER = "quarter"
 _SERIAL_OF_1970 = 25569
 _YEARS = range(1700, 2100)
 
@@ -161,6 +166,8 @@ def date_formats(text: pd.Series) -> list[str]:
     """Returns the formats that fit at least one of a column's first cells."""
     formats = [SERIAL if are_serial_dates(text) else ISO]
     examples = text.dropna().iloc[:3]
+    if examples.str.contains("Q").any():
+        return [QUARTER]
     for date, time in product(_DATE_FORMATS, _TIME_FORMATS):
         for example in examples:
             with suppress(ValueError):
@@ -174,6 +181,10 @@ def to_days(values: pd.Series, date_format: str | None) -> Array:
     """Days since 1970, in UTC where a zone is given. NaN where a cell does not fit the format."""
     if date_format == SERIAL:
         return to_numbers(values, None) - _SERIAL_OF_1970
+    if date_format == QUARTER:
+        for quarter, month in enumerate(("01", "04", "07", "10"), start=1):
+            values = values.str.replace(f"[ -]?Q{quarter}$", f"-{month}", regex=True)
+        date_format = "%Y-%m"
     dates = pd.to_datetime(values, format=date_format, errors="coerce", utc=True)
     return ((dates - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float)
 
