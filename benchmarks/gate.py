@@ -30,7 +30,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.gate.differences import interleaved_times
-from harness.gate.measuring import STAGES, is_decided
+from harness.gate.measuring import STAGES
 from harness.gate.verdict import Outcome, compare
 from harness.options import Options
 from harness.reporting.writing import replace_file, save_results
@@ -222,7 +222,7 @@ def judge(trained: Results, sides: list[list[Timing]], scale: float | None) -> t
             return "undecided: record again", count
         base, head = ([first(timing, count) for timing in side] for side in sides)
         found = compare(with_times(trained, base, None), with_times(trained, head, scale))
-        if is_decided(found):
+        if found.is_decided:
             break
     blamed = {change.measure.subject for change in found.having(Outcome.REGRESSION)}
     elsewhere = " in another step" if scale and blamed and STEP not in blamed else ""

@@ -94,7 +94,7 @@ class Result:
         return render_for_notebook(public_results(self.raw, self.folder or Path.cwd()))
 
     def __repr__(self) -> str:
-        from harness.reporting.terminal import verdict_lines
+        from harness.reporting.sentences import verdict_lines
 
         return "\n".join(verdict_lines(self.raw))
 

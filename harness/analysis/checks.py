@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from scipy import stats
 
 from harness.analysis.intervals import ALPHA, MIN_SEEDS
-from harness.analysis.metrics import figure_of
-from harness.analysis.ranking import Standing, standing_of
+from harness.analysis.ranking import Standing, figure_of
 from harness.results.records import Results, Status, TrialResult
 from harness.suite.cells import Cell, select
 from harness.suite.checks import CELL_MEASURES, COSTS, TIMED_MEASURES, Check
@@ -95,7 +94,7 @@ def _of_cell(results: Results, check: Check, cell: Cell, rivals: Sequence[Cell])
     for each in (cell, *rivals):
         if each.id not in results.by_cell:
             return _Outcome(None, f"{each.id} was not run")
-        standings.append(standing_of(results, each, results.by_cell[each.id]))
+        standings.append(Standing(results, each))
         if check.metric in TIMED_MEASURES and standings[-1].step_time_ms is None:
             return _Outcome(None, f"the steps of {each.id} were not timed")
     own, *others = standings

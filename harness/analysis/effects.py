@@ -15,6 +15,11 @@ from harness.suite.cells import Cell
 from harness.suite.fields import spell
 from harness.suite.judging import setting_of
 
+_ROUNDING = 1e-12
+_LONGEST_STEP = math.sqrt(10)
+_LONGEST_WHOLE_STEP = 2
+_POSITIVE = (0, math.inf)
+
 Line = list[Cell]
 """A line holds cells that differ in one axis alone."""
 
@@ -97,12 +102,6 @@ def _scope(axis: str, dead: Sequence[Cell], others: Sequence[Cell]) -> list[dict
         if axis not in keys and inside.keys().isdisjoint(outside):
             return [dict(zip(keys, values, strict=True)) for values in inside]
     return None
-
-
-_ROUNDING = 1e-12
-_LONGEST_STEP = math.sqrt(10)
-_LONGEST_WHOLE_STEP = 2
-_POSITIVE = (0, math.inf)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,17 @@
-"""Results as DataFrames."""
+"""Results as DataFrames, and DataFrames as CSV in which a spreadsheet finds no formula to run."""
 
+import re
 from typing import Any
 
 import pandas as pd
 
-from harness.analysis.metrics import restored_epoch
 from harness.analysis.overview import Overview
+from harness.analysis.ranking import restored_epoch
 from harness.results.records import Results
 from harness.suite.cells import Cell
+
+# A label such as -1 is only a number.
+_FORMULA_START = re.compile(r"^(?=[\t\r]|\s*(?:[=@]|[+-](?![\d.]*$)))")
 
 
 def _axes(cell: Cell) -> dict[str, Any]:
@@ -52,16 +56,22 @@ def epochs_frame(results: Results) -> pd.DataFrame:
 
 def cells_frame(results: Results) -> pd.DataFrame:
     overview = Overview(results)
+    counts = ("seeds", "converged", "held", "diverged", "errors")
+    costs = ("epochs_to_target", "steps_to_target", "step_time_ms", "seconds_to_target")
     return pd.DataFrame(
         {"cell": standing.cell.id, **_axes(standing.cell)}
-        | {
-            name: getattr(standing, name)
-            for name in (
-                *("seeds", "converged", "held", "diverged", "errors"),
-                *("epochs_to_target", "steps_to_target", "step_time_ms", "seconds_to_target"),
-            )
-        }
+        | {name: getattr(standing, name) for name in counts + costs}
         | {"tied": tied}
         | standing.final
         for standing, tied in zip(overview.standings, overview.tied, strict=True)
     ).set_index("cell")
+
+
+def as_csv(frame: pd.DataFrame, float_format: str | None = None) -> str:
+    """Puts an apostrophe before any header or text that would be taken for a formula."""
+    header = [_FORMULA_START.sub("'", str(name)) for name in frame.columns]
+    # Two columns may have one name.
+    frame = frame.set_axis([str(place) for place in range(len(header))], axis="columns")
+    for place in map(str, frame.select_dtypes("str").columns):
+        frame[place] = frame[place].str.replace(_FORMULA_START, "'", regex=True)
+    return frame.to_csv(index=False, header=header, float_format=float_format, lineterminator="\n")

@@ -1,4 +1,4 @@
-"""Estimates with their 95% intervals."""
+"""Estimates with their 95% intervals: over seeds, and of step times over processes."""
 
 import math
 import statistics
@@ -9,11 +9,15 @@ from functools import cache, lru_cache
 import numpy as np
 from scipy import stats
 
+from harness.results.records import Timing
+
 ALPHA = 0.05
 MIN_SEEDS = 5
 """With fewer, even a cell that wins in every seed does so by chance more often than ALPHA."""
 _RESAMPLES = 2000
 _VALUES_AT_ONCE = 2_000_000
+UNSTABLE_SPREAD = 0.1
+UNSTABLE_TAIL = 1.5
 
 
 @dataclass(frozen=True)
@@ -59,3 +63,53 @@ def median_with_misses(costs: Sequence[float]) -> Estimate:
     low, high = stats.quantile_test(positions).confidence_interval(1 - ALPHA)
     interval = None if math.isnan(low + high) else (ordered[int(low)], ordered[int(high)])
     return Estimate(statistics.median(ordered), interval)
+
+
+class StepTime:
+    """Sums up a timing. The process is the unit: its samples share its luck."""
+
+    def __init__(self, timing: Timing) -> None:
+        processes, rows = timing.processes, timing.batch_rows
+        self.median_ms = _with_interval(timing.median_ms, timing)
+        self.p95_ms = float(np.percentile([ms for each in processes for ms in each.samples_ms], 95))
+        self.examples_per_second = rows and rows * 1000 / timing.median_ms
+        self.first_step_ms = statistics.median(each.first_step_ms for each in processes)
+        # The least, since in most processes other steps have run before, and still hold memory.
+        host, device = [p.peak_host_mib for p in processes], [p.peak_device_mib for p in processes]
+        self.peak_host_mib = min(filter(None, host), default=None)
+        self.peak_device_mib = min(filter(None, device), default=None)
+        self.doubts = _doubts(timing, self.p95_ms)
+        """These say why the measurement is unstable."""
+
+
+def time_ratio(timing: Timing, reference: Timing) -> Estimate:
+    """Returns the ratio of the medians, which is above 1 where `timing` is the slower."""
+    return _with_interval(timing.median_ms / reference.median_ms, timing, reference)
+
+
+def _with_interval(value: float, *timings: Timing) -> Estimate:
+    """Adds Student's interval for a median of logarithms; for a difference of two, Welch's.
+
+    The median of n normal values has a variance of at most (pi / 2) s^2 / n.
+    """
+    logs = [np.log(timing.process_medians_ms) for timing in timings]
+    if min(map(len, logs)) < 2:
+        return Estimate(value)
+    variances = [(math.pi / 2 * float(each.var(ddof=1)) / len(each), len(each)) for each in logs]
+    total = sum(variance for variance, _ in variances)
+    if total == 0:
+        return Estimate(value, (value, value))
+    freedom = total**2 / sum(variance**2 / (count - 1) for variance, count in variances)
+    factor = math.exp(stats.t.ppf(1 - ALPHA / 2, freedom) * math.sqrt(total))
+    return Estimate(value, (value / factor, value * factor))
+
+
+def _doubts(timing: Timing, p95_ms: float) -> list[str]:
+    medians, doubts = timing.process_medians_ms, []
+    if len(medians) > 1 and (spread := float(stats.variation(medians, ddof=1))) > UNSTABLE_SPREAD:
+        doubts.append(f"its processes differ by {spread:.0%}")
+    if (tail := p95_ms / timing.median_ms) > UNSTABLE_TAIL:
+        doubts.append(f"its 95th percentile is {tail:.1f} times its median")
+    if not all(each.warmed_up for each in timing.processes):
+        doubts.append("its warm-up did not end")
+    return doubts

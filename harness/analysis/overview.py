@@ -1,32 +1,31 @@
 """What every rendering of a suite's results starts from, worked out once."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from harness.analysis.checks import Verdict, judge_checks, passed
 from harness.analysis.effects import DeadAxis, dead_axes
 from harness.analysis.intervals import MIN_SEEDS
-from harness.analysis.metrics import comparable_loss
-from harness.analysis.ranking import Standing, objective_of, rank, standing_of
+from harness.analysis.ranking import Standing, comparable_loss, objective_of, rank
 from harness.analysis.ties import tied_with_best
 from harness.results.records import Results
 from harness.suite.cells import Cell
-from harness.suite.checks import Rank
 
 _EXPLOSION = 10
 
 
-@dataclass(frozen=True)
 class Overview:
-    results: Results
+    """Ranks results that have trials at once, and works out what takes longer on request."""
 
-    @cached_property
-    def standings(self) -> list[Standing]:
-        return rank(self.results)
-
-    @cached_property
-    def objective(self) -> Rank:
-        return objective_of(self.results)
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        self.objective = objective_of(results)
+        self.standings = rank(results)
+        first = self.standings[0]
+        self.best = first if first.is_usable else None
+        self.recipe = next((each for each in self.standings if each.cell is results.recipe), None)
+        self.seeds = first.seeds
+        self.has_enough_seeds = first.seeds >= MIN_SEEDS
+        self.stops_at_target = results.outline.stops_at_target
 
     @cached_property
     def tied(self) -> list[bool]:
@@ -67,10 +66,6 @@ class Overview:
     def tied_rivals(self) -> int:
         return sum(self.tied[place] for place in self.rivals)
 
-    @property
-    def best(self) -> Standing | None:
-        return self.standings[0] if self.standings[0].is_usable else None
-
     @cached_property
     def objection(self) -> str | None:
         """Says why the best cell, though no other is better, should not be taken."""
@@ -95,28 +90,12 @@ class Overview:
         return bool(unjudged or missed or dead or self.objection) or self.best is None
 
     @cached_property
-    def recipe(self) -> Standing | None:
-        return next((each for each in self.standings if each.cell is self.results.recipe), None)
-
-    @cached_property
     def confirmed(self) -> Standing | None:
         """Returns the best cell's standing on fresh seeds."""
         trials = self.results.confirmation
         if self.best is None or not trials or trials[0].cell != self.best.cell.id:
             return None
-        return standing_of(self.results, self.best.cell, trials)
-
-    @property
-    def seeds(self) -> int:
-        return self.standings[0].seeds
-
-    @property
-    def has_enough_seeds(self) -> bool:
-        return self.seeds >= MIN_SEEDS
-
-    @property
-    def stops_at_target(self) -> bool:
-        return self.results.outline.stops_at_target
+        return Standing(self.results, self.best.cell, trials)
 
     @cached_property
     def metrics(self) -> list[str]:

@@ -1,41 +1,86 @@
-"""Each cell's standing over its seeds, and the order of cells."""
+"""Which figures judge cells, each cell's standing over its seeds, and the order of cells."""
 
 import math
 import statistics
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
-from harness.analysis.metrics import comparable_loss, figure_of
 from harness.results.criteria import held
-from harness.results.records import Results, Status, TrialResult
+from harness.results.records import TASK_LOSS, Results, Status, TrialResult
 from harness.suite.cells import Cell
-from harness.suite.checks import TIMED_MEASURES, Rank
+from harness.suite.checks import TIMED_MEASURES, Check, Rank
 from harness.suite.judging import subjects_of
 
+_SAME_WEIGHTS = 1e-6
+_ROUNDING = 1e-4
 _BEST_CELLS_TIMED = 2
 
 
-@dataclass(frozen=True)
+def figure_of(results: Results, metric: str) -> str:
+    """Names the inference-mode figure, such as `train_mae` for `mae`, where trials recorded it."""
+    recorded = next((trial.history for trial in results.trials if trial.history), {})
+    return f"train_{metric}" if f"train_{metric}" in recorded else metric
+
+
+def judging_metrics(results: Results, checks: Sequence[Check]) -> list[str]:
+    """Lists the metrics that the ranking or one of these checks reads."""
+    rank = results.outline.rank
+    ranked = [rank.by] if rank and not rank.is_cost else []
+    return list(dict.fromkeys([*ranked, *(name for check in checks for name in check.metrics)]))
+
+
+def running_means(results: Results) -> list[str]:
+    """Lists the metrics that judge cells and are recorded only as Keras's running means."""
+    if not any(trial.history for trial in results.trials):
+        return []
+    checks = [check for check in results.outline.checks if not check.running_mean]
+    named = (n for n in judging_metrics(results, checks) if not n.startswith(("val_", "test_")))
+    return [name for name in named if figure_of(results, name) == name]
+
+
+def restored_epoch(results: Results, trial: TrialResult) -> int | None:
+    """Returns None where nothing was restored, and for weights of no epoch, such as averages."""
+    if trial.restored is None or not results.outline.has_callbacks:
+        return None
+    if trial.restored_epoch is not None:
+        return trial.restored_epoch
+    # Results that hold no epoch still hold its loss.
+    loss, curve = trial.restored["val_loss"], trial.history["val_loss"]
+    nearest = min(range(len(curve)), key=lambda index: abs(curve[index] - loss))
+    return nearest + 1 if math.isclose(curve[nearest], loss, rel_tol=_SAME_WEIGHTS) else None
+
+
+def comparable_loss(results: Results) -> str:
+    """Names the loss that ranks cells and breaks ties where the suite leaves that open."""
+    return TASK_LOSS if any(t.task_loss is not None for t in results.trials) else "val_loss"
+
+
+def losses_differ(trial: TrialResult) -> bool:
+    """Tells whether the trial's `val_loss` is something other than the task's loss."""
+    return trial.task_loss is not None and not math.isclose(
+        trial.task_loss, trial.final_value("val_loss"), rel_tol=_ROUNDING
+    )
+
+
 class Standing:
-    cell: Cell
-    trials: Sequence[TrialResult]
-    converged: int
-    held: int
-    diverged: int
-    errors: int
-    epochs_to_target: float
-    steps_to_target: float
-    step_time_ms: float | None
-    final: dict[str, float]
-    """These are medians over the seeds that neither diverged nor failed."""
+    """Sums up a cell's trials, which are its own in the results unless others are given."""
 
-    @property
-    def seeds(self) -> int:
-        return len(self.trials)
-
-    @property
-    def broken(self) -> int:
-        return self.diverged + self.errors
+    def __init__(self, results: Results, cell: Cell, trials: Sequence[TrialResult] = ()) -> None:
+        self.cell = cell
+        self.trials = trials = trials or results.by_cell[cell.id]
+        self.seeds = len(trials)
+        criterion, timing = results.outline.criterion, results.timing_of(cell)
+        statuses = [trial.status for trial in trials]
+        self.converged = statuses.count(Status.CONVERGED)
+        self.held = sum(held(criterion, trial) for trial in trials) if criterion else 0
+        self.diverged = statuses.count(Status.DIVERGED)
+        self.errors = statuses.count(Status.ERROR)
+        self.broken = self.diverged + self.errors
+        self.epochs_to_target = median_cost([trial.epochs_to_target for trial in trials])
+        self.steps_to_target = median_cost([trial.steps_to_target for trial in trials])
+        self.step_time_ms = timing.median_ms if timing else None
+        names = next((trial.final for trial in trials if not trial.is_broken), {})
+        self.final = {n: statistics.median(values) for n in names if (values := self.finals(n))}
+        """These are medians over the seeds that neither diverged nor failed."""
 
     @property
     def is_usable(self) -> bool:
@@ -65,7 +110,8 @@ class Standing:
 
     def finals(self, metric: str) -> list[float]:
         """Returns the metric's last value in each seed that has one."""
-        return _finals(self.trials, metric)
+        values = (trial.final_value(metric) for trial in self.trials if not trial.is_broken)
+        return [value for value in values if math.isfinite(value)]
 
 
 def median_cost(costs: Sequence[int | None]) -> float:
@@ -103,8 +149,7 @@ def rank(results: Results) -> list[Standing]:
         loss = standing.final.get(tie_break, math.inf)
         return -standing.held, cost if standing.held else math.inf, standing.broken, loss
 
-    standings = (standing_of(results, cell, results.by_cell[cell.id]) for cell in results.cells)
-    return sorted(standings, key=order)
+    return sorted((Standing(results, cell) for cell in results.cells), key=order)
 
 
 def best_cell(results: Results) -> Cell | None:
@@ -132,27 +177,3 @@ def cells_to_time(results: Results, named: Collection[str] | None = None) -> lis
     if named is not None:
         chosen = [cell for cell in results.cells if cell.id in named]
     return list({cell.step_id: cell for cell in chosen if cell and cell.id in usable}.values())
-
-
-def standing_of(results: Results, cell: Cell, trials: Sequence[TrialResult]) -> Standing:
-    criterion, timing = results.outline.criterion, results.timing_of(cell)
-    statuses = [trial.status for trial in trials]
-    names = next((trial.final for trial in trials if not trial.is_broken), {})
-    finals = {name: _finals(trials, name) for name in names}
-    return Standing(
-        cell=cell,
-        trials=trials,
-        converged=statuses.count(Status.CONVERGED),
-        held=sum(held(criterion, trial) for trial in trials) if criterion else 0,
-        diverged=statuses.count(Status.DIVERGED),
-        errors=statuses.count(Status.ERROR),
-        epochs_to_target=median_cost([trial.epochs_to_target for trial in trials]),
-        steps_to_target=median_cost([trial.steps_to_target for trial in trials]),
-        step_time_ms=timing.median_ms if timing else None,
-        final={name: statistics.median(values) for name, values in finals.items() if values},
-    )
-
-
-def _finals(trials: Sequence[TrialResult], metric: str) -> list[float]:
-    values = (trial.final_value(metric) for trial in trials if not trial.is_broken)
-    return [value for value in values if math.isfinite(value)]

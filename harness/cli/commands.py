@@ -59,8 +59,8 @@ def run(
         raise
 
     from harness.analysis.checks import passed
+    from harness.reporting.sentences import verdict_lines
     from harness.reporting.summary import conformance_lines, conforms
-    from harness.reporting.terminal import verdict_lines
 
     for results, folder in zip(done.results, done.folders, strict=True):
         print("", *verdict_lines(results), f"  {folder / 'report.md'}", sep="\n")
@@ -105,7 +105,7 @@ def time(
         loaded = load_suite(suite)
     loaded = loaded.only(selection_of(where))
 
-    from harness.reporting.terminal import verdict_lines
+    from harness.reporting.sentences import verdict_lines
     from harness.running.timing_only import time_suite
 
     results, folder = time_suite(loaded, dataclasses.replace(options, out=out), tune)
@@ -166,8 +166,8 @@ def report(
     ] = None,
 ) -> None:
     """Render reports again from saved results. Several of one suite stand side by side."""
+    from harness.reporting.sentences import verdict_lines
     from harness.reporting.side_by_side import render_side_by_side, same_suites
-    from harness.reporting.terminal import verdict_lines
     from harness.reporting.writing import MARK, render_again, replace_file, require_replaceable
 
     if out is not None:

@@ -72,12 +72,11 @@ def compare(
 
 def read_sides(base: Path, head: Path) -> "tuple[dict[str, Results], dict[str, Results]]":
     """Each folder is a suite's, or holds suites' folders."""
-    from harness.results.records import RESULTS_FILE, read_results
+    from harness.results.records import RESULTS_FILE, read_results, result_folders
 
     def read(folder: Path) -> dict[str, "Results"]:
-        inner = [] if (folder / RESULTS_FILE).exists() else sorted(folder.glob(f"*/{RESULTS_FILE}"))
-        if inner:
-            return {file.parent.name: read_results(file.parent) for file in inner}
+        if not (folder / RESULTS_FILE).exists() and (inner := result_folders(folder)):
+            return {each.name: read_results(each) for each in inner}
         return {(results := read_results(folder)).name: results}
 
     before, after = read(base), read(head)

@@ -11,8 +11,7 @@ from typing import cast
 
 from pydantic import ValidationError
 
-from harness.analysis.metrics import comparable_loss
-from harness.analysis.ranking import best_cell
+from harness.analysis.ranking import best_cell, comparable_loss
 from harness.common.folders import scratch_folder
 from harness.data.dataset import Scaling
 from harness.data.preprocessing import scale_of

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from harness.data.dataset import Scaling
-from harness.errors import InputError
+from harness.errors import InputError, located
 from harness.options import Backend
-from harness.results.records import Meaning, Record, read_versioned
+from harness.results.records import Meaning, Record, parse_versioned
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "export.json"
@@ -23,7 +23,7 @@ ROWS_FILE = "data.npz"
 
 
 class SavedScaling(Record):
-    """Replace NaN by `fill`, subtract `offset`, divide by `scale`."""
+    """Replaces NaN by `fill`, subtracts `offset`, and divides by `scale`."""
 
     fill: float | list[float] | None = None
     offset: float | list[float] | None = None
@@ -45,17 +45,17 @@ class Builder(Record):
 
 
 class Trained(Record):
-    """What the worker that trained and saved the model knows of it."""
+    """Holds what the worker that trained and saved the model knows of it."""
 
     epoch: int
-    """The epoch whose weights these are."""
+    """The weights are from this epoch."""
     scores: dict[str, float]
-    """Of the saved weights, on the trial's validation and test rows."""
+    """The saved weights score these on the trial's validation and test rows."""
     last_val_loss: float
     outputs: Meaning
     custom_objects: list[str] = Field(default_factory=list)
     builder: Builder | None = None
-    """Where the .keras file does not load on its own, the code that it needs."""
+    """This is the code that the .keras file needs, where it does not load on its own."""
     notes: list[str] = Field(default_factory=list)
 
 
@@ -71,7 +71,7 @@ class Manifest(Record):
     input_scalings: list[SavedScaling]
     target_scaling: SavedScaling | None
     code: list[str] = Field(default_factory=list)
-    """The user's files that were copied, by their paths within the export."""
+    """These are the user's files that were copied, by their paths within the export."""
 
     def __str__(self) -> str:
         scores = ", ".join(f"{name} {value:.6g}" for name, value in self.trained.scores.items())
@@ -85,4 +85,6 @@ def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST_FILE
     if not path.is_file():
         raise InputError(f"{folder}: has no {MANIFEST_FILE}. `harness export` makes such a folder.")
-    return read_versioned(path, Manifest, FORMAT_VERSION, "Export the model again.")
+    with located(str(path)):
+        remedy = "Export the model again."
+        return parse_versioned(path.read_bytes(), Manifest.model_validate, FORMAT_VERSION, remedy)

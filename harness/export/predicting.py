@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import typer
 
+from harness.analysis.frames import as_csv
 from harness.data.dataset import Array
 from harness.data.readers.new_rows import read_new_rows
 from harness.data.targets import Classes, Quantities
 from harness.errors import InputError
 from harness.export.manifest import read_manifest
 from harness.export.printing import printing_to
-from harness.reporting.spreadsheets import as_csv
 from harness.training.start_up import KerasLibrary
 from harness.workers.local import start_pool
 

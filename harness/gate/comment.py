@@ -6,31 +6,15 @@ from collections.abc import Sequence
 from harness.gate.differences import Counted
 from harness.gate.measures import Measure
 from harness.gate.verdict import Change, Comparison, Outcome
-from harness.reporting.markdown import (
-    COMMENT_BYTES,
-    LONGEST_NAME,
-    bullets,
-    code,
-    details,
-    join,
-    table,
-    text,
-)
+from harness.reporting.markdown import COMMENT_BYTES, bullets, code, details, join, table, text
 from harness.reporting.plain import count, counted, number, shorten
 
 _MOST_ROWS = 400
 _LONGEST_LINE = 1000
-_TITLES = {
-    Outcome.REGRESSION: "Regressions",
-    Outcome.INCONCLUSIVE: "Inconclusive",
-    Outcome.IMPROVEMENT: "Improvements",
-    Outcome.NO_CHANGE: "No clear change",
-    Outcome.IDENTICAL: "Identical",
-}
 
 
 def render_comparison(comparison: Comparison, base: str, head: str) -> str:
-    """`base` and `head` name the sides. Rows are left out, the least important first, to fit."""
+    """Leaves out rows, the least important first, to fit. `base` and `head` name the sides."""
     rows = _MOST_ROWS
     while len((page := _page(comparison, base, head, rows)).encode()) > COMMENT_BYTES and rows > 1:
         rows = rows * 2 // 3
@@ -55,20 +39,17 @@ def _page(comparison: Comparison, base: str, head: str, most: int) -> str:
     def section(title: str, *blocks: str) -> str:
         return join(f"### {title}", *blocks) if any(blocks) else ""
 
-    sides = (code(shorten(side, LONGEST_NAME)) for side in (base, head))
+    doubts = lines([*comparison.doubts, *_remedies(comparison)])
+    sides = (code(shorten(side)) for side in (base, head))
     blocks = [
         f"## Training gate: {_verdict(comparison)}",
         "Base {}, head {}.".format(*sides),
-        section(_TITLES[Outcome.REGRESSION], tables[Outcome.REGRESSION]),
+        section(Outcome.REGRESSION.value, tables[Outcome.REGRESSION]),
         section("Warnings", lines(comparison.warnings, "⚠️ ")),
-        section(
-            _TITLES[Outcome.INCONCLUSIVE],
-            lines([*comparison.doubts, *_remedies(comparison)]),
-            tables[Outcome.INCONCLUSIVE],
-        ),
-        section(_TITLES[Outcome.IMPROVEMENT], tables[Outcome.IMPROVEMENT]),
+        section(Outcome.INCONCLUSIVE.value, doubts, tables[Outcome.INCONCLUSIVE]),
+        section(Outcome.IMPROVEMENT.value, tables[Outcome.IMPROVEMENT]),
         *(
-            details(f"{_TITLES[each]}: {counted(amount, 'measure')}", tables[each])
+            details(f"{each.value}: {counted(amount, 'measure')}", tables[each])
             for each in (Outcome.NO_CHANGE, Outcome.IDENTICAL)
             if (amount := len(comparison.having(each)))
         ),
@@ -106,9 +87,9 @@ def _row(change: Change, with_suite: bool) -> dict[str, str]:
     changed = not measure.identical
     worse = -1 if measure.kind in ("converged", "score") else 1
     return {
-        "suite": text(shorten(change.suite, LONGEST_NAME)) if with_suite else "",
-        "cell": code(shorten(measure.subject, LONGEST_NAME)),
-        "measure": text(shorten(measure.name, LONGEST_NAME)),
+        "suite": text(shorten(change.suite)) if with_suite else "",
+        "cell": code(shorten(measure.subject)),
+        "measure": text(shorten(measure.name)),
         "base": _value(measure, measure.base),
         "head": _value(measure, measure.head),
         "change": _change(measure) if changed else "",

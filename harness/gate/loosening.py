@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from harness.analysis.metrics import comparable_loss, losses_differ
+from harness.analysis.ranking import comparable_loss, losses_differ
 from harness.gate.measures import LARGE
 from harness.results.outline import Outline
 from harness.results.records import TASK_LOSS, Results, TrialResult

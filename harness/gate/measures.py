@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from harness.analysis.intervals import MIN_SEEDS
-from harness.analysis.metrics import figure_of
-from harness.analysis.ranking import Standing
+from harness.analysis.ranking import Standing, figure_of
 from harness.gate.differences import (
     Difference,
     interleaved_times,
@@ -139,39 +138,24 @@ class Pair:
         holding = self._share("held the target", lambda trial: held(criterion, trial))
         if with_held and (holding.base, holding.head) != (converged.base, converged.head):
             yield holding
-        yield self._cost(
-            "epochs" if self.outline.rank and self.outline.rank.by == "epochs" else "steps"
-        )
+        rank = self.outline.rank
+        yield self._cost("epochs" if rank and rank.by == "epochs" else "steps")
 
     def _share(self, name: str, succeeds: Callable[[TrialResult], bool]) -> Measure:
         base, head = (list(map(succeeds, side.trials)) for side in (self.base, self.head))
-        return Measure(
-            self.subject,
-            name,
-            "converged",
-            sum(base),
-            sum(head),
-            paired_successes(base, head),
-            self.outline.thresholds.converged,
-            self.identical,
-        )
+        return self._measure(name, "converged", sum(base), sum(head), paired_successes(base, head))
 
     def _cost(self, unit: str) -> Measure:
         sides = self.base, self.head
         # A miss would have taken at least one more epoch than either side was given.
         missed = max(side.budget(unit) * (1 + 1 / side.cell.epochs) for side in sides)
         base, head = ([math.log(min(cost, missed)) for cost in side.costs(unit)] for side in sides)
-        return Measure(
-            self.subject,
-            f"{unit} to target",
-            "cost",
-            statistics.median(self.base.costs(unit)),
-            statistics.median(self.head.costs(unit)),
-            paired_values(base, head),
-            self.outline.thresholds.cost,
-            self.identical,
-            in_logarithms=True,
-        )
+        before, after = (statistics.median(side.costs(unit)) for side in sides)
+        return self._measure(f"{unit} to target", "cost", before, after, paired_values(base, head))
+
+    def _measure(self, name: str, kind: Kind, base: float, head: float, by: Difference) -> Measure:
+        threshold, is_cost = getattr(self.outline.thresholds, kind), kind == "cost"
+        return Measure(self.subject, name, kind, base, head, by, threshold, self.identical, is_cost)
 
     def final(self, metric: str) -> Measure | None:
         """Compares the seeds that trained to the end on both sides. `survival` counts others."""

@@ -11,7 +11,7 @@ from harness.analysis.ranking import cells_to_time, rank
 from harness.common.folders import scratch_folder
 from harness.errors import InputError
 from harness.gate.side import Side
-from harness.gate.verdict import Comparison, compare
+from harness.gate.verdict import compare
 from harness.gate.versions import Versions, find_versions
 from harness.options import Options
 from harness.reporting.writing import require_writable, write_run
@@ -105,17 +105,13 @@ def _measure(
                     order = rotated(list(dict.fromkeys(both[0] + both[1])), turn)
                     take_turns([partial(_time_once, side, name, order) for side in sides])
             found, done = (_results(base, interleaving), _results(head, interleaving)), stage
-            if is_decided(compare(*found)):
+            if compare(*found).is_decided:
                 break
         return found
 
 
 def _time_once(side: Side, suite: str, order: list[str], address: str) -> None:
     side.ask("measure_once", suite=suite, address=address, order=order)
-
-
-def is_decided(comparison: Comparison) -> bool:
-    return comparison.exit_status == 1 or comparison.times_are_settled
 
 
 def steps_to_time(base: Results, head: Results) -> tuple[list[str], list[str]]:

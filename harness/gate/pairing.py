@@ -3,18 +3,21 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from harness.analysis.checks import judge_checks, nothing_trained
 from harness.analysis.ranking import Standing, objective_of, rank
 from harness.gate.loosening import loosened, with_the_same_loss
 from harness.gate.measures import Measure, Pair, compared_metrics, step_time
+from harness.reporting.plain import some
 from harness.results.criteria import judge
 from harness.results.records import TASK_LOSS, Results, Status, Timing, TrialResult
 from harness.suite.cells import Cell
 
 HARDWARE = ("processor", "cores", "device")
 _LOSSES = (TASK_LOSS, "val_loss", "train_loss", "loss")
-_NAMES_LISTED = 5
+_BOTH = "best: {} → {}"
+_some = partial(some, joined=", ".join)
 
 
 @dataclass
@@ -68,11 +71,6 @@ def _differences(base: dict[str, str], head: dict[str, str], keys: Sequence[str]
     )
 
 
-def _some(names: list[str]) -> str:
-    more = len(names) - _NAMES_LISTED
-    return ", ".join(names[:_NAMES_LISTED]) + (f" and {more:,} more" if more > 0 else "")
-
-
 def _compare_quality(base: Results, head: Results, found: Pairing) -> tuple[Cell, Cell] | None:
     """Returns each side's best cell."""
     _note_cells(base, head, found)
@@ -112,7 +110,7 @@ def _compare_quality(base: Results, head: Results, found: Pairing) -> tuple[Cell
         found.notes.append(f"The best cell was {old.cell.id} and is now {new.cell.id}.")
         # Where the old best is still on offer, one lucky seed may put another cell before it. So
         # the new best need only be as good in what cells are ranked by first.
-        between = list(measures(_both(old.cell.id, new.cell.id), old, new))
+        between = list(measures(_BOTH.format(old.cell.id, new.cell.id), old, new))
         found.measures += _ranking_first(base, between) if old.cell.id in news else between
     return old.cell, new.cell
 
@@ -143,10 +141,6 @@ def _ranking_first(results: Results, measures: list[Measure]) -> list[Measure]:
     kind = "cost" if results.outline.stops_at_target else "converged"
     # Of the shares, the last is that of the seeds that held the target.
     return [measure for measure in measures if measure.kind == kind][-1:]
-
-
-def _both(old: str, new: str) -> str:
-    return f"best: {old} → {new}"
 
 
 def _note_cells(base: Results, head: Results, found: Pairing) -> None:
@@ -278,7 +272,7 @@ def _time_of_best(
     base: Results, head: Results, best: tuple[Cell, Cell], before: Timing, after: Timing
 ) -> Measure:
     old, new = best
-    subject = _both(old.step_id, new.step_id)
+    subject = _BOTH.format(old.step_id, new.step_id)
     if old.batch_size == new.batch_size:
         return step_time(base.outline, subject, before, after)
     # A step of another batch size does another amount of work. An epoch does the same.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from harness.errors import InputError
-from harness.gate.project import imported_from
+from harness.gate.versions import imported_from
 from harness.options import Options
 from harness.results.public_paths import PublicPaths, public_results
 from harness.running.launch import open_run

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import compress
 
 from harness.analysis.intervals import ALPHA
 from harness.gate.differences import significant
@@ -15,13 +16,13 @@ LEVEL = ALPHA / 2
 
 
 class Outcome(Enum):
-    """The worst outcome comes first."""
+    """The worst outcome comes first. Each value is a title in the comment."""
 
-    REGRESSION = "regression"
-    INCONCLUSIVE = "inconclusive"
-    IMPROVEMENT = "improvement"
-    NO_CHANGE = "no clear change"
-    IDENTICAL = "identical"
+    REGRESSION = "Regressions"
+    INCONCLUSIVE = "Inconclusive"
+    IMPROVEMENT = "Improvements"
+    NO_CHANGE = "No clear change"
+    IDENTICAL = "Identical"
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,9 @@ class Comparison:
         return max(counts, default=None)
 
     @property
-    def times_are_settled(self) -> bool:
-        """Is false where more processes could turn up a slowdown that these could not show."""
-        return not any(
+    def is_decided(self) -> bool:
+        """Is false where there is no regression, and more processes could turn up a slowdown."""
+        return self.exit_status == 1 or not any(
             change.outcome is Outcome.INCONCLUSIVE
             or (change.outcome is Outcome.NO_CHANGE and change.measure.is_over_threshold)
             for change in self.changes
@@ -102,15 +103,14 @@ def _judge(family: list[tuple[str, Measure]]) -> list[Change]:
         for index, (_, measure) in enumerate(family)
         if not measure.identical and measure.difference.varies
     }
-    worse, better = (
-        dict(
-            zip(tested, significant([d.chance(sign) for d in tested.values()], LEVEL), strict=True)
-        )
-        for sign in (1, -1)
-    )
+
+    def found(sign: int) -> set[int]:
+        return set(compress(tested, significant([d.chance(sign) for d in tested.values()], LEVEL)))
+
+    worse, better = found(1), found(-1)
     level = LEVEL / max(len(tested), 1)
     return [
-        _change(suite, measure, worse.get(index, False), better.get(index, False), level)
+        _change(suite, measure, index in worse, index in better, level)
         for index, (suite, measure) in enumerate(family)
     ]
 

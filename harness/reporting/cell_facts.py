@@ -7,13 +7,15 @@ from typing import Any
 
 from pytest_benchmark.stats import Stats
 
-from harness.analysis.ranking import standing_of
+from harness.analysis.ranking import Standing
 from harness.reporting.plain import counted, number, one_line
 from harness.reporting.sentences import target
 from harness.results.records import Results, Status, Timing
 from harness.suite.cells import Cell
 from harness.suite.fields import code_name
 
+BENCHMARK_FILE = "benchmark.json"
+BENCHMARK_MARK = '{"written_by":"training-harness",\n'
 _MOST_CELLS = 10
 
 
@@ -21,7 +23,7 @@ def facts_of(results: Results, cell: Cell) -> dict[str, float | None]:
     """Returns counts of seeds and medians. A cost is None where the median seed missed."""
     if cell.id not in results.by_cell:
         return {}
-    standing = standing_of(results, cell, results.by_cell[cell.id])
+    standing = Standing(results, cell)
     facts: dict[str, float | None] = {"seeds": standing.seeds, "diverged": standing.diverged}
     if results.outline.criterion:
         facts |= {"converged": standing.converged, "held": standing.held}
@@ -34,11 +36,9 @@ def facts_of(results: Results, cell: Cell) -> dict[str, float | None]:
 
 
 def figure_lines(results: Results, cells: Sequence[Cell]) -> list[str]:
-    goal = target(results)
-    lines = [f"Target: {goal}."] if goal else []
     restored = any(trial.restored for trial in results.trials)
     when = "for the restored or averaged weights" if restored else "at the last epoch"
-    lines.append(f"Counts of seeds, and medians {when}:")
+    lines = [*target(results), f"Counts of seeds, and medians {when}:"]
     for cell in cells[:_MOST_CELLS]:
         facts = (f"{name} {_shown(value)}" for name, value in facts_of(results, cell).items())
         lines.append("  " + one_line(f"{cell.id}: {', '.join(facts)}"))
@@ -62,10 +62,6 @@ def errors_of(results: Results, cells: Sequence[Cell]) -> list[str]:
             count = f"{len(failed)} of {counted(len(trials), 'trial')}"
             lines.append(one_line(f"{cell.id}: {count} ended in an error: {failed[0].error}"))
     return lines
-
-
-BENCHMARK_FILE = "benchmark.json"
-BENCHMARK_MARK = '{"written_by":"training-harness",\n'
 
 
 def rounds_of(timing: Timing) -> list[float]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable
-from urllib.parse import quote
 
 from tabulate import tabulate
 
@@ -16,7 +15,6 @@ _BLOCK_START = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[-+=])")
 
 COMMENT_BYTES = 60_000
 """GitHub refuses a comment of over 65,536 characters. This leaves room for a heading."""
-LONGEST_NAME = 200
 
 
 def code(value: str) -> str:
@@ -37,12 +35,8 @@ def _word(word: str) -> str:
     return code(core) + word[len(core) :]
 
 
-def link(label: str, path: str) -> str:
-    return f"[{text(label)}]({quote(path)})"
-
-
 def table(rows: Iterable[dict[str, str]], left: Collection[str] | None = None) -> str:
-    """Keys and values are Markdown. Empty columns go. Those not in `left` are set right."""
+    """Takes Markdown keys and values. Empty columns go. Those not in `left` are set right."""
     rows = list(rows)
     columns = [key for key in {k: 0 for row in rows for k in row} if any(r.get(key) for r in rows)]
     header, *body = (
@@ -66,7 +60,7 @@ def alerts(warnings: Iterable[str]) -> list[str]:
 
 
 def details(summary: str, *blocks: str) -> str:
-    """`summary` is HTML, and so never the user's words."""
+    """Folds the blocks under `summary`, which is HTML, and so never the user's words."""
     return join(f"<details><summary>{summary}</summary>", *blocks, "</details>")
 
 

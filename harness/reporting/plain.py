@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from harness.analysis.intervals import Estimate, share
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MOST_DIGITS = 6
+_LONGEST_NAME = 200
+MOST_LISTED = 5
 
 
 def one_line(value: str) -> str:
@@ -15,7 +17,7 @@ def one_line(value: str) -> str:
     return " ".join(_CONTROLS.sub(" ", value).split())
 
 
-def shorten(value: str, length: int) -> str:
+def shorten(value: str, length: int = _LONGEST_NAME) -> str:
     """Cuts from the middle, since cells' ids differ at both ends."""
     value, half = one_line(value), (length - 1) // 2
     return value if len(value) <= length else f"{value[:half]}…{value[-half:]}"
@@ -70,3 +72,9 @@ def counted(amount: int, noun: str) -> str:
 
 def listed(items: Sequence[str]) -> str:
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def some(items: Sequence[str], joined: Callable[[Sequence[str]], str] = listed) -> str:
+    """Lists the first few items and counts the rest. `joined` writes a list that is whole."""
+    more = len(items) - MOST_LISTED
+    return listed([*items[:MOST_LISTED], f"{more:,} more"]) if more > 0 else joined(items)

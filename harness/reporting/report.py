@@ -1,20 +1,22 @@
 """One suite's report."""
 
-import base64
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from threading import Thread
 from typing import NamedTuple
 
-from harness.analysis.effects import rates_by_optimizer, variation
+from harness.analysis.effects import OptimizerRates, Variation, rates_by_optimizer, variation
+from harness.analysis.intervals import bootstrap_median
 from harness.analysis.overview import Overview
-from harness.reporting import sentences, tables
-from harness.reporting.caveats import TASK_LOSS_MEANS, warnings_of
+from harness.analysis.ranking import Standing
+from harness.reporting import sentences
 from harness.reporting.figures import Picture
 from harness.reporting.markdown import alerts, bullets, code, details, join, table, text
-from harness.reporting.plain import counted, listed
+from harness.reporting.plain import count, counted, estimate, listed, number, percent_range
+from harness.reporting.sentences import TASK_LOSS_MEANS, name_of, warnings_of
 from harness.reporting.step_times import step_time_blocks, tuning_blocks
-from harness.results.records import TASK_LOSS, Results
+from harness.results.records import TASK_LOSS, ModelSummary, Results
 
 _TOP_ROWS = 10
 _MORE_TIED = 5
@@ -46,18 +48,9 @@ def draw_figures(overview: Overview) -> Figures:
     )
 
 
-def render_report(results: Results, figures: Figures | None = None) -> tuple[str, list[Picture]]:
-    """Returns the Markdown, and the figures that it expects beside it."""
-    return _render(results, lambda picture: picture.file, figures)
-
-
 def render_for_notebook(results: Results) -> str:
     """Returns the report with its figures inside."""
-
-    def inline(picture: Picture) -> str:
-        return f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
-
-    return _render(results, inline)[0]
+    return render_report(results, inline=True)[0]
 
 
 def verdict_word(overview: Overview) -> str:
@@ -69,12 +62,11 @@ def verdict_word(overview: Overview) -> str:
 def first_screen(overview: Overview) -> list[str]:
     """Returns all that a reviewer needs to decide, as blocks of Markdown."""
     results = overview.results
-    goal = sentences.target(results)
     size = f"{counted(len(results.cells), 'cell')}, {counted(overview.seeds, 'seed')} each."
-    size += f" Target: {goal}." if goal else ""
+    said = [sentences.grounds(overview), size, *sentences.target(results)]
     findings = results.data.findings
     return [
-        text(f"{sentences.grounds(overview)} {size} Ranges are 95% intervals."),
+        text(" ".join([*said, "Ranges are 95% intervals."])),
         *alerts(warnings_of(overview)),
         bullets(
             [
@@ -82,20 +74,21 @@ def first_screen(overview: Overview) -> list[str]:
                 *(f"**Data:** {text(finding.text)}" for finding in findings if not finding.serious),
             ]
         ),
-        tables.checks_table(overview) if overview.verdicts else "",
+        _checks_table(overview) if overview.verdicts else "",
     ]
 
 
-def _render(
-    results: Results, address: Callable[[Picture], str], figures: Figures | None = None
+def render_report(
+    results: Results, figures: Figures | None = None, inline: bool = False
 ) -> tuple[str, list[Picture]]:
+    """Returns the Markdown, and the figures that it expects beside it unless they are `inline`."""
     if not results.trials:
         return _render_timing(results), []
     overview = Overview(results)
     training, predictions, data = figures or draw_figures(overview)
 
     def shown(pictures: Sequence[Picture]) -> list[str]:
-        return [join(f"![{each.alt}]({address(each)})", text(each.key)) for each in pictures]
+        return [join(each.markdown(inline), text(each.key)) for each in pictures]
 
     markdown = join(
         f"# {text(results.outline.title or results.name)}: {verdict_word(overview)}",
@@ -136,13 +129,13 @@ def _ranking(overview: Overview) -> list[str]:
     if overview.recipe and (place := overview.standings.index(overview.recipe)) not in top:
         top.append(place)
     main = overview.main_metrics
-    blocks = [tables.ranking_table(overview, sorted(top), main), _legend(overview)]
+    blocks = [_ranking_table(overview, sorted(top), main), _legend(overview)]
     if cells > _TOP_ROWS or len(overview.metrics) > len(main):
         summary = "Every cell, with every validation metric"
         if cells > _MOST_ROWS:
             summary = f"The best {_MOST_ROWS} of {cells:,} cells; trials.csv has all"
         rows = range(min(cells, _MOST_ROWS))
-        blocks.append(details(summary, tables.ranking_table(overview, rows, overview.metrics)))
+        blocks.append(details(summary, _ranking_table(overview, rows, overview.metrics)))
     return blocks
 
 
@@ -175,14 +168,14 @@ def _what_mattered(overview: Overview) -> list[str]:
         objective = overview.objective
         what = "reaching and holding the target" if objective.is_cost else objective.by
         blocks.append(f"Why the grid's trials differ in {text(what)}:")
-        blocks.append(tables.variation_table(found, overview.seeds))
+        blocks.append(_variation_table(found, overview.seeds))
     optimizers = rates_by_optimizer(results, overview.standings, overview.tied, overview.dead_axes)
     judged = results.outline.criterion or overview.has_enough_seeds
     if judged and any(len(each.works) > 1 for each in optimizers):
         rule = (
             "converges in half of the seeds" if results.outline.criterion else "ties with the best"
         )
-        blocks.append(tables.rates_table(overview, optimizers))
+        blocks.append(_rates_table(overview, optimizers))
         blocks.append(f"A rate works if some cell with it {rule}.")
     return blocks
 
@@ -193,13 +186,13 @@ def _models(overview: Overview) -> list[str]:
     for label in labels[:_MOST_MODELS]:
         model = overview.results.models[label]
         layers.append(f"{code(label)}: {counted(model.parameters, 'parameter')}")
-        layers.append(tables.layers_table(model) if model.layers else "")
+        layers.append(_layers_table(model) if model.layers else "")
     note = "Each model's best cell."
     if len(labels) > _MOST_MODELS:
         note = f"The best cell of the first {_MOST_MODELS} of {len(labels):,} models."
     if "test" in overview.results.data.rows:
         note += " Test data played no part in the ranking."
-    return [note, tables.models_table(overview, _MOST_MODELS), details("Layers", *layers)]
+    return [note, _models_table(overview, _MOST_MODELS), details("Layers", *layers)]
 
 
 def _set_up(results: Results) -> list[str]:
@@ -219,3 +212,142 @@ def _environment(results: Results) -> str:
     settings = results.environment | ({"runner": results.label} if results.label else {})
     rows = [{"setting": text(key), "value": text(value)} for key, value in settings.items()]
     return details("Environment", table(rows)) if rows else ""
+
+
+def _checks_table(overview: Overview) -> str:
+    def mark(holds: bool | None, required: bool) -> str:
+        return {True: "✅", False: "❌" if required else "🔸", None: "❔"}[holds]
+
+    return table(
+        {
+            "verdict": f"{mark(each.holds, each.check.required)}&nbsp;{sentences.outcome(each)}",
+            "check": text(each.check.name),
+            "evidence": text(each.evidence),
+        }
+        # What fails the run comes first.
+        for each in sorted(overview.verdicts, key=lambda verdict: not verdict.fails_the_run)
+    )
+
+
+def _ranking_table(overview: Overview, places: Iterable[int], metrics: Sequence[str]) -> str:
+    return table((_ranked(overview, place, metrics) for place in places), left=["rank", "cell"])
+
+
+def _ranked(overview: Overview, place: int, metrics: Sequence[str]) -> dict[str, str]:
+    standing = overview.standings[place]
+    tied = place > 0 and overview.has_enough_seeds and overview.tied[place]
+    row = {
+        "rank": f"{place + 1}{'&nbsp;tied' if tied else ''}",
+        "cell": code(standing.cell.id) + (" (recipe)" if standing is overview.recipe else ""),
+    }
+    step = number(standing.step_time_ms, 2)
+    if overview.results.outline.criterion:
+        if not overview.stops_at_target:
+            row["held"] = f"{standing.held}/{standing.seeds}"
+        spread = percent_range(standing.converged, standing.seeds)
+        row["converged"] = _with_note(f"{standing.converged}/{standing.seeds} ({spread})")
+        row["epochs"] = count(standing.epochs_to_target)
+        row["steps"] = count(standing.steps_to_target)
+        seconds = number(standing.seconds_to_target, 2)
+        row["seconds"] = _with_note(f"{seconds} ({step} ms/step)") if step else ""
+    else:
+        row["step ms"] = step
+    row |= _finals(overview, standing, metrics)
+    row["diverged"] = str(standing.diverged or "")
+    row["errors"] = str(standing.errors or "")
+    return row
+
+
+def _with_note(figure: str) -> str:
+    """Moves what stands in brackets below the figure, in small print and in one piece."""
+    value, _, note = figure.removesuffix(")").partition(" (")
+    return f"{value}<br><sup>{note.replace(' ', '&nbsp;')}</sup>" if note else value
+
+
+def _finals(overview: Overview, standing: Standing, metrics: Sequence[str]) -> dict[str, str]:
+    if overview.stops_at_target:
+        return {}
+    return {
+        text(name): _with_note(estimate(bootstrap_median(standing.finals(name))))
+        if name in standing.final
+        else ""
+        for name in metrics
+    }
+
+
+def _variation_table(found: Variation, seeds: int) -> str:
+    axes = sorted(found.axes.items(), key=lambda pair: -pair[1])
+    shares = [
+        *((text(axis), part) for axis, part in axes),
+        *([("axes in combination", found.interactions)] if len(axes) > 1 else []),
+        *([("seeds", found.seeds)] if seeds > 1 else []),
+    ]
+    return table(
+        (
+            {"source": name, "share of the variation": f"{part:.0%}", "": "█" * round(20 * part)}
+            for name, part in shares
+        ),
+        left=["source", ""],
+    )
+
+
+def _rates_table(overview: Overview, optimizers: Sequence[OptimizerRates]) -> str:
+    rows = []
+    for found in optimizers:
+        runs = [
+            list(run) for works, run in itertools.groupby(found.works, found.works.get) if works
+        ]
+        ranges = (f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+        diverging = ", ".join(map(str, found.diverges[:3])) + (", …" if found.diverges[3:] else "")
+        working = ", ".join(ranges) or ("none" if found.works else "the rate has no effect")
+        best = code(name_of(overview, found.best.cell)) if found.best.is_usable else ""
+        rows.append(
+            {
+                "optimizer": code(found.best.cell.optimizer.label),
+                "learning rates that work": working,
+                "diverges at": diverging,
+                "its best cell": best,
+                "rank": str(overview.standings.index(found.best) + 1),
+                "rates to try next": ", ".join(map(str, found.edge.try_next)) if found.edge else "",
+            }
+        )
+    return table(rows)
+
+
+def _models_table(overview: Overview, most: int) -> str:
+    """Lists each model's best cell and the recipe. No other table has test figures."""
+    best_of = {each.cell.model.label: each for each in reversed(overview.standings)}
+    shown = [
+        standing
+        for standing in overview.standings
+        if standing is best_of[standing.cell.model.label] or standing is overview.recipe
+    ]
+    metrics = [*overview.main_metrics, *map(sentences.tested, overview.metrics)]
+    return table(
+        (
+            {
+                "cell": f"{code(each.cell.id)} (recipe)"
+                if each is overview.recipe
+                else code(name_of(overview, each.cell)),
+                "parameters": f"{overview.results.models[each.cell.model.label].parameters:,}",
+            }
+            | _finals(overview, each, metrics)
+            for index, each in enumerate(shown)
+            if index < most or each is overview.recipe
+        ),
+        left=["cell"],
+    )
+
+
+def _layers_table(model: ModelSummary) -> str:
+    return table(
+        (
+            {
+                "layer": text(layer.type),
+                "output shape": " x ".join(str(size or "?") for size in layer.output_shape or []),
+                "parameters": f"{layer.parameters:,}",
+            }
+            for layer in model.layers
+        ),
+        left=["layer"],
+    )

@@ -1,15 +1,60 @@
-"""The verdict in plain sentences. The report, the short summary and the terminal all say these."""
+"""The verdict and its caveats in plain sentences, for reports, summaries and the terminal."""
 
 import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from harness.analysis.checks import Verdict, nothing_trained
-from harness.analysis.effects import Edge, edges_of
+from harness.analysis.effects import DeadAxis, Edge, edges_of
 from harness.analysis.intervals import MIN_SEEDS, bootstrap_median, median_with_misses
 from harness.analysis.overview import Overview
-from harness.analysis.ranking import Standing
-from harness.reporting.caveats import Statement, about_the_figures, name_of
-from harness.reporting.plain import count, counted, estimate, listed, number, percent_range
-from harness.results.records import Results, Status
+from harness.analysis.ranking import (
+    Standing,
+    judging_metrics,
+    losses_differ,
+    restored_epoch,
+    running_means,
+)
+from harness.reporting.plain import (
+    MOST_LISTED,
+    count,
+    counted,
+    estimate,
+    listed,
+    number,
+    one_line,
+    percent_range,
+    some,
+)
+from harness.reporting.step_times import timing_errors, timing_lines
+from harness.results.records import TASK_LOSS, Results, Status
+from harness.suite.cells import Cell, Variant
+from harness.suite.fields import Spec
+
+Statement = tuple[str, str]
+"""A statement is a label, and what is said under it."""
+
+TASK_LOSS_MEANS = (
+    f"{TASK_LOSS} is the suite's loss on the validation rows, and means the same in every cell. "
+    "Keras's val_loss may also hold a model's penalties or loss weights, or depend on the batch "
+    "size."
+)
+
+
+def verdict_lines(results: Results) -> list[str]:
+    if not results.trials:
+        return timing_lines(results)
+    overview = Overview(results)
+    lines = [
+        *(f"Warning: {warning}" for warning in warnings_of(overview)),
+        *target(results),
+        *(f"{label}: {said}" for label, said in statements(overview)),
+        *(f"Warning: {error}" for error in timing_errors(results)),
+        *(f"{outcome(each)}: {each.check.name} ({each.evidence})" for each in overview.verdicts),
+    ]
+    head = f"{results.name}: {'PASS' if overview.passed else 'FAIL'}. {grounds(overview)}"
+    return [one_line(head), *(f"  {one_line(line)}" for line in lines)]
 
 
 def outcome(verdict: Verdict) -> str:
@@ -37,10 +82,11 @@ def grounds(overview: Overview) -> str:
     return f"{said[0].upper()}{said[1:]}."
 
 
-def target(results: Results) -> str | None:
+def target(results: Results) -> list[str]:
+    """States the criterion in one sentence, or in none where the suite has no criterion."""
     criterion = results.outline.criterion
     if criterion is None:
-        return None
+        return []
     bound = f"{criterion.bound:,.10g}"
     if criterion.relative_to:
         bound += " times that of least squares"
@@ -49,7 +95,7 @@ def target(results: Results) -> str | None:
         words.append(f"for {criterion.sustained_epochs} epochs in a row")
     if criterion.within_epochs:
         words.append(f"within {counted(criterion.within_epochs, 'epoch')}")
-    return " ".join(words)
+    return [f"Target: {' '.join(words)}."]
 
 
 def statements(overview: Overview) -> list[Statement]:
@@ -183,3 +229,95 @@ def _reaching(overview: Overview, standing: Standing) -> str:
     if standing.converged and not overview.stops_at_target:
         said += f", held it to the last epoch in {standing.held}"
     return said
+
+
+def warnings_of(overview: Overview) -> list[str]:
+    """Lists what casts doubt on the ranking. It stands above the recommendation."""
+    results = overview.results
+    said = [finding.text for finding in results.data.findings if finding.serious]
+    said += map(_dead, overview.dead_axes)
+    judged = judging_metrics(results, results.outline.checks)
+    judged += [results.outline.criterion.metric] if results.outline.criterion else []
+    if "val_loss" in judged and any(map(losses_differ, results.trials)):
+        said.append(
+            "The suite judges cells by val_loss, which here includes penalties or loss weights, "
+            f"or depends on the batch size. {TASK_LOSS} is the loss without those, and means the "
+            "same in every cell."
+        )
+    return said
+
+
+def _dead(found: DeadAxis) -> str:
+    first = found.twins[0]
+    where = in_some = f" in some cells, such as {first[0].id} and {first[1].id}"
+    if found.scope is not None:
+        places = [" with ".join(map(" ".join, place.items())) for place in found.scope]
+        where = f" for {some(places)}" if places else ""
+    identical = "are identical in every epoch of every seed"
+    if found.whole:
+        return f"{found.axis} has no effect{where}: cells that differ only in it {identical}."
+    if all(found.values(line) == found.values(first) for line in found.twins):
+        values = f"{found.axis} {some(found.values(first))}"
+    else:
+        values, where = f"Some values of {found.axis}", in_some
+    return f"{values} have the same effect{where}: their cells {identical}."
+
+
+def name_of(overview: Overview, cell: Cell) -> str:
+    """Gives the cell's id without the values that made no difference, as in `lr=any`."""
+    shown = cell
+    for found in overview.dead_axes_of(cell):
+        values = found.values(found.twins_of[cell.id])
+        label: Any = f"{{{','.join(values[:MOST_LISTED])}{',…' if values[MOST_LISTED:] else ''}}}"
+        if found.axis == "model":
+            shown = replace(shown, model=Variant(label, shown.model.arguments))
+        elif found.axis == "optimizer":
+            shown = replace(shown, optimizer=Spec(type=label))
+        else:
+            change: dict[str, Any] = {found.axis: "any" if found.whole else label}
+            if found.axis in cell.model.arguments:
+                change = {"model": Variant(shown.model.name, shown.model.arguments | change)}
+            shown = replace(shown, **change)
+    return shown.id
+
+
+def about_the_figures(overview: Overview) -> Iterator[Statement]:
+    """Says where a figure is not the one that its name suggests."""
+    results = overview.results
+    if overview.objective.by == TASK_LOSS:
+        yield "Ranked by the task's loss", TASK_LOSS_MEANS
+    yield from _final_weights(overview)
+    if metrics := running_means(results):
+        said = (
+            f"these results hold {listed(metrics)} only as Keras's running mean over each epoch, "
+            "in training mode. Run the suite again to judge the training rows in inference mode."
+        )
+        yield "Running means", said
+
+
+def _final_weights(overview: Overview) -> Iterator[Statement]:
+    results = overview.results
+    changed = [(t, restored_epoch(results, t)) for t in results.trials if t.restored]
+    trials = counted(len(results.trials), "trial")
+    if restored := [(trial.cell, epoch) for trial, epoch in changed if epoch]:
+        best = [epoch for cell, epoch in restored if cell == overview.standings[0].cell.id]
+        said = (
+            f"in {len(restored):,} of {trials}, final figures are those of the weights that a "
+            f"callback restored, from {_epochs([epoch for _, epoch in restored])}."
+        )
+        if len(overview.standings) > 1:
+            seeds = f"{len(best)} of {counted(overview.seeds, 'seed')}"
+            said += f" In the best cell that is {seeds}"
+            said += f", from {_epochs(best)}." if best else "."
+        yield "Restored weights", said
+    if averaged := len(changed) - len(restored):
+        how = "use_ema averaged" + (" or a callback set" if results.outline.has_callbacks else "")
+        said = f"final figures are those of weights that {how}, and not the last epoch's."
+        yield "Averaged weights", f"in {averaged:,} of {trials}, {said}"
+
+
+def _epochs(epochs: Sequence[int]) -> str:
+    distinct = [str(epoch) for epoch in sorted(set(epochs))]
+    if len(distinct) > MOST_LISTED:
+        return f"epochs {distinct[0]} to {distinct[-1]}"
+    return f"epoch{'s' if distinct[1:] else ''} {listed(distinct)}"

@@ -4,14 +4,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.analysis.intervals import bootstrap_median
+from harness.analysis.intervals import StepTime, bootstrap_median, time_ratio
 from harness.analysis.overview import Overview
-from harness.analysis.step_times import step_time, time_ratio
-from harness.reporting.caveats import name_of
 from harness.reporting.markdown import alerts, bullets, code, join, table, text
 from harness.reporting.plain import estimate, listed
 from harness.reporting.report import verdict_word
-from harness.reporting.step_times import settings_of, timing_errors, unstable
+from harness.reporting.sentences import name_of
+from harness.reporting.step_times import settings_of, timing_warnings
 from harness.results.public_paths import folder_names
 from harness.results.records import Results
 
@@ -113,7 +112,7 @@ def _step_times(sides: Sides) -> list[str]:
     for name, timings in timed.items():
         for step, row in rows.items():
             timing, base = timings.get(step), timed[reference].get(step)
-            row[f"{name} ms"] = estimate(step_time(timing).median_ms) if timing else "not timed"
+            row[f"{name} ms"] = estimate(StepTime(timing).median_ms) if timing else "not timed"
             compared = timing and base and name != reference and time_ratio(timing, base)
             row[f"{name} ratio"] = f"**{estimate(compared)}**" if compared else ""
     return [
@@ -124,7 +123,7 @@ def _step_times(sides: Sides) -> list[str]:
         bullets(
             f"⚠️ {name}: {text(warning)}"
             for name, side in sides.items()
-            for warning in [*timing_errors(side), *unstable(side)]
+            for warning in timing_warnings(side)
         ),
     ]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from harness.analysis.step_times import step_time, time_ratio
+from harness.analysis.intervals import StepTime, time_ratio
 from harness.reporting.markdown import bullets, code, table, text
 from harness.reporting.plain import counted, estimate, listed, number, one_line
 from harness.results.records import Results, Timing, Tuning
@@ -23,11 +23,11 @@ def timing_errors(results: Results) -> list[str]:
     return [f"{step} could not be timed: {why}" for step, why in results.timing_errors.items()]
 
 
-def unstable(results: Results) -> list[str]:
-    return [
+def timing_warnings(results: Results) -> list[str]:
+    return timing_errors(results) + [
         f"{timing.step_id} is unstable: {listed(doubts)}."
         for timing in results.timings
-        if (doubts := step_time(timing).doubts)
+        if (doubts := StepTime(timing).doubts)
     ]
 
 
@@ -43,7 +43,7 @@ def _in_force(timings: Sequence[Timing]) -> str:
 
 
 def _row(timing: Timing) -> dict[str, str]:
-    found = step_time(timing)
+    found = StepTime(timing)
     return {
         "step": code(timing.step_id) + (" ⚠️" if found.doubts else ""),
         "median ms": estimate(found.median_ms),
@@ -62,7 +62,7 @@ def step_time_blocks(results: Results) -> list[str]:
             table(map(_row, timings), left=["step"]),
             text(f"{_method(timings)} Memory is a process's peak. {_in_force(timings)}"),
         ]
-    if warnings := [*timing_errors(results), *unstable(results)]:
+    if warnings := timing_warnings(results):
         blocks.append(bullets(f"⚠️ {text(warning)}" for warning in warnings))
     return blocks
 
@@ -88,16 +88,14 @@ def timing_lines(results: Results) -> list[str]:
     """Returns step times and tunings as lines for the terminal."""
     timings, lines = results.timings, []
     for timing in timings:
-        found = step_time(timing)
+        found = StepTime(timing)
         rate = number(found.examples_per_second, 2)
         lines.append(
             f"{timing.step_id}: {estimate(found.median_ms)} ms a step"
             + (f", {rate} examples a second" if rate else "")
         )
     serious = [finding.text for finding in results.data.findings if finding.serious]
-    lines += (
-        f"Warning: {said}" for said in [*serious, *timing_errors(results), *unstable(results)]
-    )
+    lines += (f"Warning: {said}" for said in serious + timing_warnings(results))
     head = f"{_method(timings)} {_in_force(timings)}" if timings else "No step was timed."
     shown = [one_line(f"{results.name}: {head}"), *(f"  {one_line(line)}" for line in lines)]
     for tuning in results.tunings:

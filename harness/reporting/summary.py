@@ -3,30 +3,20 @@
 import html
 import math
 from collections.abc import Iterable, Mapping
+from urllib.parse import quote
 
 from harness.analysis.overview import Overview
 from harness.analysis.profiles import MAX_RATIO, Profile, profile, score
-from harness.reporting.caveats import name_of, warnings_of
 from harness.reporting.figures import Picture
-from harness.reporting.markdown import (
-    COMMENT_BYTES,
-    LONGEST_NAME,
-    bullets,
-    code,
-    details,
-    join,
-    link,
-    table,
-    text,
-)
+from harness.reporting.markdown import COMMENT_BYTES, bullets, code, details, join, table, text
 from harness.reporting.plain import counted, listed, number, shorten
 from harness.reporting.report import first_screen, verdict_word
-from harness.reporting.sentences import grounds
+from harness.reporting.sentences import grounds, name_of, warnings_of
 from harness.results.records import Conformance, Results
 
 
 def _by_runner(suites: Iterable[Results]) -> dict[str, list[Conformance]]:
-    """The suites of one run share a table. A folder may hold those of several runs."""
+    """Returns one table for the suites of each run. A folder may hold those of several runs."""
     return {_runner(results): results.conformance for results in suites if results.conformance}
 
 
@@ -79,7 +69,7 @@ def render_index(
 ) -> tuple[str, list[Picture]]:
     overviews = {name: Overview(results) for name, results in suites.items()}
     rows = [
-        _row(name, overview) | {"suite": link(name, f"{name}/report.md")}
+        _row(name, overview) | {"suite": f"[{text(name)}]({quote(name)}/report.md)"}
         for name, overview in overviews.items()
     ]
     refuted = [
@@ -91,8 +81,7 @@ def render_index(
     blocks = [
         f"# {_heading(overviews, not_run)}",
         table(rows) if rows else "",
-        *_missing(not_run),
-        *_doubts(overviews),
+        *_doubts(overviews, not_run),
         *(["## Checks that do not hold", bullets(refuted)] if refuted else []),
     ]
     pictures = []
@@ -100,7 +89,7 @@ def render_index(
         from harness.reporting.figures.training import profile_figure
 
         pictures.append(picture := profile_figure(found))
-        blocks += [*_optimizers(found), f"![{picture.alt}]({picture.file})"]
+        blocks += [*_optimizers(found), picture.markdown()]
     return join(*blocks, *conformance_blocks(suites.values())) + "\n", pictures
 
 
@@ -110,13 +99,12 @@ def render_short(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> s
     ordered = sorted(overviews.items(), key=lambda pair: pair[1].passed)
     rows = table(_row(*pair) for pair in ordered).split("\n") if ordered else []
     parts = [f"## {_heading(overviews, not_run)}\n", *(f"\n{line}" for line in rows)]
-    doubts = _doubts(overviews if len(suites) > 1 else {})
-    parts += (f"\n\n{line}" for line in [*_missing(not_run), *doubts])
+    parts += (f"\n\n{line}" for line in _doubts(overviews if len(suites) > 1 else {}, not_run))
     parts += (f"\n\n{block}" for block in conformance_blocks(suites.values(), folded=True))
     for name, overview in ordered:
         body = join(f"### {text(name)}: {verdict_word(overview)}", *first_screen(overview))
         if overview.passed and len(ordered) > 1:
-            body = details(f"Details of {_folded_name(name)}", body)
+            body = details(f"Details of <code>{html.escape(shorten(name))}</code>", body)
         parts.append(f"\n\n{body}")
     notice = "\n\nSome details did not fit here. The reports have them all.\n"
     kept, room = [], COMMENT_BYTES - len(notice)
@@ -125,10 +113,6 @@ def render_short(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> s
             kept.append(part)
             room -= size
     return "".join(kept) + ("\n" if len(kept) == len(parts) else notice)
-
-
-def _folded_name(name: str) -> str:
-    return f"<code>{html.escape(shorten(name, LONGEST_NAME))}</code>"
 
 
 def _heading(overviews: Mapping[str, Overview], not_run: Mapping[str, str]) -> str:
@@ -141,12 +125,9 @@ def _heading(overviews: Mapping[str, Overview], not_run: Mapping[str, str]) -> s
     return f"Training: {mark} {amount} of {counted(len(overviews), 'suite')} {verb}{missing}"
 
 
-def _missing(not_run: Mapping[str, str]) -> list[str]:
-    return [f"**{text(name)} was not run.** {text(why)}" for name, why in not_run.items()]
-
-
-def _doubts(overviews: Mapping[str, Overview]) -> list[str]:
-    return [
+def _doubts(overviews: Mapping[str, Overview], not_run: Mapping[str, str]) -> list[str]:
+    missing = [f"**{text(name)} was not run.** {text(why)}" for name, why in not_run.items()]
+    return missing + [
         f"⚠️ **{text(name)}:** {text(warning)}"
         for name, overview in overviews.items()
         for warning in warnings_of(overview)
@@ -156,9 +137,9 @@ def _doubts(overviews: Mapping[str, Overview]) -> list[str]:
 def _row(name: str, overview: Overview) -> dict[str, str]:
     best = overview.best
     row = {
-        "suite": text(shorten(name, LONGEST_NAME)),
+        "suite": text(shorten(name)),
         "verdict": verdict_word(overview),
-        "best cell": code(shorten(name_of(overview, best.cell), LONGEST_NAME)) if best else "none",
+        "best cell": code(shorten(name_of(overview, best.cell))) if best else "none",
         "tied with it": "",
         "held the target": "",
         "checks": grounds(overview),

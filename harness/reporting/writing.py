@@ -11,16 +11,15 @@ from pathlib import Path
 from PIL import Image
 
 from harness.analysis.checks import passed
-from harness.analysis.frames import trials_frame
+from harness.analysis.frames import as_csv, trials_frame
 from harness.common.folders import locked
 from harness.errors import InputError
 from harness.reporting.cell_facts import BENCHMARK_FILE, BENCHMARK_MARK, render_benchmarks
 from harness.reporting.figures import FIGURE_FILES, SOFTWARE, Picture
 from harness.reporting.report import Figures, render_report
-from harness.reporting.spreadsheets import as_csv
 from harness.reporting.summary import render_index, render_short
 from harness.results.folders import are_of_one_suite
-from harness.results.records import RESULTS_FILE, Results, read_results
+from harness.results.records import RESULTS_FILE, Results, read_results, result_folders
 
 MARK = "<!-- Written by training-harness. The next run replaces this file. -->\n"
 REPORT_FILE = "report.md"
@@ -29,6 +28,7 @@ INDEX_FILE = "README.md"
 SHORT_FILE = "summary.md"
 
 _TRIALS_MARK = "model,optimizer,learning_rate,batch_size,seed,status,"
+_OTHER_OUT = "Choose another --out."
 _PROFILE_FILE = "profile.png"
 _TOP_FILES = (INDEX_FILE, SHORT_FILE, _PROFILE_FILE)
 _SUITE_FIGURES = [name for name in FIGURE_FILES if name != _PROFILE_FILE]
@@ -53,7 +53,7 @@ def _foreign(folder: Path, names: Iterable[str]) -> list[Path]:
     return [path for path in paths if os.path.lexists(path) and not _is_ours(path)]
 
 
-def _refuse_foreign(folder: Path, names: Iterable[str], remedy: str) -> None:
+def _refuse_foreign(folder: Path, names: Iterable[str], remedy: str = _OTHER_OUT) -> None:
     for path in _foreign(folder, names):
         raise InputError(f"{path}: is not the harness's to replace. {remedy}")
 
@@ -68,10 +68,9 @@ def require_writable(out: Path, names: Iterable[str]) -> None:
         folders.append(out / name)
     for folder in [out, *folders]:
         _require_folder(folder)
-    remedy = "Choose another --out."
-    _refuse_foreign(out, _TOP_FILES, remedy)
+    _refuse_foreign(out, _TOP_FILES)
     for folder in folders:
-        _refuse_foreign(folder, _SUITE_FILES, remedy)
+        _refuse_foreign(folder, _SUITE_FILES)
         if (folder / RESULTS_FILE).exists():
             read_results(folder)
 
@@ -83,7 +82,7 @@ def require_no_trials(folder: Path) -> None:
 
 def require_replaceable(path: Path) -> None:
     """Refuses to replace someone else's file with a Markdown file that the user names."""
-    _refuse_foreign(path.parent, [path.name], "Choose another --out.")
+    _refuse_foreign(path.parent, [path.name])
     _require_folder(path.parent)
 
 
@@ -150,10 +149,6 @@ def save_results(results: Results, folder: Path) -> None:
     _publish(folder, {RESULTS_FILE: results.to_json()})
 
 
-def write_report(results: Results, folder: Path) -> None:
-    _publish(folder, _report_files(results))
-
-
 def write_run(results: Results, folder: Path, figures: Figures | None = None) -> list[Path]:
     """Writes the results and their report. Returns the files of others that stood in the way."""
     try:
@@ -167,7 +162,7 @@ def write_run(results: Results, folder: Path, figures: Figures | None = None) ->
 def _report_files(results: Results, figures: Figures | None = None) -> Files:
     markdown, pictures = render_report(results, figures)
     files: Files = {TRIALS_FILE: as_csv(trials_frame(results))} if results.trials else {}
-    files[BENCHMARK_FILE] = render_benchmarks(results) or None
+    files[BENCHMARK_FILE] = render_benchmarks(results)
     return files | _figure_files(pictures, _SUITE_FIGURES) | {REPORT_FILE: MARK + markdown}
 
 
@@ -186,7 +181,7 @@ def write_summary(
     # From the reading on, or a run that ends meanwhile would be left out.
     with locked(out):
         suites = {}
-        for folder in _suite_folders(out):
+        for folder in result_folders(out):
             if folder.name not in not_run:
                 with suppress(InputError):
                     suites[folder.name] = known.get(folder.name) or read_results(folder)
@@ -216,15 +211,11 @@ def post_summary(suites: Mapping[str, Results], not_run: Mapping[str, str]) -> N
             warnings.warn(f"GITHUB_STEP_SUMMARY: {path}: {error.strerror}.", stacklevel=1)
 
 
-def _suite_folders(out: Path) -> list[Path]:
-    return sorted(path.parent for path in out.glob(f"*/{RESULTS_FILE}"))
-
-
 def render_again(folders: Iterable[Path]) -> dict[Path, Results]:
     """Renders saved results. Each folder is a suite's, or holds suites' folders."""
     saved, tops = {}, set()
     for folder in folders:
-        inner = [] if (folder / RESULTS_FILE).exists() else _suite_folders(folder)
+        inner = [] if (folder / RESULTS_FILE).exists() else result_folders(folder)
         for each in inner or [folder]:
             saved[each] = read_results(each)
             _refuse_foreign(each, _SUITE_FILES, "Move it.")
@@ -234,7 +225,7 @@ def render_again(folders: Iterable[Path]) -> dict[Path, Results]:
             _refuse_foreign(out, _TOP_FILES, "Move it.")
             tops.add(out)
     for folder, results in saved.items():
-        write_report(results, folder)
+        _publish(folder, _report_files(results))
     resolved = {folder.resolve(): results for folder, results in saved.items()}
     for out in tops:
         known = {path.name: results for path, results in resolved.items() if path.parent == out}

@@ -1,17 +1,19 @@
-"""Which suite saved results came from, and so which folder a new run may replace."""
+"""Which suite and commit results came from, and so which folder a new run may replace."""
 
 import itertools
 import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from harness.common.digests import digest
+from harness.common.git import git
 from harness.errors import InputError
 from harness.results.public_paths import project_of
-from harness.results.records import RESULTS_FILE, Results, read_results
+from harness.results.records import RESULTS_FILE, Provenance, Results, read_results
 from harness.suite.loading import LoadedSuite
 
 DEFAULT_NAME = "suite"
@@ -131,3 +133,27 @@ def _work(results: Results) -> set[tuple[str, int | None]]:
         return {(trial.cell, trial.seed) for trial in results.trials}
     steps = [*(timing.step_id for timing in results.timings), *results.timing_errors]
     return {(step, None) for step in steps}
+
+
+def provenance_of(folder: Path, out: Path | None) -> Provenance | None:
+    """Returns None unless the suite's folder lies in a git checkout that has a commit."""
+    project = project_of(folder)
+    if not os.path.lexists(project / ".git"):
+        return None
+    scope = ["."]
+    if out and out.resolve().is_relative_to(project) and not folder.is_relative_to(out.resolve()):
+        # Reports may be committed, and those of the last run are no change to the project.
+        scope.append(f":(exclude,literal){out.resolve().relative_to(project).as_posix()}")
+    try:
+        last = git(project, "log", "-1", "--no-show-signature", "--format=%H %ct")
+        # Looking for untracked files would walk the project's data.
+        changes = git(project, "status", "--porcelain", "--untracked-files=no", "--", *scope)
+    except (OSError, InputError):
+        return None
+    commit, seconds = last.split()
+    return Provenance(
+        commit=commit,
+        commit_date=datetime.fromtimestamp(int(seconds), UTC),
+        changed=bool(changes),
+        date=datetime.now(UTC).replace(microsecond=0),
+    )

@@ -29,7 +29,7 @@ Engine = Literal["compiled", "fit"]
 Meaning = Literal["probabilities", "logits", "scores", "values"]
 """`scores` are classes' outputs under the user's own loss, which are read as they are."""
 
-Saved = TypeVar("Saved", bound=Record)
+T = TypeVar("T", bound=Record)
 
 
 class Status(StrEnum):
@@ -351,6 +351,11 @@ def suite_fields(suite: Suite, kind: Kind) -> dict[str, Any]:
     }
 
 
+def result_folders(folder: Path) -> list[Path]:
+    """Lists the suites' folders that lie in this one."""
+    return sorted(path.parent for path in folder.glob(f"*/{RESULTS_FILE}"))
+
+
 def read_results(folder: Path) -> Results:
     path = folder / RESULTS_FILE
     if not path.is_file():
@@ -369,15 +374,10 @@ def parse_results(text: str | bytes) -> Results:
         return Results.model_validate(format_1.migrated(saved) if old else saved)
 
     remedy = "Delete or move that file, and run the suite again."
-    return _parse(text, read, FORMAT_VERSION, remedy)
+    return parse_versioned(text, read, FORMAT_VERSION, remedy)
 
 
-def read_versioned(path: Path, kind: type[Saved], version: int, remedy: str) -> Saved:
-    with located(str(path)):
-        return _parse(path.read_bytes(), kind.model_validate, version, remedy)
-
-
-def _parse(text: str | bytes, read: Callable[[Any], Saved], version: int, remedy: str) -> Saved:
+def parse_versioned(text: str | bytes, read: Callable[[Any], T], version: int, remedy: str) -> T:
     try:
         saved = json.loads(text)
         if saved["format_version"] <= version:

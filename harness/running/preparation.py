@@ -16,7 +16,7 @@ from harness.data.readers.loading import load_dataset
 from harness.data.splitting import is_drawn, make_split
 from harness.errors import InputError, located
 from harness.options import Options
-from harness.results.provenance import provenance_of
+from harness.results.folders import provenance_of
 from harness.results.records import DataSummary, Finding, Provenance
 from harness.running.definitions import Definitions
 from harness.running.dependencies import Dependencies

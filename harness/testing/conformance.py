@@ -7,17 +7,11 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import layers, losses
 
 from harness.results.records import Conformance
 from harness.testing import formulas
-from harness.testing.computing import (
-    gradient_of,
-    path_error,
-    path_of,
-    slopes,
-    value_of,
-    with_settings,
-)
+from harness.testing.computing import gradient_of, path_error, path_of, slopes, value_of
 from harness.testing.examples import Batch, Descent, Kind, labels_of
 
 TOLERANCE = 1e-4
@@ -25,20 +19,16 @@ TOLERANCE = 1e-4
 _ROWS, _OUTPUTS = 8, 3
 
 LOSSES: dict[str, tuple[Any, Callable[..., float], Kind]] = {
-    "MSE": (keras.losses.MeanSquaredError, formulas.mse, "regression"),
-    "MAE": (keras.losses.MeanAbsoluteError, formulas.mae, "regression"),
-    "binary cross-entropy": (
-        keras.losses.BinaryCrossentropy,
-        formulas.binary_crossentropy,
-        "binary",
-    ),
+    "MSE": (losses.MeanSquaredError, formulas.mse, "regression"),
+    "MAE": (losses.MeanAbsoluteError, formulas.mae, "regression"),
+    "binary cross-entropy": (losses.BinaryCrossentropy, formulas.binary_crossentropy, "binary"),
     "categorical cross-entropy": (
-        keras.losses.CategoricalCrossentropy,
+        losses.CategoricalCrossentropy,
         formulas.categorical_crossentropy,
         "categorical",
     ),
     "sparse cross-entropy": (
-        keras.losses.SparseCategoricalCrossentropy,
+        losses.SparseCategoricalCrossentropy,
         formulas.sparse_categorical_crossentropy,
         "sparse",
     ),
@@ -71,7 +61,7 @@ def _errors() -> Iterator[tuple[str, list[float]]]:
             yield name, _of_loss(make(), formula, kind, False)
             continue
         for suffix, logits in (("", False), (", from logits", True)):
-            reference = with_settings(formula, {"from_logits": logits})
+            reference = partial(formula, from_logits=logits)
             yield name + suffix, _of_loss(make(from_logits=logits), reference, kind, logits)
     yield "accuracy", [_of_accuracy(make(), kind) for kind, make in ACCURACIES.items()]
     # The scales show where epsilon stands.
@@ -88,7 +78,7 @@ def _gap(found: Any, expected: Any) -> float:
 
 
 def _batch(kind: Kind, from_logits: bool, spread: float = 1) -> Batch:
-    """With a huge `spread`, probabilities are exactly 0 and 1."""
+    """Returns fixed rows. With a huge `spread`, their probabilities are exactly 0 and 1."""
     generator = np.random.default_rng(0)
     true, scores = generator.normal(size=(2, _ROWS, _OUTPUTS))
     predicted = spread * scores
@@ -126,7 +116,6 @@ def _of_accuracy(metric: Any, kind: Kind) -> float:
 
 
 def _of_parameters() -> float:
-    layers = keras.layers
     model = keras.Sequential(
         [
             keras.Input((6, 6, 2)),

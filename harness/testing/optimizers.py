@@ -145,9 +145,8 @@ class _Properties:
         gradient = descent.gradients[0]
         optimizer = self.make()
         steps = _STEPS_DOWNHILL * (optimizer.gradient_accumulation_steps or 1)
-        end = path_of(optimizer, Descent(np.zeros_like(gradient), np.tile(gradient, (steps, 1))))[
-            -1
-        ]
+        straight = Descent(np.zeros_like(gradient), np.tile(gradient, (steps, 1)))
+        end = path_of(optimizer, straight)[-1]
         if not gradient.any() or end @ gradient < 0:
             return None
         return f"{steps} steps on the first gradient take weights of 0 to {show(end)}."

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from harness.analysis.step_times import time_ratio
+from harness.analysis.intervals import time_ratio
 from harness.results.records import Timing, Tuning
 from harness.suite.cells import Cell
 from harness.timing.step_timer import StepTimer, TimedSuite

@@ -6,7 +6,7 @@ from handmade import by_rate, reaches
 from harness.analysis.overview import Overview
 from harness.gate.verdict import Outcome, compare
 from harness.reporting.report import render_report
-from harness.reporting.terminal import verdict_lines
+from harness.reporting.sentences import verdict_lines
 
 
 def trials(val_loss, task_loss=None, accuracy=(0.5,), seeds=8):

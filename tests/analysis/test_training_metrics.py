@@ -5,7 +5,7 @@ from handmade import by_rate
 
 from harness.analysis.checks import judge_checks
 from harness.analysis.ranking import best_cell
-from harness.reporting.terminal import verdict_lines
+from harness.reporting.sentences import verdict_lines
 
 HISTORIES = {
     0.1: {"mae": [3, 1], "train_mae": [4, 9], "loss": [2, 2], "train_loss": [1, 1]},

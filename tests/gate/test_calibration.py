@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from handmade import made, reaches, timing
 
-from harness.gate.measuring import STAGES, is_decided
+from harness.gate.measuring import STAGES
 from harness.gate.verdict import compare
 
 MATRIX = {
@@ -54,7 +54,7 @@ def in_turns(results, random, slowdown):
             for side in times
         )
         found = compare(*({"made": results.replace(timings=t, trials=[])} for t in timings))
-        if is_decided(found):
+        if found.is_decided:
             break
     return found.exit_status
 

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from harness.cli.commands import app
 from harness.errors import InputError
-from harness.gate.measuring import is_decided, steps_to_time
+from harness.gate.measuring import steps_to_time
 from harness.gate.verdict import compare
 from harness.reporting.writing import save_results
 
@@ -100,7 +100,7 @@ def test_processes_are_added_only_while_a_slowdown_could_hide(head, decided):
         timings = [timing("a", *times, interleaving="together")]
         return {"made": by_rate({0.01: [reaches(2)]}, extra={"timings": timings})}
 
-    assert is_decided(compare(side([1] * 6), side(head))) == decided
+    assert compare(side([1] * 6), side(head)).is_decided == decided
 
 
 def test_a_commit_and_the_working_tree_each_run_their_own_code(repository, command, tmp_path):

@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from harness.errors import InputError
-from harness.gate.project import imported_from
-from harness.gate.versions import find_versions
+from harness.gate.versions import find_versions, imported_from
 
 
 @pytest.fixture

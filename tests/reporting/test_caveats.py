@@ -8,8 +8,8 @@ from harness.analysis.frames import trials_frame
 from harness.gate.comment import render_comparison
 from harness.gate.verdict import compare
 from harness.reporting.report import Figures, render_report
+from harness.reporting.sentences import verdict_lines
 from harness.reporting.summary import render_index, render_short
-from harness.reporting.terminal import verdict_lines
 from harness.results.records import Results
 
 RATES = {"learning_rate": [0.001, 0.1]}

@@ -13,7 +13,7 @@ from harness.reporting.writing import (
     render_again,
     require_writable,
     save_results,
-    write_report,
+    write_run,
     write_summary,
 )
 from harness.results.records import Conformance, read_results
@@ -25,7 +25,7 @@ TIMED = UNTIMED.replace(timings=[timing("net/adam/bs=16", 1, 9, 2)])
 def test_benchmarks_are_the_saved_timings_and_go_with_them(tmp_path):
     file = tmp_path / "made" / "benchmark.json"
     save_results(TIMED, file.parent)
-    write_report(TIMED, file.parent)
+    write_run(TIMED, file.parent)
     written = file.read_bytes()
     good, bad = FileStorage(tmp_path, logger=None).load_benchmarks(file)
     assert (good["name"], good["median"], good["rounds"]) == ("net/adam/lr=0.1/bs=16", 0.002, 3)
@@ -34,7 +34,7 @@ def test_benchmarks_are_the_saved_timings_and_go_with_them(tmp_path):
     assert json.loads(written)["machine_info"] == TIMED.environment
     render_again([file.parent])
     assert file.read_bytes() == written
-    write_report(UNTIMED, file.parent)
+    write_run(UNTIMED, file.parent)
     assert not file.exists()
 
 

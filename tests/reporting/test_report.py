@@ -7,8 +7,8 @@ from support import dense
 
 from harness.reporting.figures import canvas
 from harness.reporting.report import render_for_notebook, render_report
+from harness.reporting.sentences import verdict_lines
 from harness.reporting.summary import render_index, render_short
-from harness.reporting.terminal import verdict_lines
 from harness.results.records import Finding, TableSample
 
 CLEAR = {0.01: [reaches(9)] * 5, 0.1: [reaches(2)] * 5, 1.0: [DIVERGES] * 5}

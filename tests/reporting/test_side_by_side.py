@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from harness.cli.commands import app
 from harness.errors import InputError
 from harness.reporting.report import render_report
-from harness.reporting.terminal import verdict_lines
+from harness.reporting.sentences import verdict_lines
 from harness.reporting.writing import save_results, write_summary
 from harness.results.records import Tuning
 

@@ -14,7 +14,7 @@ from harness.reporting.writing import (
     render_again,
     require_writable,
     save_results,
-    write_report,
+    write_run,
     write_summary,
 )
 from harness.results.records import read_results
@@ -23,8 +23,7 @@ GOOD = {0.1: [reaches(2)], 0.2: [reaches(None)]}
 
 
 def write(results, out):
-    save_results(results, out / results.name)
-    write_report(results, out / results.name)
+    write_run(results, out / results.name)
     write_summary(out, {results.name: results}, {})
     return out / results.name
 

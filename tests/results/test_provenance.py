@@ -6,7 +6,7 @@ import pytest
 from handmade import made, reaches
 from support import tables
 
-from harness.results.provenance import provenance_of
+from harness.results.folders import provenance_of
 from harness.results.records import read_results
 from harness.running.publishing import publish
 from harness.running.store import open_store

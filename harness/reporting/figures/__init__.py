@@ -1,5 +1,6 @@
 """Figures as files. This imports no matplotlib, which only drawing them needs."""
 
+import base64
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -19,3 +20,7 @@ class Picture:
     png: bytes
     key: str = ""
     """This plain text stands below the figure, and gives the names that its numbers stand for."""
+
+    def markdown(self, inline: bool = False) -> str:
+        data = inline and f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
+        return f"![{self.alt}]({data or self.file})"
