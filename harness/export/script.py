@@ -25,11 +25,10 @@ from harness.suite.cells import Cell
 from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, code_name, is_spec
 from harness.suite.references import is_reference
 from harness.training import names
-from harness.training.callbacks import with_own_paths
 from harness.training.metrics import AdaptedMetric
 from harness.training.models.batches import epoch_order
 from harness.training.models.blueprint import Blueprint
-from harness.training.names import with_rate
+from harness.training.names import with_own_paths, with_rate
 from harness.training.objective import EXACT_METRICS
 from harness.training.plan import Draw
 

@@ -1,1 +1,1 @@
-"""Worker processes, and the order in which they get their work."""
+"""The stages of a run in the parent process: prepare, train, time and publish."""

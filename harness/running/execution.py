@@ -1,8 +1,12 @@
-"""Training on workers the trials that the store does not hold."""
+"""Training on workers the trials that the store does not hold, with a progress bar."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from harness.errors import cause
 from harness.options import Options
@@ -10,7 +14,6 @@ from harness.results.criteria import judge
 from harness.results.records import Engine, Status, TrialResult
 from harness.running.preflight import task_for
 from harness.running.preparation import Draws, Prepared
-from harness.running.progress import Bar
 from harness.running.scheduling import Queue, make_jobs, make_lockstep_jobs, trial_cost
 from harness.running.store import Store
 from harness.suite.cells import Cell, Trial
@@ -20,6 +23,41 @@ from harness.training.plan import Job
 from harness.usercode.reads import Reads
 from harness.workers.dispatch import LEAST_TIME_LIMIT, Task, Workers
 from harness.workers.process import Crash, Killed, TimedOut
+
+
+class Bar:
+    """Counts items, but moves by their cost, so that the time left holds for unequal ones."""
+
+    def __init__(self, progress: Progress, title: str) -> None:
+        self._progress = progress
+        self._task = progress.add_task(title, total=None, done=0, count="?")
+        self._done = 0
+
+    def begin(self, count: int, cost: float) -> None:
+        self._done = 0
+        self._progress.reset(self._task, total=cost, done=0, count=count)
+
+    def advance(self, count: int, cost: float) -> None:
+        self._done += count
+        self._progress.update(self._task, advance=cost, done=self._done)
+
+
+@contextmanager
+def progress_bar(title: str, unit: str, quiet: bool) -> Iterator[Bar]:
+    console = Console(stderr=True)
+    with Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn(f"{{task.fields[done]}}/{{task.fields[count]}} {unit}"),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        disable=quiet or not (console.is_terminal or console.is_jupyter),
+    ) as progress:
+        yield Bar(progress, title)
+
 
 _LIMIT_OVER_GUESS = 200
 

@@ -15,16 +15,14 @@ from harness.options import Options
 from harness.reporting.plain import counted
 from harness.reporting.report import Figures, draw_figures
 from harness.results.records import Results, TrialResult
-from harness.running.execution import Training, cost_of
+from harness.running.execution import Training, cost_of, progress_bar
 from harness.running.preparation import Draws, Prepared, prepare
-from harness.running.progress import progress_bar
 from harness.running.publishing import publish_run, require_room, results_of, with_predictions_of
 from harness.running.store import Store, open_store
 from harness.suite.cells import Cell
 from harness.suite.loading import LoadedSuite
 from harness.timing.step_timer import StepTimer
-from harness.workers.dispatch import Workers
-from harness.workers.local import NewProcesses
+from harness.workers.dispatch import NewProcesses, Workers
 
 # Confirmation is cheap if its estimated cost is under either limit.
 _CHEAP_SECONDS = 10

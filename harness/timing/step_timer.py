@@ -15,8 +15,7 @@ from harness.timing.interleaving import Interleaving
 from harness.training.calls import workplace
 from harness.training.plan import Draw, Step
 from harness.training.plan_files import with_own_code
-from harness.workers.dispatch import LEAST_TIME_LIMIT
-from harness.workers.local import NewProcesses
+from harness.workers.dispatch import LEAST_TIME_LIMIT, NewProcesses
 from harness.workers.process import Crash
 
 

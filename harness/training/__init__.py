@@ -1,1 +1,1 @@
-"""Everything that needs Keras. Only workers import these modules."""
+"""Building and training models in workers. `calls`, `plan` and `start_up` serve the parent too."""

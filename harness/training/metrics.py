@@ -1,15 +1,18 @@
-"""Showing each of Keras's metrics the labels and the outputs in the form that it expects.
+"""Showing each metric the labels and the outputs as it expects them, or all rows at once.
 
 Keras takes the wrong form without a word, and scores nonsense. An export's script holds the source
 of `AdaptedMetric` and of the adapters that it needs, so those may use nothing but Keras.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import keras
-from keras import metrics
+import numpy as np
+from keras import metrics, ops
 
+from harness.data.dataset import Array
 from harness.data.targets import Quantities, Target
 from harness.errors import InputError
 from harness.training.models.outputs import Output
@@ -29,6 +32,7 @@ _TAKE_ONE_HOT = (
 _TAKE_YES_OR_NO = (
     *(metrics.Precision, metrics.Recall, metrics.PrecisionAtRecall, metrics.RecallAtPrecision),
     *(metrics.TruePositives, metrics.TrueNegatives, metrics.FalsePositives, metrics.FalseNegatives),
+    *(metrics.SensitivityAtSpecificity, metrics.SpecificityAtSensitivity),
     *(metrics.AUC, metrics.BinaryAccuracy, metrics.BinaryCrossentropy, metrics.BinaryIoU),
 )
 _TAKE_A_LABEL_AN_OUTPUT = (*_TAKE_ONE_HOT, *_TAKE_YES_OR_NO, metrics.FBetaScore, metrics.R2Score)
@@ -116,3 +120,47 @@ def adapters_for(
     elif not one_hot:
         steps.append(as_one_hot if isinstance(metric, _TAKE_A_LABEL_AN_OUTPUT) else as_quantities)
     return steps
+
+
+_LOSS_ROWS = 4096
+"""A loss over pairs of rows needs the square of this in memory."""
+
+
+def whole_metrics(
+    metrics: dict[str, keras.metrics.Metric], labels: Array, outputs: Array
+) -> dict[str, Any]:
+    """Scores all rows. `metrics` are by the names that they have in Keras's logs."""
+    scores: dict[str, Any] = {}
+    for name, metric in metrics.items():
+        metric.reset_state()
+        metric.update_state(ops.convert_to_tensor(labels), ops.convert_to_tensor(outputs))
+        result = metric.result()
+        scores |= result if isinstance(result, dict) else {name: result}
+    return scores
+
+
+def whole_loss(loss: Callable[[Any, Any], Any], labels: Array, outputs: Array) -> float:
+    """Takes the rows in parts whose size no cell can change."""
+    parts = np.array_split(np.arange(len(labels)), -(-len(labels) // _LOSS_ROWS))
+    floatx = keras.config.floatx()
+    values = [
+        float(ops.mean(loss(*(ops.cast(each[rows], floatx) for each in (labels, outputs)))))
+        for rows in parts
+    ]
+    return float(np.average(values, weights=list(map(len, parts))))
+
+
+def exact_aucs(names: list[str], classes: Array, probabilities: Array) -> dict[str, float]:
+    """Returns the positive class's areas or, with more, the mean of each against the rest."""
+    # Late, since it would slow every worker's start.
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
+    areas = {"auc": roc_auc_score, "pr_auc": average_precision_score}
+    present = np.unique(classes)
+    if len(present) < 2 or not np.isfinite(probabilities).all():
+        return dict.fromkeys(names, math.nan)
+    positives = [1] if probabilities.shape[1] == 2 else present
+    return {
+        name: float(np.mean([areas[name](classes == c, probabilities[:, c]) for c in positives]))
+        for name in names
+    }

@@ -11,9 +11,8 @@ from harness.errors import InputError, blamed_on, located, unknown
 from harness.results.records import TASK_LOSS, ModelSummary
 from harness.suite.cells import Cell
 from harness.training.backends import backend
-from harness.training.callbacks import lacks_direction, make_callbacks
 from harness.training.models.blueprint import Blueprint
-from harness.training.names import make_optimizer
+from harness.training.names import lacks_direction, make_callbacks, make_optimizer
 from harness.training.plan import ModelFacts, Plan, Trace
 from harness.training.traces import trace_optimizer, trace_trial, with_stand_in_optimizer
 

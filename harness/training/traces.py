@@ -15,9 +15,8 @@ from harness.suite.cells import Cell
 from harness.suite.fields import Spec
 from harness.training.backends import backend
 from harness.training.models.blueprint import Blueprint
-from harness.training.models.plain import configuration
 from harness.training.models.source import values_of
-from harness.training.models.structure import overrides
+from harness.training.models.structure import configuration, overrides
 from harness.training.names import make_optimizer
 from harness.training.plan import Trace
 

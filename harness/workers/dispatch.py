@@ -8,18 +8,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import cloudpickle
 
 from harness.errors import InputError
 from harness.workers import child
 from harness.workers.devices import Runtime
+from harness.workers.machine import Machine
 from harness.workers.process import Crash, Library, value_of
-
-if TYPE_CHECKING:
-    from harness.workers.local import NewProcesses
-    from harness.workers.machine import Machine
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -52,6 +49,11 @@ class Reply(Generic[Item]):
     error: BaseException | None = None
 
 
+class NewProcesses(Protocol):
+    def call(self, work: Callable[[], T], limit: float | None = None) -> T:
+        """Returns what `work` gives in a process of its own. Raises `Crash`."""
+
+
 class Workers(ABC):
     """A *slot* takes one call at a time, and outlasts the processes that serve it."""
 
@@ -68,11 +70,11 @@ class Workers(ABC):
         """Yields a call's replies, each within `limit` seconds. Raises `Crash` or `Lost`."""
 
     @abstractmethod
-    def machine(self, slot: Any = None) -> "Machine":
+    def machine(self, slot: Any = None) -> Machine:
         """Describes a slot's machine, or by default the one that times steps for the report."""
 
     @abstractmethod
-    def for_timing(self) -> AbstractContextManager["NewProcesses"]: ...
+    def for_timing(self) -> AbstractContextManager[NewProcesses]: ...
 
     @abstractmethod
     def nearby(self) -> "Workers":

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self, TypeVar
+from typing import Self, TypeVar
 
 from harness.common.folders import scratch_folder
 from harness.errors import InputError
@@ -13,7 +13,7 @@ from harness.options import Backend, Device
 from harness.workers import child
 from harness.workers.devices import Runtime, find_gpus, require_installed
 from harness.workers.dispatch import Workers
-from harness.workers.machine import free_memory, worker_count
+from harness.workers.machine import Machine, describe_machine, free_memory, worker_count
 from harness.workers.process import Crash, Library, Process, Spawner
 
 T = TypeVar("T")
@@ -24,19 +24,16 @@ def can_fork(runtime: Runtime) -> bool:
     return sys.platform == "linux" and not runtime.gpus
 
 
-class NewProcesses(Protocol):
-    def call(self, work: Callable[[], T], limit: float | None = None) -> T:
-        """Returns what `work` gives in a process of its own. Raises `Crash`."""
+class TimingProcesses(Spawner):
+    """Runs each call in a new process, with the user's own threads and settings."""
 
-
-class TimingProcesses:
     def __init__(
         self, runtime: Runtime, library: Library, variables: Mapping[str, str] | None = None
     ) -> None:
         self.runtime = runtime
         self.library = library
         environment = runtime.environment(0, training=False) | dict(variables or {})
-        self._spawner = Spawner(environment, False, library, can_fork(runtime))
+        super().__init__(environment, False, library, can_fork(runtime))
 
     def __enter__(self) -> Self:
         return self
@@ -44,22 +41,13 @@ class TimingProcesses:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def close(self) -> None:
-        self._spawner.close()
-
-    def wait_until_idle(self) -> None:
-        self._spawner.wait_until_idle()
-
     def call(self, work: Callable[[], T], limit: float | None = None) -> T:
-        process = self._spawner.start()
+        process = self.start()
         try:
             return process.call(work, limit)
         finally:
             process.end()
 
-
-if TYPE_CHECKING:
-    from harness.workers.machine import Machine
 
 _SETTLING_CALLS = 6
 _ALLOWED_GROWTH = {True: 64 << 20, False: 256 << 20}
@@ -142,13 +130,11 @@ class Pool(Workers):
     def exchange(self, slot: int, call: bytes, limit: float, scope: Hashable) -> Iterator[bytes]:
         return self._slots[slot].exchange(call, limit, scope)
 
-    def machine(self, slot: object = None) -> "Machine":
+    def machine(self, slot: object = None) -> Machine:
         return self._machine
 
     @cached_property
-    def _machine(self) -> "Machine":
-        from harness.workers.machine import describe_machine
-
+    def _machine(self) -> Machine:
         return describe_machine(self.runtime)
 
     def rest(self) -> None:

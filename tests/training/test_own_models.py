@@ -101,11 +101,16 @@ def test_a_trial_that_kills_its_worker_is_an_error_and_the_rest_finish(run):
 )
 def test_logits_and_probabilities_score_as_scikit_learn_does(bench, classes, last, squash):
     names = ["accuracy", "auc", "pr_auc", "precision", "recall"]
+    names.append({"type": "SensitivityAtSpecificity", "specificity": 0.5, "name": "sensitivity"})
     training = bench(classes=classes, layers=[last], task={"metrics": names})
     result, model = training.train_one("compiled")
     rows = training.draw(0).split.validation
     true = training.dataset.only_target.values[rows]
     positive = squash(np.asarray(model(training.dataset.inputs[0][rows])))[:, -1]
+    at_thresholds = [
+        (np.mean(positive[true == 0] > each), np.mean(positive[true == 1] > each))
+        for each in np.linspace(0, 1, 200)
+    ]
     expected = {
         "val_loss": metrics.log_loss(true, positive),
         "val_accuracy": metrics.accuracy_score(true, positive > 0.5),
@@ -113,6 +118,7 @@ def test_logits_and_probabilities_score_as_scikit_learn_does(bench, classes, las
         "val_pr_auc": metrics.average_precision_score(true, positive),
         "val_precision": metrics.precision_score(true, positive > 0.5),
         "val_recall": metrics.recall_score(true, positive > 0.5),
+        "val_sensitivity": max(rate for miss, rate in at_thresholds if miss <= 0.5),
     }
     assert {name: result.final[name] for name in expected} == pytest.approx(expected, rel=1e-5)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from keras import layers, ops
 
-from harness.training.models.plain import configuration
+from harness.training.models.structure import configuration
 
 
 class Own(layers.Layer):

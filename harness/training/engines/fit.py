@@ -12,11 +12,11 @@ from harness.data.dataset import Array, Split
 from harness.results.records import TrialResult
 from harness.suite.cells import Cell
 from harness.training.backends.adapter import Batch
-from harness.training.callbacks import log_folders, make_callbacks
 from harness.training.engines.recording import Recording
 from harness.training.loaders import stream_batches
 from harness.training.models.batches import epoch_order
 from harness.training.models.blueprint import Blueprint
+from harness.training.names import log_folders, make_callbacks
 from harness.training.plan import Draw
 
 

@@ -11,9 +11,9 @@ from harness.data.samples import binned, edges_of, keeps_samples
 from harness.results.criteria import epochs_to_target, judge
 from harness.results.records import Engine, Predictions, Status, TrialResult
 from harness.suite.cells import Cell
+from harness.training.metrics import exact_aucs, whole_loss, whole_metrics
 from harness.training.models.blueprint import Blueprint
 from harness.training.plan import Draw, Plan
-from harness.training.whole_set import exact_aucs, whole_loss, whole_metrics
 
 _SAMPLED_PREDICTIONS = 200
 _SAMPLED_IMAGES = 12

@@ -13,11 +13,12 @@ from harness.training.backends import backend
 from harness.training.backends.adapter import LANES, Mode
 from harness.training.models.batches import EXAMPLE_ROWS, Batches, Inputs
 from harness.training.models.outputs import probe_output, require_scorable
-from harness.training.models.plain import configuration, is_plain_chain
 from harness.training.models.pooling_first import with_pooling_first
 from harness.training.models.source import ModelSource
 from harness.training.models.structure import (
     compiled_with,
+    configuration,
+    is_plain_chain,
     multiplications,
     overrides,
     summarise_layers,

@@ -1,6 +1,6 @@
 """Which inputs a model wants as they are: those that it scales itself, and codes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +12,7 @@ from keras import layers
 
 from harness.data.dataset import Array, Dataset, Scaling
 from harness.training.backends.adapter import tensors
-from harness.training.models.structure import inner_layers
+from harness.training.models.structure import inner_layers, walk
 
 _TAKE_CODES = (
     *(layers.Embedding, layers.IntegerLookup, layers.CategoryEncoding),
@@ -67,7 +67,7 @@ def observe_scaling(model: keras.Model, dataset: Dataset, scaling: Scaling) -> O
     features = raw.reshape(-1, raw.shape[-1])
     mean = np.nansum(features, axis=0) / np.maximum(1, np.isfinite(features).sum(axis=0))
     raw = np.where(np.isnan(raw), mean, raw).astype(np.float32)
-    watched = list(_watched(model, set()))
+    watched = _watched(model)
     _draw_even_weights(filter(_is_opaque, watched))
     feed = partial(_reaching, model, watched, dataset)
     looked_up, from_raw = feed(raw)
@@ -147,20 +147,19 @@ def _codes(model: keras.Model, raw: Array, looked_up: list[Array]) -> Array:
     return np.asarray((found & ~constant).any(axis=0) | every)
 
 
-def _watched(layer: keras.Layer, seen: set[int]) -> Iterator[keras.Layer]:
-    """Yields the layers that take codes, and Keras's outermost layers that have learnt weights."""
-    if id(layer) in seen:
-        return
-    seen.add(id(layer))
-    inner = inner_layers(layer)
-    holds_others = isinstance(layer, keras.Model | layers.Pipeline | layers.TimeDistributed)
-    if isinstance(layer, _TAKE_CODES):
-        yield layer
-    elif inner and (holds_others or not type(layer).__module__.startswith("keras.")):
-        for each in inner:
-            yield from _watched(each, seen)
-    elif layer.weights and not hasattr(layer, "adapt"):
-        yield layer
+def _watched(model: keras.Model) -> list[keras.Layer]:
+    """Returns the layers that take codes, and the outermost others that have learnt weights."""
+
+    def opens(layer: keras.Layer) -> bool:
+        holds_others = isinstance(layer, keras.Model | layers.Pipeline | layers.TimeDistributed)
+        return (holds_others or _is_opaque(layer)) and bool(inner_layers(layer))
+
+    found = {id(layer): layer for layer in walk(model, opens) if not opens(layer)}
+    return [
+        layer
+        for layer in found.values()
+        if isinstance(layer, _TAKE_CODES) or (layer.weights and not hasattr(layer, "adapt"))
+    ]
 
 
 def _is_opaque(layer: keras.Layer) -> bool:
