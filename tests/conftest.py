@@ -23,6 +23,14 @@ os.environ["HARNESS_FASHION_MNIST_URL"] = "refused://tests"
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that starts workers or a command is slow, whatever it does with them."""
+    for item in items:
+        if {"pool", "command", "pytester"} & set(item.fixturenames):
+            item.add_marker("slow")
+
+
 def pytest_collection_finish():
     """Or the collector would walk TensorFlow's million objects again and again."""
     gc.freeze()

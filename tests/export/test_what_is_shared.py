@@ -131,6 +131,7 @@ def build(input_shape, outputs):
 """
 
 
+@pytest.mark.slow
 def test_an_export_names_the_files_that_it_lacks_and_refuses_settings_that_it_would_lose(
     tmp_path, monkeypatch
 ):

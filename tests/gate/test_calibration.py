@@ -7,6 +7,8 @@ from handmade import made, reaches, timing
 from harness.gate.measuring import STAGES
 from harness.gate.verdict import compare
 
+pytestmark = pytest.mark.slow
+
 MATRIX = {
     "optimizer": ["adam", "rmsprop", "sgd"],
     "learning_rate": [0.01, 0.1],

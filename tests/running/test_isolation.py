@@ -25,6 +25,8 @@ import functools, threading
 import keras
 from own_sizes import SIZES, Depth
 
+pytestmark = pytest.mark.slow
+
 BASE: int = 1
 SHARED = {"lock": threading.Lock(), "extra": 0}
 
