@@ -6,8 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from harness.data.dataset import Array
-from harness.data.encoding import Encoding
+from harness.data.dataset import PART_WORDS, Array, Encoding
 
 _VALUES_AT_ONCE = 2_000_000
 _SAMPLE_ROWS = 2000
@@ -61,7 +60,7 @@ def shared_beyond_chance(copies: Array, target: Array, parts: Mapping[str, Array
             expected * (1 - expected / len(ours)) * (1 + 2 * len(ours) / len(theirs)) + 1
         )
         count = np.isin(ours, theirs).sum()
-        name = "training" if other == "train" else other
+        name = PART_WORDS[other]
         if np.array_equal(ours, theirs):
             yield f"The {part} rows are the {name} rows again, which flatters the {part} scores."
         elif count > expected + 4 * deviation:

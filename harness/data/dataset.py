@@ -1,11 +1,15 @@
-"""Data in memory, and what one seed makes of it. Workers import this, so it needs NumPy alone."""
+"""Data in memory, how raw input became that, and what one seed makes of it.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+Workers import this, so it imports neither pandas nor scikit-learn.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
 
 from harness.errors import InputError
 
@@ -13,6 +17,7 @@ if TYPE_CHECKING:
     from harness.data.targets import Target
 
 Array = NDArray[Any]
+PART_WORDS = {"train": "training", "validation": "validation", "test": "test"}
 
 
 class KeyNeededError(InputError):
@@ -28,6 +33,81 @@ def arrange(input_names: Sequence[str] | None, per_input: list[Any]) -> Any:
     if input_names is not None:
         return dict(zip(input_names, per_input, strict=True))
     return per_input[0] if len(per_input) == 1 else tuple(per_input)
+
+
+Decimal = Literal[".", ","]
+
+
+class ColumnEncoding(BaseModel):
+    """One column of a table, which gives one feature or several."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    type: Literal["number", "category", "date"]
+    categories: list[str] = []
+    decimal: Decimal | None = None
+    date_format: str | None = None
+    time_of_day: bool = False
+
+    @property
+    def feature_names(self) -> list[str]:
+        if self.type == "category":
+            return [f"{self.name}={category}" for category in self.categories]
+        if self.type == "number":
+            return [self.name]
+        cycles = ["year", "week", "day"][: 3 if self.time_of_day else 2]
+        waves = [f"{self.name} ({wave} of {cycle})" for cycle in cycles for wave in ("sin", "cos")]
+        return [self.name, *waves]
+
+
+class Encoding(BaseModel):
+    """Says how raw input becomes a model's inputs, in values that can be saved as JSON."""
+
+    model_config = ConfigDict(frozen=True)
+
+    source: Literal["table", "images", "arrays"]
+    shapes: list[list[int]]
+    """For each input, the shape of one row. An image's is height, width and channels."""
+    dtypes: list[str]
+    input_names: list[str] | None = None
+    target: str | None = None
+    columns: list[ColumnEncoding] = []
+    """The columns that became features, in the features' order."""
+    left_out: dict[str, str] = {}
+    """The other columns, with the reason for each."""
+    all_columns: list[str] = []
+    """In the file's order, which is all that identifies them in a file with no header."""
+    header: bool = True
+    name_column: str | None = None
+    """A column of ids, which names the rows of predictions."""
+    separator: str | None = None
+    """Set where the suite named it."""
+    text_encoding: str | None = None
+    """Set where the suite named it, as `encoding`."""
+    missing: list[str] = []
+    match_case: bool = False
+    bit_depth: int = 16
+    """How many bits of a 16-bit image are in use."""
+
+    def by_column(self, inputs: Array) -> Iterator[tuple[ColumnEncoding, Array]]:
+        """Yields each of the user's columns as one number a row, which is NaN for a gap."""
+        start = 0
+        for column in self.columns:
+            block = inputs[:, start : (start := start + len(column.feature_names))]
+            if column.type == "category":
+                yield column, np.where(block.any(axis=1), block.argmax(axis=1), np.nan)
+            else:
+                yield column, block[:, 0]
+
+
+def describe_inputs(
+    source: Literal["table", "images", "arrays"], inputs: tuple[Any, ...], **details: Any
+) -> dict[str, Any]:
+    """Returns the value of `Dataset.encoding`."""
+    shapes = [list(values.shape[1:]) for values in inputs]
+    dtypes = [values.dtype.name for values in inputs]
+    return Encoding(source=source, shapes=shapes, dtypes=dtypes, **details).model_dump(mode="json")
 
 
 @dataclass(frozen=True)
@@ -53,7 +133,7 @@ class Dataset:
     """The columns that a table is split by, and that give no features."""
     credit: str = ""
     encoding: dict[str, Any] = field(default_factory=dict)
-    """How raw input became `inputs`: a `harness.data.encoding.Encoding`, ready for JSON."""
+    """How raw input became `inputs`: an `Encoding`, ready for JSON."""
     indicators: Array | None = None
     """For each feature of a table, whether it stands for one category."""
     pixel_table: bool = False
@@ -83,6 +163,20 @@ class Dataset:
 
     def arrange(self, per_input: list[Any]) -> Any:
         return arrange(self.input_names, per_input)
+
+    @property
+    def default_scale(self) -> str:
+        form = "images" if self.pixel_table else self.form
+        return {"table": "standard", "images": "pixels"}.get(form, "none")
+
+    @property
+    def fixed_parts(self) -> dict[str, Array]:
+        """Returns the "validation" and "test" rows that are the same for every seed."""
+        parts = {"validation": self.validation_rows, "test": self.test_rows}
+        return {name: rows for name, rows in parts.items() if rows is not None}
+
+    def doubting(self, *doubts: str) -> "Dataset":
+        return replace(self, doubts=(*self.doubts, *doubts))
 
 
 @dataclass(frozen=True)

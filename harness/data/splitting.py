@@ -1,4 +1,4 @@
-"""Which rows train and which validate: drawn for each seed, or fixed by time."""
+"""Which rows train and which validate, and the inputs' scaling, fitted on those that train."""
 
 import math
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import StandardScaler
 
-from harness.data.dataset import Array, Dataset, KeyNeededError, Split
-from harness.data.preprocessing import fit_inputs
+from harness.data.dataset import Array, Dataset, KeyNeededError, Scaling, Split
 from harness.data.windows import Windows, find_windows
 from harness.errors import InputError
 from harness.suite.task import Task
@@ -16,7 +16,7 @@ from harness.suite.task import Task
 
 def make_split(task: Task, dataset: Dataset, seed: int) -> Split:
     train, validation = _divide(task, dataset, seed)
-    target, inputs = dataset.only_target, fit_inputs(task, dataset, train)
+    target, inputs = dataset.only_target, _fit_inputs(task, dataset, train)
     scaling, weights = target.fit_scaling(task, train), target.fit_weights(task, train)
     return Split(seed, train, validation, dataset.test_rows, inputs, scaling, weights)
 
@@ -55,14 +55,10 @@ def _divide(task: Task, dataset: Dataset, seed: int) -> tuple[Array, Array]:
         return rows[:train_count], rows[train_count:]
     strata = dataset.only_target.strata(rows)
     classes = np.zeros(len(rows), np.int32) if strata is None else strata
-    counts = np.bincount(classes)
+    counts = np.unique(classes, return_counts=True)[1]
     groups = dataset.copies if dataset.groups is None else dataset.groups
-    present = counts[counts > 0]
-    if (
-        groups is None
-        and present.min() > 1
-        and len(present) <= min(train_count, len(rows) - train_count)
-    ):
+    fewest = min(train_count, len(rows) - train_count)
+    if groups is None and counts.min() > 1 and len(counts) <= fewest:
         train, validation = train_test_split(
             rows, train_size=train_count, stratify=strata, random_state=seed
         )
@@ -103,6 +99,67 @@ def _too_few(task: Task, rows: int) -> InputError:
     )
 
 
+_VALUES_AT_ONCE = 2_000_000
+
+
+def _fit_inputs(task: Task, dataset: Dataset, train: Array) -> tuple[Scaling, ...]:
+    scale = task.scale or dataset.default_scale
+    if dataset.indicators is not None:
+        return (_fit_table(dataset.inputs[0], dataset.indicators, train, scale),)
+    alone = len(dataset.inputs) == 1
+    scalings = []
+    # Among several inputs, whole numbers are ids for an embedding, and only images are pixels.
+    for values in dataset.inputs:
+        if scale == "standard" and (alone or values.dtype.kind == "f"):
+            scaler = _fit_scaler(values, train)
+            scalings.append(_like(values, offset=scaler.mean_, scale=scaler.scale_))
+        elif scale == "pixels" and (alone or values.ndim > 2):
+            scalings.append(Scaling(scale=np.array(255, np.float32)))
+        else:
+            scalings.append(Scaling())
+    return tuple(scalings)
+
+
+def _fit_table(values: Array, indicators: Array, train: Array, scale: str) -> Scaling:
+    """Fits a table's scaling, in which gaps take the mean and indicators stay 0 or 1.
+
+    The features are the same for every seed, so one that never varies in this seed's training
+    rows, such as a category that they lack, is divided by infinity: the model cannot have
+    learnt what it means.
+    """
+    # A few columns at a time, since partial_fit never recovers from a block that is all gaps.
+    step = max(8, _VALUES_AT_ONCE // len(train))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        scalers = [
+            StandardScaler().fit(values[:, start : start + step][train])
+            for start in range(0, values.shape[1], step)
+        ]
+    mean, deviation, variance = np.hstack([[s.mean_, s.scale_, s.var_] for s in scalers])
+    mean = np.nan_to_num(mean)
+    # The scaler gives a constant feature a deviation of 1.
+    constant = ~np.isclose(deviation**2, variance)
+    standardised = ~indicators if scale == "standard" else np.zeros_like(indicators)
+    divisor = np.where(standardised, deviation, 255.0 if scale == "pixels" else 1.0)
+    divisor[constant & (standardised | (mean == 0))] = np.inf
+    return _like(values, offset=np.where(standardised, mean, 0), scale=divisor, fill=mean)
+
+
+def _like(values: Array, **vectors: Array) -> Scaling:
+    """Returns a scaling in the values' precision, so that it does not double their size."""
+    dtype = np.result_type(values, np.float32)
+    return Scaling(**{name: vector.astype(dtype) for name, vector in vectors.items()})
+
+
+def _fit_scaler(values: Array, train: Array) -> StandardScaler:
+    """Returns the mean and deviation of each feature on the last axis."""
+    scaler = StandardScaler()
+    rows_at_once = max(1, _VALUES_AT_ONCE // values[0].size)
+    for start in range(0, len(train), rows_at_once):
+        block = values[train[start : start + rows_at_once]]
+        scaler.partial_fit(block.reshape(-1, values.shape[-1]))
+    return scaler
+
+
 _FEWEST_SERIES_TO_DRAW = 5
 _OVERRIDE = 'To draw the rows at random, set split = "random" instead.'
 
@@ -123,15 +180,20 @@ def with_time_split(task: Task, dataset: Dataset, dates: DateOrder | None) -> Da
     is_open = dataset.validation_rows is None and dataset.groups is None
     may_draw = is_open and not windows and task.split in (None, "random")
     if dates and may_draw and _parts_the_classes(dataset, latest_rows(dates.days, task.validation)):
-        doubt = (
+        return dataset.doubting(
             f'The rows are in the order of "{dates.column}", but the latest are all one class, or '
             "mostly of classes that the earlier ones lack. So the validation rows are drawn at "
             "random, which flatters the scores if the model is to predict later rows."
         )
-        return replace(dataset, doubts=(*dataset.doubts, doubt))
+    if task.split == "random" and is_open and (dates or windows):
+        what = f'in the order of "{dates.column}"' if dates else "overlapping windows"
+        return dataset.doubting(
+            f'The rows are {what}, and split = "random" validates on rows that lie between '
+            "training rows. That flatters the scores if the model is to predict later rows. "
+            "Remove split to validate on the latest."
+        )
     if task.split in ("random", "tail"):
-        doubts = _doubts_of_chosen_split(task, dates, windows) if is_open else ()
-        return replace(dataset, doubts=(*dataset.doubts, *doubts))
+        return dataset
     if is_open and dates:
         dataset = _by_dates(task, dataset, dates)
     elif is_open and windows:
@@ -145,7 +207,7 @@ def with_time_split(task: Task, dataset: Dataset, dates: DateOrder | None) -> Da
         return dataset
     if dataset.validation_rows is not None and (is_open or task.split_by_time is not None):
         dataset = _without_overlap(dataset, windows, dataset.validation_rows)
-    return replace(dataset, doubts=(*dataset.doubts, *_doubts_of_given_parts(dataset, windows)))
+    return dataset.doubting(*_doubts_of_given_parts(dataset, windows))
 
 
 def _parts_the_classes(dataset: Dataset, latest: Array) -> bool:
@@ -156,15 +218,12 @@ def _parts_the_classes(dataset: Dataset, latest: Array) -> bool:
 
 
 def _by_dates(task: Task, dataset: Dataset, dates: DateOrder) -> Dataset:
-    note = (
-        f'The rows are in the order of "{dates.column}", so the latest validate, for every seed. '
-        + _OVERRIDE
-    )
+    note = f'The rows are in the order of "{dates.column}", so the latest validate, for every seed.'
     return replace(
         dataset,
         validation_rows=latest_rows(dates.days, task.validation),
         split_keys={"split": "time"} if dates.has_gaps else {"split_by_time": dates.column},
-        notes=(*dataset.notes, note),
+        notes=(*dataset.notes, f"{note} {_OVERRIDE}"),
     )
 
 
@@ -205,23 +264,11 @@ def _without_overlap(dataset: Dataset, windows: Windows, validation: Array) -> D
     return replace(dataset, unused_rows=unused, notes=(*dataset.notes, note))
 
 
-def _doubts_of_chosen_split(
-    task: Task, dates: DateOrder | None, windows: Windows | None
-) -> Iterator[str]:
-    if task.split == "random" and (dates or windows):
-        what = f'in the order of "{dates.column}"' if dates else "overlapping windows"
-        yield (
-            f'The rows are {what}, and split = "random" validates on rows that lie between '
-            "training rows. That flatters the scores if the model is to predict later rows. "
-            "Remove split to validate on the latest."
-        )
-
-
 def _doubts_of_given_parts(dataset: Dataset, windows: Windows) -> Iterator[str]:
     train = free_rows(dataset)
-    for part, rows in (("validation", dataset.validation_rows), ("test", dataset.test_rows)):
+    for part, rows in dataset.fixed_parts.items():
         # A few overlap wherever windows were cut in two, and those flatter little.
-        if rows is not None and (count := windows.overlap(rows, train).sum()) > len(rows) / 2:
+        if (count := windows.overlap(rows, train).sum()) > len(rows) / 2:
             yield (
                 f"{count:,} of the {len(rows):,} {part} rows are windows that overlap training "
                 f"rows, which flatters the {part} scores. Split the series first, and then make "

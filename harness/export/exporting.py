@@ -14,7 +14,6 @@ from pydantic import ValidationError
 from harness.analysis.ranking import best_cell, comparable_loss
 from harness.common.folders import scratch_folder
 from harness.data.dataset import Scaling
-from harness.data.preprocessing import scale_of
 from harness.data.readers.loading import BUILT_IN
 from harness.errors import InputError, located, unknown
 from harness.export.manifest import (
@@ -117,7 +116,7 @@ def export(
         work, made = Path(scratch), Path(scratch, EXPORT_FOLDER)
         with start_pool(backend, device, 1, 1, KerasLibrary()) as pool:
             plan = make_plan(suite, folder, pool, Options(offline=offline, from_python=True))
-            if scale_of(suite.task, plan.dataset) != results.data.scale:
+            if (suite.task.scale or plan.dataset.default_scale) != results.data.scale:
                 # The default for this data is no longer the one that these results were made with.
                 task = suite.task.model_copy(update={"scale": results.data.scale})
                 plan = replace(plan, suite=suite.model_copy(update={"task": task}))

@@ -12,7 +12,7 @@ import typer
 
 from harness.analysis.frames import as_csv
 from harness.data.dataset import Array
-from harness.data.readers.new_rows import read_new_rows
+from harness.data.readers.loading import read_new_rows
 from harness.data.targets import Classes, Quantities
 from harness.errors import InputError
 from harness.export.manifest import read_manifest

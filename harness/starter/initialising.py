@@ -1,26 +1,25 @@
-"""From a data file to a suite on disk."""
+"""From a data file to a suite on disk, and an account of what was understood."""
 
 import os
 import shlex
 import tomllib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harness.data.dataset import Dataset, KeyNeededError, Restatement
-from harness.data.encoding import Encoding
+from harness.data.dataset import PART_WORDS, Dataset, Encoding, KeyNeededError, Restatement, Split
 from harness.data.findings.general import find
-from harness.data.preprocessing import scale_of
-from harness.data.readers.assembly import are_pixels
+from harness.data.labels import figure, listed
+from harness.data.readers.assembly import are_pixels, with_positive_second
 from harness.data.readers.loading import BUILT_IN, load_dataset
-from harness.data.readers.target import with_positive_second
 from harness.data.splitting import is_drawn, make_split
+from harness.data.targets import Classes
 from harness.errors import InputError
-from harness.starter.account import account
-from harness.starter.baseline import measure_baseline
-from harness.starter.proposal import propose_matrix, propose_models, suite_text
+from harness.results.records import Finding
+from harness.starter.proposal import Baseline, measure_baseline, propose_matrix, suite_text
 from harness.suite.loading import suite_from_tables
 from harness.suite.task import Task
 
@@ -67,8 +66,7 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
     baseline = measure_baseline(dataset, splits)
     if baseline.metric not in (spec.label for spec in as_read.metrics(task)):
         keys["metrics"] = [baseline.metric, *(spec.model_dump() for spec in task.metrics or [])]
-    models, scale = propose_models(dataset), scale_of(task, dataset)
-    text = suite_text(data.resolve().name, keys, scale, models, matrix, baseline)
+    text = suite_text(data.resolve().name, keys, dataset, matrix, baseline)
     suite = suite_from_tables(str(out), tomllib.loads(text), None).suite
     notes = (note for note in dataset.notes if not isinstance(note, Restatement))
     findings = find(suite, replace(dataset, notes=tuple(notes)), splits)
@@ -77,8 +75,8 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
         out.write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"{out}: cannot be written: {error.strerror}.") from None
-    closing = f"Wrote {out}. Next: harness run {shlex.quote(str(out))}"
-    return "\n".join([*account(dataset, first, findings, baseline), "", closing])
+    account = _account(dataset, first, findings, baseline)
+    return f"{account}\n\nWrote {out}. Next: harness run {shlex.quote(str(out))}"
 
 
 def _parsed(settings: list[str]) -> dict[str, Any]:
@@ -143,7 +141,7 @@ def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str,
     if encoding.source == "images":
         keys |= {"image_size": encoding.shapes[0][:2], "channels": encoding.shapes[0][2]}
     if encoding.source == "table":
-        keys |= _table_keys(encoding, dataset.split_columns, list_numbers=bool(task.numbers))
+        keys |= _table_keys(encoding, dataset.split_columns, task)
     # These hold what the user gave already, in the file's own spelling.
     merged = ("target", "drop", "numbers", "categories", "dates")
     own = {key: value for key, value in given.items() if key not in merged}
@@ -152,13 +150,11 @@ def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str,
     return {key: given[key] for key in _PATH_KEYS if key in given} | keys | own
 
 
-def _table_keys(
-    encoding: Encoding, split_by: tuple[str, ...], list_numbers: bool
-) -> dict[str, Any]:
+def _table_keys(encoding: Encoding, split_by: tuple[str, ...], task: Task) -> dict[str, Any]:
     keys: dict[str, Any] = {} if encoding.header else {"header": False}
     named = {
         "drop": [name for name in encoding.left_out if name not in split_by],
-        "numbers": [c.name for c in encoding.columns if c.type == "number" and list_numbers],
+        "numbers": [c.name for c in encoding.columns if c.type == "number" and task.numbers],
         "categories": [column.name for column in encoding.columns if column.type == "category"],
         "dates": [column.name for column in encoding.columns if column.type == "date"],
     }
@@ -176,3 +172,51 @@ def _is_near_unit_scale(dataset: Dataset) -> bool:
     values = dataset.inputs[0]
     sample = values[:: max(1, values.size // 1_000_000)]
     return values.ndim > 2 and bool(0.5 < np.abs(sample).max() <= 1)
+
+
+_MOST_LINES = 60
+_KINDS = {"binary": "two classes", "multiclass": "several classes", "regression": "regression"}
+
+
+def _account(dataset: Dataset, split: Split, findings: list[Finding], baseline: Baseline) -> str:
+    """Returns what `init` understood of the data, in words."""
+    encoding, target = Encoding(**dataset.encoding), dataset.only_target
+    sizes = ", ".join(f"{len(rows):,} {PART_WORDS[part]}" for part, rows in split.parts.items())
+    column = f'"{encoding.target}", ' if encoding.target else ""
+    lines = [f"Rows: {len(dataset):,} ({sizes})", f"Target: {column}{_KINDS[target.kind]}"]
+    if isinstance(target, Classes):
+        counts = [f"{n:,}" for n in target.counts()]
+        counts[1] += " (positive)" * (target.kind == "binary")
+        lines += _aligned(list(zip(target.classes, counts, strict=True)))
+    else:
+        lines.append(f"  from {figure(target.values.min())} to {figure(target.values.max())}")
+    if encoding.columns:
+        lines += ["Columns:", *_aligned(list(_treatments(dataset, encoding)))]
+    else:
+        lines.append(f"Inputs: {encoding.dtypes[0]} of shape {tuple(encoding.shapes[0])}")
+    if encoding.left_out:
+        lines += ["Left out:", *_aligned(list(encoding.left_out.items()))]
+    lines.append("Findings:")
+    lines += [f"  {'WARNING: ' * finding.serious}{finding.text}" for finding in findings]
+    lines.append(
+        f"  A linear model scores a validation {baseline.metric} of {figure(baseline.score)}, "
+        f"so the criterion asks for {figure(baseline.bound)}."
+    )
+    # A cell may hold a line break, or codes that a terminal would obey.
+    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+
+
+def _treatments(dataset: Dataset, encoding: Encoding) -> Iterator[tuple[str, str]]:
+    for column, numbers in encoding.by_column(dataset.inputs[0]):
+        form = listed(column.categories, 4) or column.date_format
+        treatment: str = "categories" if column.type == "category" else column.type
+        treatment += f" {form}" if form else ""
+        gaps = np.count_nonzero(np.isnan(numbers))
+        yield column.name, treatment + (f"; gaps: {gaps:,}" if gaps else "")
+
+
+def _aligned(pairs: list[tuple[str, str]]) -> list[str]:
+    shown = pairs[:_MOST_LINES]
+    width = min(40, max(len(name) for name, _ in shown))
+    more = [f"  and {len(pairs) - len(shown):,} more"] if len(pairs) > len(shown) else []
+    return [f"  {name:{width}}  {text}" for name, text in shown] + more

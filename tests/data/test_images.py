@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from harness.data.readers.loading import load_dataset
-from harness.data.readers.new_rows import read_new_rows
+from harness.data.readers.loading import load_dataset, read_new_rows
 from harness.errors import InputError
 from harness.suite.task import Task
 

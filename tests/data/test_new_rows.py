@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from harness.data.readers.loading import load_dataset
-from harness.data.readers.new_rows import read_new_rows
+from harness.data.readers.loading import load_dataset, read_new_rows
 from harness.errors import InputError
 from harness.suite.task import Task
 

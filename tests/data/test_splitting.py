@@ -112,7 +112,7 @@ def test_gaps_are_filled_even_without_scaling():
 
 
 def test_scaling_in_blocks_gives_the_mean_of_all_training_rows(monkeypatch):
-    monkeypatch.setattr("harness.data.preprocessing._VALUES_AT_ONCE", 20)
+    monkeypatch.setattr("harness.data.splitting._VALUES_AT_ONCE", 20)
     x = NOISE.copy()
     x[:30, 0] = np.nan
     dataset, (split,) = divide(pd.DataFrame(x), target=2)

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.data.readers.loading import load_dataset
-from harness.data.readers.new_rows import read_new_rows
+from harness.data.readers.loading import load_dataset, read_new_rows
 from harness.errors import InputError
 from harness.suite.task import Task
 

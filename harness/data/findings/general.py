@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from harness.data.dataset import Dataset, Split
+from harness.data.dataset import PART_WORDS, Dataset, Split
 from harness.data.findings import leaks
 from harness.data.findings.least_squares import stable_rate_bound
 from harness.data.labels import listed
@@ -56,13 +56,8 @@ def find(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> list[Findin
 def _missing_classes(target: Target, splits: Sequence[Split], all_seeds: int) -> Iterator[str]:
     if not isinstance(target, Classes):
         return
-    first = splits[0]
-    parts = {
-        "training": [split.train for split in splits],
-        "validation": [split.validation for split in splits],
-        "test": [] if first.test is None else [first.test],
-    }
-    for part, draws in parts.items():
+    for key in splits[0].parts:
+        part, draws = PART_WORDS[key], [split.parts[key] for split in splits]
         absent = np.array([target.counts(rows) == 0 for rows in draws])
         if not absent.any():
             continue
@@ -97,23 +92,21 @@ def _meaningless_metrics(suite: Suite, target: Target, split: Split) -> Iterator
     judged = [name.removeprefix("val_").removeprefix("test_").replace("_", "") for name in judged]
     numbered = target.kind == "multiclass" and not target.takes_one_hot(suite.task, target.units)
     true = target.values[split.validation]
-    for spec in target.metrics(suite.task):
+    for spec in (spec for spec in target.metrics(suite.task) if not spec.is_custom):
         name = spec.name.replace("_", "")
-        if spec.is_custom:
-            continue
         if numbered and name in _ERRORS_OF_QUANTITIES:
             text = f"{spec.name} means nothing here: it compares a class number with probabilities"
             if name in ("mae", "meanabsoluteerror"):
                 # Probabilities sum to 1, so their mean distance from a number from 1 up is fixed.
                 constant = np.abs(true - 1 / target.units).mean()
                 text += f", and stays near {constant:.2f} whatever the model learns"
-            yield Finding(text=f"{text}.", serious=name in judged)
         elif name in ("mape", "meanabsolutepercentageerror") and not true.all():
-            text = f"{spec.name} means nothing here: it divides by the target, which can be 0."
-            yield Finding(text=text, serious=name in judged)
+            text = f"{spec.name} means nothing here: it divides by the target, which can be 0"
         elif isinstance(target, Quantities) and name in _SCORES_OF_CLASSES:
-            text = f"{spec.name} means nothing here: it is for classes, and this is a regression."
-            yield Finding(text=text, serious=name in judged)
+            text = f"{spec.name} means nothing here: it is for classes, and this is a regression"
+        else:
+            continue
+        yield Finding(text=f"{text}.", serious=name in judged)
 
 
 def _baseline(suite: Suite, target: Target, splits: Sequence[Split]) -> Finding:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
 
-from harness.data.dataset import Array, Dataset, Split
-from harness.data.encoding import Encoding
+from harness.data.dataset import PART_WORDS, Array, Dataset, Encoding, Split
 from harness.data.labels import listed
 from harness.data.targets import Classes
 
@@ -27,15 +27,11 @@ def _sample(rows: Array, row_values: int) -> Array:
 def shared_rows(dataset: Dataset, split: Split) -> Iterator[str]:
     if dataset.copies is None:
         return
-    pairs = [("validation", split.validation, "training", split.train)]
-    if split.test is not None:
-        pairs.append(("test", split.test, "training", split.train))
-        pairs.append(("test", split.test, "validation", split.validation))
-    for part, rows, other, other_rows in pairs:
+    for (other, other_rows), (part, rows) in combinations(split.parts.items(), 2):
         if count := np.isin(dataset.copies[rows], dataset.copies[other_rows]).sum():
             yield (
-                f"{count:,} of the {len(rows):,} {part} rows have the same inputs as {other} "
-                f"rows, which flatters the {part} scores."
+                f"{count:,} of the {len(rows):,} {part} rows have the same inputs as "
+                f"{PART_WORDS[other]} rows, which flatters the {part} scores."
             )
 
 
@@ -44,8 +40,8 @@ def other_scales(dataset: Dataset, split: Split) -> Iterator[str]:
     # Later rows have later dates and other seasons, however they were prepared.
     columns = Encoding(**dataset.encoding).columns
     dated = [column.type == "date" for column in columns for _ in column.feature_names]
-    for part, rows in (("validation", dataset.validation_rows), ("test", dataset.test_rows)):
-        if rows is None or min(len(rows), len(split.train)) < _FEWEST_ROWS:
+    for part, rows in dataset.fixed_parts.items():
+        if min(len(rows), len(split.train)) < _FEWEST_ROWS:
             continue
         for values in dataset.inputs:
             ours, theirs = _ranges(values, split.train), _ranges(values, rows)
@@ -93,9 +89,7 @@ def unknown_columns(dataset: Dataset, split: Split) -> Iterator[str]:
         sample = dataset.inputs[0][_sample(rows, dataset.inputs[0].shape[1])]
         return {name: 1 - np.isnan(column).mean() for name, column in _columns(dataset, sample)}
 
-    for part, rows in (("validation", dataset.validation_rows), ("test", dataset.test_rows)):
-        if rows is None:
-            continue
+    for part, rows in dataset.fixed_parts.items():
         usual, theirs = filled(split.train), filled(rows)
         # A column that is seldom filled may be empty in a few rows by chance.
         lost = [n for n in usual if not theirs[n] and (1 - usual[n]) ** len(rows) < 0.001]

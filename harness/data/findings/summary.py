@@ -13,7 +13,6 @@ from sklearn.feature_selection import f_classif, f_regression
 
 from harness.data.dataset import Array, Dataset, Split
 from harness.data.findings.general import find
-from harness.data.preprocessing import scale_of
 from harness.data.samples import binned, edges_of, keeps_samples
 from harness.data.splitting import is_drawn
 from harness.data.targets import Classes, Target
@@ -42,7 +41,7 @@ def summarise(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> DataSu
             if isinstance(target, Classes)
         },
         fixed_validation=not is_drawn(suite.task, dataset),
-        scale=scale_of(suite.task, dataset),
+        scale=suite.task.scale or dataset.default_scale,
         target_scaled=first.target_scaling is not None,
         credit=dataset.credit,
         findings=find(suite, dataset, splits),

@@ -11,11 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from harness.data.dataset import Array, Dataset, KeyNeededError
-from harness.data.encoding import describe_inputs
+from harness.data.dataset import Array, Dataset, KeyNeededError, describe_inputs
 from harness.data.labels import in_order, listed
-from harness.data.readers.assembly import assemble, part_named, refuse_keys_for_other_data
-from harness.data.readers.target import MAX_CLASSES, from_classes, from_numbers
+from harness.data.readers.assembly import (
+    MAX_CLASSES,
+    assemble,
+    from_classes,
+    from_numbers,
+    part_named,
+    refuse_keys_for_other_data,
+)
 from harness.data.targets import Quantities, Target
 from harness.errors import InputError, cause, located
 from harness.suite.task import Task

@@ -1,25 +1,21 @@
-"""What every reader shares: naming the parts of the data, and joining them into a Dataset."""
+"""What every reader shares: naming the parts, reading the target, and joining them in a Dataset."""
 
 import re
-from itertools import accumulate
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from harness.data.copies import find_copies, repeat_by_chance, shared_beyond_chance
-from harness.data.dataset import Array, Dataset
-from harness.data.encoding import Encoding
-from harness.data.readers.target import with_positive_second
+from harness.data.dataset import Array, Dataset, Encoding, KeyNeededError, Restatement
+from harness.data.labels import as_number, find_class, listed, spell_number, spelling_key
 from harness.data.splitting import DateOrder, with_time_split
-from harness.data.targets import Target
+from harness.data.targets import Classes, Quantities, Target
 from harness.errors import InputError, located
 from harness.suite.task import Task
 
-_WORDS = {
-    "train": "train(ing)?",
-    "validation": "val|valid|validation|dev",
-    "test": "test(ing)?",
-}
+_WORDS = {"train": "train(ing)?", "validation": "val|valid|validation|dev", "test": "test(ing)?"}
 
 
 def part_named(name: str) -> str | None:
@@ -85,11 +81,6 @@ def allocate(shape: tuple[int, ...], dtype: str, remedy: str) -> Array:
     return np.zeros(shape, dtype)
 
 
-def rows_of_parts(counts: dict[str, int]) -> dict[str, Array]:
-    ends = zip(counts.items(), accumulate(counts.values()), strict=True)
-    return {part: np.arange(end - count, end, dtype=np.int32) for (part, count), end in ends}
-
-
 def assemble(
     task: Task,
     inputs: tuple[Array, ...],
@@ -104,7 +95,8 @@ def assemble(
     """Joins the parts. `counts` gives the rows of each, in the order in which they lie."""
     if "validation" in counts and task.split in ("tail", "time"):
         raise InputError(f'has validation rows of its own. Remove split = "{task.split}".')
-    parts = rows_of_parts(counts)
+    rows, ends = np.arange(len(inputs[0]), dtype=np.int32), np.cumsum(list(counts.values()))
+    parts = dict(zip(counts, np.split(rows, ends[:-1]), strict=True))
     fields |= {f"{part}_rows": rows for part, rows in parts.items() if part != "train"}
     copies = find_copies(inputs)
     if copies is not None and repeat_by_chance(inputs, copies, Encoding(**fields["encoding"])):
@@ -116,3 +108,96 @@ def assemble(
     dataset = with_time_split(task, dataset, dates)
     with located("positive"):
         return with_positive_second(dataset, task.positive, choose=True)
+
+
+MAX_CLASSES = 50_000
+_FEW_VALUES = 20
+_NAME_OF_CLASSES = re.compile(r"class|label|categor|species|digit|type", re.IGNORECASE)
+_YES_OR_NO = ({"no", "yes"}, {"n", "y"}, {"false", "true"}, {"negative", "positive"})
+
+
+def from_classes(task: Task, codes: Array, names: Sequence[str]) -> Classes:
+    """Returns classes in the given order, where `codes` holds each row's position in `names`."""
+    if task.kind == "regression":
+        raise InputError(
+            f'holds classes such as "{names[0]}", so this is no regression. Remove kind.'
+        )
+    if len(names) < 2:
+        raise InputError(f'has one value only, "{names[0]}", so there is nothing to learn.')
+    if len(names) > MAX_CLASSES or len(names) > max(_FEW_VALUES, 0.8 * len(codes)):
+        raise KeyNeededError(
+            f"has {len(names):,} different values in {len(codes):,} rows, too many for classes. "
+            'Choose another target, or for numbers set kind = "regression".'
+        )
+    if task.kind == "binary" and len(names) > 2:
+        raise KeyNeededError(
+            f"has {len(names)} classes ({listed(names)}), and a binary task has two. "
+            'Mend the labels, or set kind = "multiclass".'
+        )
+    kind = task.kind or ("binary" if len(names) == 2 else "multiclass")
+    return Classes(codes.astype(np.int32), tuple(names), kind)
+
+
+def from_numbers(task: Task, numbers: Array, name: str, guess: bool) -> Target:
+    """Reads a number a row. Where that may be a class or a quantity, only `guess` allows it."""
+    distinct, codes = np.unique(numbers, return_inverse=True)
+    notes: tuple[str, ...] = ()
+    if task.kind is not None:
+        are_classes = task.kind != "regression"
+    elif task.loss is not None and ("crossentropy" in task.loss.name or task.loss_degree):
+        are_classes = not task.loss_degree or len(distinct) == 2
+    else:
+        are_classes, sure = _are_classes(distinct, len(numbers), name)
+        count = f"{len(distinct):,} values"
+        if not (sure or guess):
+            raise KeyNeededError(
+                f"has {count} from {distinct[0]:.10g} to {distinct[-1]:.10g}, which may be classes "
+                'or a quantity. Set kind = "multiclass" or kind = "regression".'
+            )
+        if len(distinct) > 2 and not np.any(distinct % 1):
+            reading = "classes" if are_classes else "a quantity"
+            notes = (f"The target's {count} are read as {reading}. Set kind to change that.",)
+    if are_classes or len(distinct) == 1:
+        shown = distinct[: MAX_CLASSES + 1]
+        return replace(from_classes(task, codes, list(map(spell_number, shown))), notes=notes)
+    return Quantities(numbers.astype(np.float64), notes=notes)
+
+
+def _are_classes(distinct: Array, rows: int, name: str) -> tuple[bool, bool]:
+    """Returns the likelier reading, and whether the other can be ruled out."""
+    if len(distinct) <= 2:
+        return True, True
+    if np.any(distinct % 1) or len(distinct) > rows / 2:
+        return False, True
+    if _NAME_OF_CLASSES.search(name):
+        return True, True
+    span = distinct[-1] - distinct[0] + 1
+    numbered = distinct[0] in (0, 1) and span == len(distinct)
+    if len(distinct) > _FEW_VALUES:
+        return False, not numbered
+    # Scores such as 3..8 lie close together; codes such as 10, 20, 99 do not.
+    return bool(numbered or span > 2 * len(distinct)), bool(numbered)
+
+
+def with_positive_second(dataset: Dataset, label: str | None, choose: bool = False) -> Dataset:
+    """Puts the class `label` second. With `choose`, a table's much rarer word is the default."""
+    [name], target = dataset.targets, dataset.only_target
+    classes = target.classes
+    if label is not None:
+        if len(classes) != 2:
+            raise InputError(f"needs two classes, and there are {len(classes)}. Remove it.")
+        positive = find_class(label, classes)
+    elif choose and target.kind == "binary":
+        ordered = None not in map(as_number, classes) or (
+            set(map(spelling_key, classes)) in _YES_OR_NO
+        )
+        # Elsewhere the order is Keras's, which a model with trained weights relies on.
+        positive = int(ordered or dataset.form != "table" or target.values.mean() <= 2 / 3)
+        note = f'The positive class is "{classes[positive]}". Set positive to change that.'
+        dataset = replace(dataset, notes=(*dataset.notes, Restatement(note)))
+    else:
+        return dataset
+    if positive == 1:
+        return dataset
+    swapped = replace(target, values=1 - target.values, classes=classes[::-1])
+    return replace(dataset, targets={name: swapped})

@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 from sklearn import datasets
 
-from harness.data.dataset import Array, Dataset
-from harness.data.encoding import describe_inputs
+from harness.data.dataset import Array, Dataset, describe_inputs
 from harness.data.readers.assembly import allocate, refuse_keys_for_other_data
 from harness.data.targets import Classes, Quantities, Target
 from harness.errors import DataUnavailableError, InputError

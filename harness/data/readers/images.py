@@ -2,46 +2,37 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from harness.data import labels
-from harness.data.dataset import Array, Dataset
-from harness.data.encoding import describe_inputs
-from harness.data.readers.assembly import allocate, assemble, part_named, refuse_keys_for_other_data
-from harness.data.readers.target import from_classes
+from harness.data.dataset import Array, Dataset, describe_inputs
+from harness.data.readers.assembly import (
+    allocate,
+    assemble,
+    from_classes,
+    part_named,
+    refuse_keys_for_other_data,
+)
 from harness.errors import InputError, cause, located
 from harness.suite.task import Task
 
-SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".pgm",
-    ".ppm",
-)
-LONGEST_DEFAULT_SIDE = 64
 _DEEP_SUFFIXES = (".png", ".tif", ".tiff", ".pgm")
+SUFFIXES = (*_DEEP_SUFFIXES, ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".ppm")
+LONGEST_DEFAULT_SIDE = 64
+_LITTER = ("thumbs.db", "desktop.ini")
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "F")
 _UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
 def _is_shown(name: str) -> bool:
-    return not name.startswith((".", "__MACOSX")) and name.lower() not in (
-        "thumbs.db",
-        "desktop.ini",
-    )
+    return not name.startswith((".", "__MACOSX")) and name.lower() not in _LITTER
 
 
 def files_under(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -158,12 +149,9 @@ def _refuse_other_spellings(parts: dict[str, dict[str, list[Path]]]) -> None:
 def _shape(task: Task, files: Sequence[Path], notes: list[str]) -> tuple[int, int, int]:
     sizes, colour = Counter[tuple[int, int]](), False
     for path in files if task.image_size is None or task.channels is None else ():
-        try:
-            with Image.open(path) as image:
-                sizes[image.height, image.width] += 1
-                colour |= image.mode not in _GREY_MODES
-        except _UNREADABLE as error:
-            raise _unreadable(path, error) from None
+        with _opened(path) as image:
+            sizes[image.height, image.width] += 1
+            colour |= image.mode not in _GREY_MODES
     channels = task.channels or (3 if colour else 1)
     if task.image_size is not None:
         return task.image_size[0], task.image_size[-1], channels
@@ -179,12 +167,9 @@ def _bit_depth(files: Sequence[Path], notes: list[str]) -> int:
     """Returns the bits that 16-bit images use. One depth for all keeps a dark image dark."""
     peaks = []
     for path in (path for path in files if path.suffix.lower() in _DEEP_SUFFIXES):
-        try:
-            with Image.open(path) as image:
-                if image.mode.startswith("I"):
-                    peaks.append(int(np.asarray(image).max()))
-        except _UNREADABLE as error:
-            raise _unreadable(path, error) from None
+        with _opened(path) as image:
+            if image.mode.startswith("I"):
+                peaks.append(int(np.asarray(image).max()))
     depth = next((bits for bits in _BIT_DEPTHS if peaks and max(peaks) < 2**bits), 16)
     if depth < 16:
         notes.append(f"The 16-bit images use {depth} bits, so {2**depth - 1:,} is white.")
@@ -196,21 +181,18 @@ def read_images(files: Sequence[Path], shape: Sequence[int], bit_depth: int) -> 
     images = allocate((len(files), *shape), "uint8", "Set a smaller image_size.")
 
     def read(index: int) -> None:
-        try:
-            images[index] = _pixels(files[index], bit_depth, *shape)
-        except _UNREADABLE as error:
-            raise _unreadable(files[index], error) from None
+        with _opened(files[index]) as image:
+            images[index] = _pixels(image, bit_depth, *shape)
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
         list(threads.map(read, range(len(files))))
     return images
 
 
-def _pixels(path: Path, bit_depth: int, height: int, width: int, channels: int) -> Array:
-    with Image.open(path) as opened:
-        # A large JPEG decodes many times faster at a fraction of its size.
-        opened.draft(None, (2 * max(height, width),) * 2)
-        image = ImageOps.exif_transpose(opened)
+def _pixels(image: Image.Image, bit_depth: int, height: int, width: int, channels: int) -> Array:
+    # A large JPEG decodes many times faster at a fraction of its size.
+    image.draft(None, (2 * max(height, width),) * 2)
+    image = ImageOps.exif_transpose(image)
     if image.mode == "F":
         raise ValueError("its floating-point pixels have no known range")
     if image.mode.startswith("I"):
@@ -228,6 +210,12 @@ def _pixels(path: Path, bit_depth: int, height: int, width: int, channels: int) 
     return np.asarray(resized).reshape(height, width, channels)
 
 
-def _unreadable(path: Path, error: Exception) -> InputError:
-    reason = "" if isinstance(error, UnidentifiedImageError) else f" ({cause(error)})"
-    return InputError(f"{path}: cannot be read as an image{reason}. Replace or remove it.")
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            yield image
+    except _UNREADABLE as error:
+        reason = "" if isinstance(error, UnidentifiedImageError) else f" ({cause(error)})"
+        message = f"{path}: cannot be read as an image{reason}. Replace or remove it."
+        raise InputError(message) from None

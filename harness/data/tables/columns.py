@@ -1,33 +1,18 @@
-"""What each column of a table is, and the features that it gives."""
+"""What each column of a table is, where it has gaps, and the features that it gives."""
 
 import re
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.preprocessing import OneHotEncoder
 
-from harness.data.dataset import Array, KeyNeededError
-from harness.data.encoding import ColumnEncoding, Decimal
-from harness.data.labels import in_order, spelling_key
+from harness.data.dataset import Array, ColumnEncoding, Decimal, KeyNeededError
+from harness.data.labels import as_number, in_order, listed, spelling_key
+from harness.data.tables import parsing
 from harness.data.tables.files import RawTable
-from harness.data.tables.values import (
-    GAPS_AMONG_NUMBERS,
-    are_compact_dates,
-    are_numbers,
-    are_plain_numbers,
-    are_serial_dates,
-    counts_rows,
-    crosses_the_pivot,
-    date_formats,
-    decimal_marks,
-    likely_formats,
-    look_like_dates,
-    sample_of,
-    to_days,
-    to_numbers,
-    without,
-)
+from harness.data.tables.parsing import without
 from harness.errors import InputError
 from harness.suite.task import Task
 
@@ -66,7 +51,7 @@ class Reader:
     @cached_property
     def _marks(self) -> dict[str, set[Decimal] | None]:
         texts = filter(self.is_text, self.table.columns)
-        return {name: decimal_marks(self.table.columns[name]) for name in texts}
+        return {name: parsing.decimal_marks(self.table.columns[name]) for name in texts}
 
     def shown_decimal(self, name: str) -> Decimal | None:
         """Returns a column's decimal mark: by its own cells, or else by the other columns'."""
@@ -99,24 +84,19 @@ class Reader:
             mark for marks in self._marks.values() if marks and len(marks) == 1 for mark in marks
         }
 
-    def _parsed(self, name: str, decimal: Decimal | None) -> tuple[Array, Array]:
-        """Returns the numbers, and which cells hold something else."""
+    def filled_among_numbers(self, name: str) -> Array:
+        return without(self.text(name), parsing.GAPS_AMONG_NUMBERS).notna().to_numpy()
+
+    def numbers(self, name: str, usual: Decimal | None = None) -> Array:
         values = self.table.columns[name]
         if values.dtype.kind in "iuf":
             numbers = values.to_numpy(np.float64, na_value=np.nan)
-            return numbers, np.isinf(numbers)
-        text = self.text(name)
-        numbers = to_numbers(text, decimal)
-        strays = ~np.isfinite(numbers) & text.notna().to_numpy()
-        if strays.any():
-            strays &= self.filled_among_numbers(name)
-        return numbers, strays
-
-    def filled_among_numbers(self, name: str) -> Array:
-        return without(self.text(name), GAPS_AMONG_NUMBERS).notna().to_numpy()
-
-    def numbers(self, name: str, usual: Decimal | None = None) -> Array:
-        numbers, strays = self._parsed(name, self.decimal(name, usual))
+            strays = np.isinf(numbers)
+        else:
+            numbers = parsing.to_numbers(self.text(name), self.decimal(name, usual))
+            strays = ~np.isfinite(numbers) & values.notna().to_numpy()
+            if strays.any():
+                strays &= self.filled_among_numbers(name)
         if strays.any():
             more = f" (nor are {strays.sum() - 1:,} more)" if strays.sum() > 1 else ""
             raise self.fault(
@@ -133,14 +113,14 @@ class Reader:
     def days(self, name: str, like: ColumnEncoding | None = None) -> tuple[Array, str | None]:
         """Days since 1970, and the dates' format. `like` is the column in the training data."""
         if self.table.columns[name].dtype.kind == "M":
-            return to_days(self.table.columns[name], None), None
+            return parsing.to_days(self.table.columns[name], None), None
         usual = like.date_format if like else None
-        text = without(self.text(name), GAPS_AMONG_NUMBERS)
-        formats = [*([usual] if usual else []), *date_formats(text)]
+        text = without(self.text(name), parsing.GAPS_AMONG_NUMBERS)
+        formats = [*([usual] if usual else []), *parsing.date_formats(text)]
         if self.task.date_format:
             formats = [self.task.date_format]
         try:
-            readings = {form: to_days(text, form) for form in formats}
+            readings = {form: parsing.to_days(text, form) for form in formats}
         except (ValueError, re.error) as error:
             raise InputError(f"date_format: {error}.") from None
         failed = {form: np.isnan(days) & text.notna().to_numpy() for form, days in readings.items()}
@@ -149,7 +129,7 @@ class Reader:
             nearest = min(formats, key=lambda form: failed[form].sum())
             problem = f"is not a date of the form {nearest}. {'Mend it.' if like else _DATE_REMEDY}"
             raise self.fault(name, int(failed[nearest].argmax()), problem, needs_key=not like)
-        first, *others = likely_formats(fitting, usual)
+        first, *others = parsing.likely_formats(fitting, usual)
         for other in others:
             if (differing := np.abs(readings[other] - readings[first]) > 0).any():
                 remedy = f'Set date_format = "{first}" or "{other}".'
@@ -157,7 +137,7 @@ class Reader:
                     remedy = "Write the dates as in the training data, or as 2024-01-31."
                 row = int(differing.argmax())
                 raise self.fault(name, row, f"has two readings. {remedy}", needs_key=not like)
-        if not like and crosses_the_pivot(readings[first], first):
+        if not like and parsing.crosses_the_pivot(readings[first], first):
             problem = "may be in either century. Write the years with four digits."
             raise self.fault(name, int(np.nanargmax(readings[first])), problem, needs_key=False)
         return readings[first], first
@@ -167,18 +147,15 @@ class Reader:
         values = self.table.columns[name]
         if values.dtype.kind == "M":
             return "date"
-        tests = (are_serial_dates, are_compact_dates)
-        if _DATE_NAME.search(_SO_FAR.sub("", name)) and any(
-            test(self.text(name)) for test in tests
-        ):
+        if _DATE_NAME.search(_SO_FAR.sub("", name)) and parsing.may_be_dates(self.text(name)):
             return "date"
-        if not self.is_text(name) or are_plain_numbers(sample_of(values)):
+        if not self.is_text(name) or parsing.are_plain_numbers(parsing.sample_of(values)):
             return "number"
-        sample = without(sample_of(values), GAPS_AMONG_NUMBERS).dropna()
-        if look_like_dates(sample):
+        sample = without(parsing.sample_of(values), parsing.GAPS_AMONG_NUMBERS).dropna()
+        if parsing.look_like_dates(sample):
             return "date"
         counts = sample.value_counts()
-        numeric = are_numbers(counts.index.to_series())
+        numeric = parsing.are_numbers(counts.index.to_series())
         words = counts[~numeric]
         if len(words) > 20 and words.sum() > 0.1 * len(sample):
             with_unit = words.index.str.fullmatch(_NUMBER_WITH_UNIT).mean() > 0.9
@@ -206,39 +183,37 @@ def categories_of(text: pd.Series, task: Task) -> tuple[Array, list[str], list[p
     return positions[codes], [names[index] for index in order], variants
 
 
-class LeftOut(Exception):
-    """A column that should give no features. The message is the reason."""
+class LeftOut(NamedTuple):
+    """Says why a column gives no features."""
+
+    reason: str
+    usable: bool = False
+    """Whether a key of `[task]` would bring it in, as the reason says."""
 
 
-class FreeText(LeftOut):
-    """A column of sentences, from which no features can be made."""
+FREE_TEXT = LeftOut("it is free text, which is not supported as an input")
+ROW_NUMBERS = LeftOut("it numbers the rows. To use it, list it in numbers", usable=True)
+Plan = ColumnEncoding | LeftOut
 
 
-class Usable(LeftOut):
-    """A column that a key of `[task]` would bring in, as the message says."""
-
-
-class RowNumbers(Usable):
-    """A column that counts the rows."""
-
-
-def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str]) -> ColumnEncoding:
+def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str]) -> Plan:
     """Decides how to encode a column. `chosen` is the suite's type for it."""
     values = reader.table.columns[name]
     present = values.dropna()
     if present.empty:
-        raise LeftOut("it is empty")
+        return LeftOut("it is empty")
     if present.iloc[0] == present.iloc[-1] and (present == present.iloc[0]).all():
         if chosen in ("number", "date") or len(present) == len(values):
-            raise LeftOut("it has one value only")
+            return LeftOut("it has one value only")
         # A box that is ticked or left empty.
         chosen = "category"
     if chosen is None and ID_NAME.fullmatch(name) and _holds_ids(reader, name):
         if present.is_unique:
-            raise LeftOut("it is an id")
-        raise Usable(
+            return LeftOut("it is an id")
+        return LeftOut(
             "it is an id. If rows that share one are related, name it in split_by_group; "
-            "to use it, list it in categories"
+            "to use it, list it in categories",
+            usable=True,
         )
     kind = chosen or reader.type_of(name)
     if kind == "date":
@@ -247,8 +222,8 @@ def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str])
         return ColumnEncoding(name=name, type="date", date_format=form, time_of_day=timed)
     if kind == "number":
         enough = len(reader.table.columns) > 2 and len(present) >= 10
-        if chosen is None and enough and counts_rows(present):
-            raise RowNumbers("it numbers the rows. To use it, list it in numbers")
+        if chosen is None and enough and parsing.counts_rows(present):
+            return ROW_NUMBERS
         return ColumnEncoding(name=name, type="number", decimal=reader.decimal(name))
     return _plan_categories(reader, name, chosen is not None, notes)
 
@@ -257,19 +232,19 @@ def _holds_ids(reader: Reader, name: str) -> bool:
     """Tells ids from measurements, such as a "heat index" or a column that lost its name."""
     if name.lower().endswith("id"):
         return reader.table.columns[name].nunique() > 2
-    sample = sample_of(reader.text(name))
+    sample = parsing.sample_of(reader.text(name))
     plain = name.lower().startswith("unnamed") or not re.search("[ _.-].", name)
     whole = not sample.str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*").any()
     return plain and whole and reader.table.columns[name].is_unique
 
 
-def _plan_categories(reader: Reader, name: str, chosen: bool, notes: list[str]) -> ColumnEncoding:
+def _plan_categories(reader: Reader, name: str, chosen: bool, notes: list[str]) -> Plan:
     present = reader.text(name).dropna()
     distinct = present.nunique()
     if distinct > len(present) / 2 and (distinct > 20 or distinct == len(present) > 5):
-        words = sample_of(present).str.count(r"\S+").mean()
+        words = parsing.sample_of(present).str.count(r"\S+").mean()
         if words >= _WORDS_OF_FREE_TEXT and not chosen:
-            raise FreeText("it is free text, which is not supported as an input")
+            return FREE_TEXT
         if words >= _WORDS_OF_FREE_TEXT:
             raise InputError(
                 f'categories: "{name}" is free text, which is not supported as an input: its '
@@ -277,7 +252,7 @@ def _plan_categories(reader: Reader, name: str, chosen: bool, notes: list[str]) 
                 "categories."
             )
         if not chosen:
-            raise LeftOut("it is text that seldom repeats, so a model could not learn from it")
+            return LeftOut("it is text that seldom repeats, so a model could not learn from it")
     codes, names, variants = categories_of(reader.text(name), reader.task)
     if variants:
         notes.append(
@@ -307,13 +282,70 @@ def features(reader: Reader, name: str, column: ColumnEncoding) -> Array:
     codes, spellings = pd.factorize(reader.text(name))
     match_case = bool(reader.task.match_case)
     known = {spelling_key(word, match_case): i for i, word in enumerate(column.categories)}
-    positions = np.array(
-        [*(known.get(spelling_key(word, match_case), -1) for word in spellings), -1]
+    positions = [*(known.get(spelling_key(word, match_case), -1) for word in spellings), -1]
+    return np.asarray(np.equal.outer(np.array(positions)[codes], range(len(column.categories))))
+
+
+_SHARE_OF_A_CLASS = 0.1
+
+
+def with_gaps(table: RawTable, task: Task, as_written: str | None = None) -> RawTable:
+    """Puts NaN for every gap. In the column `as_written`, words such as "NA" are none."""
+    reader = Reader(table, task)
+    codes = [code for code in map(as_number, task.missing) if code is not None]
+    signs = [gap for gap in parsing.GAPS if not any(map(str.isalpha, gap))]
+    columns = {}
+    for name, values in table.columns.items():
+        numbers = values
+        if reader.is_text(name):
+            gaps = signs if name == as_written else parsing.GAPS
+            values = without(values, (*gaps, *task.missing))
+            if codes:
+                mark = reader.shown_decimal(name)
+                numbers = pd.Series(parsing.to_numbers(values, mark), values.index)
+        # One at a time, so that each is compared in the column's own precision.
+        for code in codes if numbers.dtype.kind in "iuf" else ():
+            values = values.mask((numbers == code).to_numpy(bool, na_value=False))
+        columns[name] = values
+    return replace(table, columns=columns)
+
+
+def rows_with_targets(table: RawTable, name: str, task: Task, notes: list[str]) -> RawTable:
+    """Returns the table with its gaps marked, less the rows where the column `name` has one."""
+    chosen = name in map(table.find, task.categories)
+    reader = Reader(with_gaps(table, task, name if chosen else None), task)
+    known = reader.table.columns[name].notna().to_numpy()
+    written = Reader(table, task).text(name)
+    if chosen:
+        words = written[known & without(written, parsing.GAPS).isna()].unique()
+        notes += [
+            f'"{word}" is read as a class, since the target is listed in categories. '
+            "List the word in missing if it marks a gap."
+            for word in words
+        ]
+    if known.any() and reader.is_text(name):
+        if reader.type_of(name) == "number":
+            known = known & reader.filled_among_numbers(name)
+        else:
+            _refuse_a_lost_class(without(written[~known], task.missing), len(known), name)
+    if not known.any():
+        raise InputError(f'the target "{name}" is empty in every row.')
+    if known.all():
+        return reader.table
+    spelt = listed(list(written[~known].dropna().unique()), 3)
+    notes.append(
+        f"Left out {(~known).sum():,} of {len(known):,} rows, which have no target "
+        f"(the first is {table.place(int(known.argmin()))})."
+        + (f" Read as a gap there: {spelt}." if spelt else "")
     )
-    encoder = OneHotEncoder(
-        categories=[np.arange(len(column.categories))],
-        handle_unknown="ignore",
-        sparse_output=False,
-        dtype=np.uint8,
-    )
-    return np.asarray(encoder.fit_transform(positions[codes, np.newaxis]))
+    return reader.table.rows(known)
+
+
+def _refuse_a_lost_class(gaps: pd.Series, rows: int, name: str) -> None:
+    """Refuses a common "NA" among words, which may well be North America."""
+    for word, count in gaps.value_counts().items():
+        if str(word).isalpha() and count > max(2, _SHARE_OF_A_CLASS * rows):
+            raise KeyNeededError(
+                f'the target "{name}" is "{word}" in {count:,} of {rows:,} rows. If that is a '
+                "class, list the column in categories; if a gap, list the word in missing."
+            )

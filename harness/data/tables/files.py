@@ -27,7 +27,7 @@ from harness.data.tables.layout import (
     rows_above_footer,
     split_lines,
 )
-from harness.data.tables.values import counts_rows, is_value, sample_of, without
+from harness.data.tables.parsing import counts_rows, is_value, sample_of, without
 from harness.errors import InputError, blamed_on, unknown
 from harness.suite.task import Task
 

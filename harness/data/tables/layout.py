@@ -12,7 +12,7 @@ import pandas as pd
 
 from harness.data.dataset import KeyNeededError
 from harness.data.labels import spelling_key
-from harness.data.tables.values import is_gap, is_value, to_numbers
+from harness.data.tables.parsing import is_gap, is_value, to_numbers
 from harness.errors import InputError
 
 Row = list[str]

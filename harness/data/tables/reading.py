@@ -11,30 +11,38 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from harness.data.dataset import Array, Dataset, KeyNeededError, Restatement
-from harness.data.encoding import ColumnEncoding, Encoding, describe_inputs
+from harness.data.dataset import (
+    Array,
+    ColumnEncoding,
+    Dataset,
+    Encoding,
+    KeyNeededError,
+    Restatement,
+    describe_inputs,
+)
 from harness.data.labels import listed
 from harness.data.readers.assembly import (
     allocate,
     assemble,
+    from_classes,
+    from_numbers,
     pixel_columns,
     refuse_keys_for_other_data,
 )
-from harness.data.readers.target import from_classes, from_numbers
 from harness.data.splitting import is_drawn
 from harness.data.tables.columns import (
+    FREE_TEXT,
     ID_NAME,
-    FreeText,
+    ROW_NUMBERS,
     LeftOut,
     Reader,
-    RowNumbers,
-    Usable,
     categories_of,
     features,
     plan_column,
+    rows_with_targets,
+    with_gaps,
 )
 from harness.data.tables.files import RawTable, read_table
-from harness.data.tables.gaps import rows_with_targets, with_gaps
 from harness.data.tables.related_rows import (
     date_order,
     doubts_of_numeric_times,
@@ -124,13 +132,13 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         with located(places["test"]):
             doubts = tuple(related_test_rows(reader, readers["test"], task))
     # `init` lists the ids that it found under drop, so the name counts as well as the reason.
-    ids = (n for n, why in left_out.items() if ID_NAME.fullmatch(n) or isinstance(why, RowNumbers))
+    ids = (n for n, why in left_out.items() if ID_NAME.fullmatch(n) or why is ROW_NUMBERS)
     encoding = describe_inputs(
         "table",
         (inputs,),
         target=target_name,
         columns=columns,
-        left_out={name: str(why) for name, why in left_out.items()},
+        left_out={name: why.reason for name, why in left_out.items()},
         all_columns=list(reader.table.columns),
         header=reader.table.header,
         name_column=next(ids, None),
@@ -156,8 +164,7 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         **fields,
     )
     if task.split is None and dataset.groups is None and is_drawn(task, dataset):
-        doubts = (*dataset.doubts, *doubts_of_numeric_times(reader, target_name))
-        return replace(dataset, doubts=doubts)
+        return dataset.doubting(*doubts_of_numeric_times(reader, target_name))
     return dataset
 
 
@@ -263,25 +270,25 @@ def _plan(
     for name in reader.table.columns:
         role = roles.get(name)
         if role is None or role in _TYPE_KEYS:
-            try:
-                columns.append(plan_column(reader, name, _TYPE_KEYS.get(role or ""), notes))
-            except LeftOut as why:
-                # Its traceback would keep the whole table in memory.
-                left_out[name] = why.with_traceback(None)
-                guessed.setdefault(str(why), []).append(name)
+            plan = plan_column(reader, name, _TYPE_KEYS.get(role or ""), notes)
+            if isinstance(plan, LeftOut):
+                left_out[name] = plan
+                guessed.setdefault(plan.reason, []).append(name)
+            else:
+                columns.append(plan)
         elif role == "split_by_time":
             key = "numbers" if reader.type_of(name) == "number" else "dates"
             remedy = f"To give it to the model too, list it in {key}"
-            left_out[name] = Usable(f"it is named in {role}. {remedy}")
+            left_out[name] = LeftOut(f"it is named in {role}. {remedy}", usable=True)
         elif role != "target":
             left_out[name] = LeftOut(f"it is named in {role}")
     notes += [Restatement(f"Left out {listed(names)}: {why}.") for why, names in guessed.items()]
-    if texts := [name for name, why in left_out.items() if isinstance(why, FreeText)]:
-        _require_more_than_text(reader, columns, texts)
+    if texts := [name for name, why in left_out.items() if why is FREE_TEXT]:
+        _require_more_than_text(reader, [column.name for column in columns], texts)
     if not columns:
         shown = list(left_out.items())[:2]
-        error = KeyNeededError if any(isinstance(why, Usable) for _, why in shown) else InputError
-        reasons = "".join(f' "{name}": {why}.' for name, why in shown)
+        error = KeyNeededError if any(why.usable for _, why in shown) else InputError
+        reasons = "".join(f' "{name}": {why.reason}.' for name, why in shown)
         raise error(f"has no column to learn from, beside the target.{reasons}")
     for kind, reading in (("category", "categories"), ("date", "dates")):
         if names := [c.name for c in columns if c.type == kind and c.name not in roles]:
@@ -289,15 +296,13 @@ def _plan(
     return columns, left_out
 
 
-def _require_more_than_text(
-    reader: Reader, columns: list[ColumnEncoding], texts: list[str]
-) -> None:
+def _require_more_than_text(reader: Reader, others: list[str], texts: list[str]) -> None:
     """Refuses a table of text alone, even if separators spilt some into further columns."""
     filled = np.zeros(len(reader.table.lines), bool)
-    for column in columns:
-        filled |= reader.table.columns[column.name].notna().to_numpy()
+    for name in others:
+        filled |= reader.table.columns[name].notna().to_numpy()
     if filled.mean() < _LEAST_FILLED:
-        rows = f"{(~filled).sum():,} of the {len(filled):,} rows" if columns else "the rows"
+        rows = f"{(~filled).sum():,} of the {len(filled):,} rows" if others else "the rows"
         raise InputError(
             f"{listed(texts)} is free text, which is not supported as an input, and {rows} "
             "hold nothing else to learn from. "

@@ -8,8 +8,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from harness.data.dataset import Array
-from harness.data.encoding import ColumnEncoding
+from harness.data.dataset import Array, ColumnEncoding
 from harness.data.splitting import DateOrder, latest_rows
 from harness.data.tables.columns import Reader, categories_of
 from harness.errors import InputError

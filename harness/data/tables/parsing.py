@@ -12,8 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from harness.data.dataset import Array
-from harness.data.encoding import Decimal
+from harness.data.dataset import Array, Decimal
 from harness.data.labels import as_number
 
 GAPS = ("", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n")
@@ -157,9 +156,10 @@ def are_serial_dates(text: pd.Series) -> bool:
     return len(sample) > 0 and bool(sample.str.fullmatch(r"[1-6][0-9]{4}(?:\.[0-9]+)?").all())
 
 
-def are_compact_dates(text: pd.Series) -> bool:
-    """Tells whether the cells are numbers such as 20240131."""
-    return bool(sample_of(text).str.fullmatch("(?:19|20)[0-9]{2}[01][0-9][0-3][0-9]").all())
+def may_be_dates(text: pd.Series) -> bool:
+    """Tells whether the cells are a spreadsheet's days, or numbers such as 20240131."""
+    compact = sample_of(text).str.fullmatch("(?:19|20)[0-9]{2}[01][0-9][0-3][0-9]").all()
+    return bool(compact) or are_serial_dates(text)
 
 
 def date_formats(text: pd.Series) -> list[str]:
@@ -197,7 +197,9 @@ def likely_formats(readings: Mapping[str, Array], usual: str | None) -> list[str
         return alike
     # Most dd/mm/yy dates fit yy/mm/dd too, which is rare, and would spread them over 30 years.
     rare = [form for form in readings if form.startswith(("%y/", "%y."))]
-    spans = {form: np.ptp(_known(days)) if rare else 0 for form, days in readings.items()}
+    spans = {
+        form: np.nanmax(days) - np.nanmin(days) if rare else 0 for form, days in readings.items()
+    }
     return [form for form in readings if form not in rare or spans[form] == min(spans.values())]
 
 
@@ -205,13 +207,9 @@ def crosses_the_pivot(days: Array, date_format: str) -> bool:
     """Tells whether two-digit years lie closer than `strptime` put them, in 1969 to 2068."""
     if "%y" not in date_format:
         return False
-    moments = np.unique(_known(days))
+    moments = np.unique(days[~np.isnan(days)])
     return len(moments) > 1 and bool(np.diff(moments).max() > 36525 - np.ptp(moments))
 
 
 def _order(date_format: str) -> list[str]:
     return re.findall("%[dmy]", date_format.replace("%Y", "%y"))
-
-
-def _known(days: Array) -> Array:
-    return np.asarray(days[~np.isnan(days)])
