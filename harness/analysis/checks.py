@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from scipy import stats
@@ -115,9 +115,8 @@ def _stopped_before(standing: Standing, epoch: int) -> bool:
 
 
 def _counted(standing: Standing, outcome: str, low: float | None, high: float | None) -> _Outcome:
-    count = getattr(standing, outcome)
     verb = "held the target" if outcome == "held" else outcome
-    return _enough(standing, count, f"{verb} in", low, high)
+    return _enough(standing, getattr(standing, outcome), f"{verb} in", low, high)
 
 
 def _enough(
@@ -127,12 +126,13 @@ def _enough(
     margin = min(
         math.inf if low is None else share - low, math.inf if high is None else high - share
     )
-    needed = _limits(*(None if bound is None else f"{bound * 100:.3g}%" for bound in (low, high)))
+    needed = _limits(low, high, lambda bound: f"{bound * 100:.3g}%")
     evidence = f"{standing.cell.id} {did} {count} of {standing.seeds} seeds; {needed} needed"
     return _Outcome(margin >= 0, evidence, margin)
 
 
-def _limits(low: str | None, high: str | None) -> str:
+def _limits(least: float | None, most: float | None, spell: Callable[[float], str]) -> str:
+    low, high = (None if bound is None else spell(bound) for bound in (least, most))
     if low and high:
         return f"exactly {low}" if low == high else f"from {low} to {high}"
     return f"at least {low}" if low else f"at most {high}"
@@ -155,9 +155,7 @@ def _bounded(results: Results, check: Check, standing: Standing) -> _Outcome:
     high = math.inf if check.at_most is None else check.at_most
     values = _values(results, check, standing)
     count = sum(low <= value <= high for value in values)
-    limits = _limits(
-        *(None if b is None else f"{b:,.10g}" for b in (check.at_least, check.at_most))
-    )
+    limits = _limits(check.at_least, check.at_most, "{:,.10g}".format)
     if check.metric in CELL_MEASURES:
         evidence = f"{check.metric} is {_median(values)} in {standing.cell.id}; {limits} needed"
         return _Outcome(count > 0, evidence, min(values[0] - low, high - values[0]))

@@ -26,6 +26,8 @@ class Overview:
         self.seeds = first.seeds
         self.has_enough_seeds = first.seeds >= MIN_SEEDS
         self.stops_at_target = results.outline.stops_at_target
+        any_held = any(standing.held for standing in self.standings)
+        self.all_missed = bool(results.outline.criterion) and not any_held
 
     @cached_property
     def tied(self) -> list[bool]:
@@ -85,9 +87,8 @@ class Overview:
     def needs_attention(self) -> bool:
         """Tells whether a run that passes is still no good news."""
         unjudged = any(each.check.required and each.holds is None for each in self.verdicts)
-        missed = self.results.outline.criterion and not any(each.held for each in self.standings)
         dead = any(found.whole for found in self.dead_axes)
-        return bool(unjudged or missed or dead or self.objection) or self.best is None
+        return unjudged or self.all_missed or dead or bool(self.objection) or not self.best
 
     @cached_property
     def confirmed(self) -> Standing | None:

@@ -1,8 +1,8 @@
 """Which cells cannot be told from the best."""
 
 import math
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 from scipy import optimize, stats
@@ -12,6 +12,7 @@ from harness.analysis.ranking import Standing, objective_of
 from harness.data.dataset import Array
 from harness.results.criteria import held
 from harness.results.records import Results, TrialResult
+from harness.suite.checks import Criterion
 
 _MISS_FACTOR = 2
 _FENCE = 3
@@ -19,17 +20,16 @@ _FENCE = 3
 
 def scores_of(results: Results, standings: Sequence[Standing]) -> Array:
     """Returns a finite score for each trial, cells by seeds. Lower is better."""
-    objective = objective_of(results)
-    if objective.is_cost:
+    objective, criterion = objective_of(results), results.outline.criterion
+    if criterion and objective.is_cost:
         costs, budgets = _costs_and_budgets(standings, objective.by)
-        reached = _held(results, standings) & np.isfinite(costs)
+        reached = _by_trial(standings, partial(held, criterion)) & np.isfinite(costs)
         return np.log(np.where(reached, costs, _MISS_FACTOR * (budgets.max() or 1)))
-    values = np.array(
-        [
-            [math.nan if trial.is_broken else trial.final_value(objective.by) for trial in s.trials]
-            for s in standings
-        ]
-    )
+
+    def final(trial: TrialResult) -> float:
+        return math.nan if trial.is_broken else trial.final_value(objective.by)
+
+    values = _by_trial(standings, final)
     return _tamed(-values if objective.better == "higher" else values)
 
 
@@ -40,27 +40,24 @@ def _costs_and_budgets(standings: Sequence[Standing], unit: str) -> tuple[Array,
     return costs, np.nan_to_num(budgets, posinf=0)
 
 
-def _held(results: Results, standings: Sequence[Standing]) -> Array:
-    criterion = results.outline.criterion
-    assert criterion is not None
-    return np.array([[held(criterion, trial) for trial in each.trials] for each in standings])
+def _by_trial(standings: Sequence[Standing], measure: Callable[[TrialResult], float]) -> Array:
+    return np.array([list(map(measure, standing.trials)) for standing in standings])
 
 
-def _shortfalls(results: Results, standings: Sequence[Standing]) -> Array:
+def _shortfalls(criterion: Criterion, standings: Sequence[Standing]) -> Array:
     """Ranks trials by how far from the target they ended. All that held it come first."""
-    criterion = results.outline.criterion
-    assert criterion is not None
 
     def shortfall(trial: TrialResult) -> float:
+        if held(criterion, trial):
+            return -1
         if trial.is_broken or trial.target is None:
             return math.inf
         above = trial.final_value(criterion.judged_metric) - trial.target
         gap = above if criterion.at_least is None else -above
         return max(gap, 0) if math.isfinite(gap) else math.inf
 
-    gaps = np.array([[shortfall(trial) for trial in each.trials] for each in standings])
-    ranks = stats.rankdata(np.where(_held(results, standings), -1, gaps))
-    return np.asarray(ranks).reshape(gaps.shape)
+    gaps = _by_trial(standings, shortfall)
+    return np.asarray(stats.rankdata(gaps)).reshape(gaps.shape)
 
 
 def _tamed(values: Array) -> Array:
@@ -99,7 +96,7 @@ def _measures(results: Results, standings: Sequence[Standing]) -> list[Array]:
     missed = np.maximum(dearest, _MISS_FACTOR * (budgets[0] or 1))
     speed = np.log(np.where(reached, costs, missed))
     # No speed makes up for missing the target more often, or by more.
-    return [speed] if criterion.stop else [speed, _shortfalls(results, standings)]
+    return [speed] if criterion.stop else [speed, _shortfalls(criterion, standings)]
 
 
 def worse_than_first(scores: Array) -> Array:

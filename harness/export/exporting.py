@@ -181,15 +181,12 @@ def _keep_rows(made: Path, wanted: bool) -> list[str]:
     rows = made / SCRIPT_FOLDER / ROWS_FILE
     if not rows.is_file():
         return []
+    holds = f"{SCRIPT_FOLDER}/ holds train.py"
     if wanted:
-        return [
-            f"{SCRIPT_FOLDER}/ holds train.py and a copy of the rows; predicting needs neither."
-        ]
+        return [f"{holds} and a copy of the rows; predicting needs neither."]
     rows.unlink()
-    return [
-        f"{SCRIPT_FOLDER}/ holds train.py but none of your rows. To run it, export with "
-        "--with-data. Predicting needs neither."
-    ]
+    remedy = "To run it, export with --with-data. Predicting needs neither."
+    return [f"{holds} but none of your rows. {remedy}"]
 
 
 def _require_new(out: Path) -> None:
@@ -215,11 +212,7 @@ def _choose_cell(results: Results, cell_id: str | None) -> Cell:
 
 def _choose_trial(results: Results, cell: Cell, seed: int | None) -> TrialResult:
     """Picks a typical seed, since the best owes some of its score to an easy validation split."""
-    trials = [
-        trial
-        for trial in results.by_cell[cell.id]
-        if not trial.is_broken and seed in (None, trial.seed)
-    ]
+    trials = [t for t in results.by_cell[cell.id] if not t.is_broken and seed in (None, t.seed)]
     if not trials:
         which = "no trial" if seed is None else f"no trial with seed {seed}"
         raise InputError(f"{cell.id}: has {which} that ended well. See trials.csv for one.")

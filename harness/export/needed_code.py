@@ -21,16 +21,16 @@ class Rehearsal:
     """Holds what a process needs to load the model and run the script, without the data's code."""
 
     folder: Path
-    """The suite's."""
+    """This is the suite's folder."""
     references: Mapping[str, str]
-    """By its name within the export, each piece of code as the suite names it."""
+    """This maps each piece of code's name within the export to its name in the suite."""
     places: Mapping[Path, str]
-    """Where in `code/` the files of those references go."""
+    """This says where in `code/` the files of those references go."""
     trained: Trained
     input_names: tuple[str, ...] | None
     example: list[Array]
     outputs: Array | None
-    """What the trained model gives for the example. None if it gives something else each time."""
+    """The trained model gives these for the example. They are None if they differ each time."""
 
 
 def place_of(module: str, path: Path) -> str:

@@ -55,10 +55,8 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
     with blamed_on(cell.id):
         result, trained = trainer.train_one(job, trial)
         # Two new models: one is saved without the harness's metrics, the other scores the weights.
-        plain, scored = (
-            blueprint.source.build(trial.seed),
-            blueprint.compiled_model(cell, draw.split),
-        )
+        plain = blueprint.source.build(trial.seed)
+        scored = blueprint.compiled_model(cell, draw.split)
         for model in (plain, scored):
             model.set_weights(trained.get_weights())
         whole = _save(plain, out)
@@ -204,9 +202,7 @@ def _loads(path: Path, custom_objects: dict[str, Any]) -> bool:
     registered = keras.saving.get_custom_objects()
     known = dict(registered)
     registered.clear()
-    registered.update(
-        {name: each for name, each in known.items() if each in custom_objects.values()}
-    )
+    registered.update(pair for pair in known.items() if pair[1] in custom_objects.values())
     try:
         keras.saving.load_model(path, custom_objects, compile=False)
     except Exception:

@@ -13,13 +13,7 @@ from typing import Any
 import numpy as np
 
 from harness.data.dataset import Scaling, Split
-from harness.export.manifest import (
-    CODE_FOLDER,
-    MODEL_FILE,
-    ROWS_FILE,
-    SCRIPT_FILE,
-    SCRIPT_FOLDER,
-)
+from harness.export.manifest import CODE_FOLDER, MODEL_FILE, ROWS_FILE, SCRIPT_FILE, SCRIPT_FOLDER
 from harness.results.public_paths import PublicPaths, is_hidden
 from harness.suite.cells import Cell
 from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, code_name, is_spec
@@ -253,9 +247,8 @@ class _Writer:
             return "model = keras.Sequential([\n" + "".join(f"    {s},\n" for s in layers) + "])"
         if isinstance(spec.builder, str):
             arguments = [repr(shape), str(self._blueprint.objective.target.units)]
-            arguments += [
-                _keyword(k, self._literal(v)) for k, v in self._cell.model.arguments.items()
-            ]
+            given = self._cell.model.arguments
+            arguments += [_keyword(key, self._literal(value)) for key, value in given.items()]
             return (
                 f"model = {self._own(spec.builder)}({', '.join(arguments)})\n"
                 "if not model.built:\n    model(batch(train[:4])[0])"
@@ -271,10 +264,8 @@ class _Writer:
         """Returns None for an area under a curve that Keras cannot work out from this output."""
         objective = self._blueprint.objective
         if spec.label in EXACT_METRICS:
-            curve, logits = (
-                "ROC" if spec.label == "auc" else "PR",
-                objective.output.meaning == "logits",
-            )
+            curve = "ROC" if spec.label == "auc" else "PR"
+            logits = objective.output.meaning == "logits"
             settings = f"curve={curve!r}, name={spec.label!r}, from_logits={logits}"
             return f"keras.metrics.AUC({settings})" if objective.output.units == 1 else None
         metric = self._object("metric", objective.spelt_out(spec))
@@ -307,9 +298,8 @@ class _Writer:
         if inspect.isfunction(maker) and noun == "loss":
             bound = f"lambda true, given: {called}({', '.join(['true', 'given', *arguments])})"
             return bound if arguments else called
-        if spec.is_custom and not (
-            inspect.isclass(maker) or inspect.isfunction(maker) or arguments
-        ):
+        is_instance = not (inspect.isclass(maker) or inspect.isfunction(maker))
+        if spec.is_custom and is_instance and not arguments:
             return called
         return f"{called}({', '.join(arguments)})"
 

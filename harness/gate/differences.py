@@ -42,11 +42,8 @@ class Counted:
 
     def rules_out(self, large: float, level: float) -> bool:
         """Tells whether so many seeds can show a loss at all, and show that it is not large."""
-        most_lost = (
-            1.0
-            if self.lost == self.size
-            else stats.beta.ppf(1 - ALPHA, self.lost + 1, self.size - self.lost)
-        )
+        kept = self.size - self.lost
+        most_lost = stats.beta.ppf(1 - ALPHA, self.lost + 1, kept) if kept else 1.0
         return bool(0.5**self.size <= level and most_lost - self.gained / self.size < large)
 
     def size_needed(self, large: float, level: float) -> int:

@@ -58,11 +58,6 @@ class Measure:
         """Returns the regression that must be ruled out, on the difference's scale."""
         return self.scaled(max(LARGE[self.kind], 2 * self.threshold))
 
-    @property
-    def is_over_threshold(self) -> bool:
-        """Tells whether the estimate is over the threshold, significant or not."""
-        return self.difference.effect > self.scaled(self.threshold)
-
     def scaled(self, change: float) -> float:
         return math.log1p(change) if self.in_logarithms else change
 
@@ -127,21 +122,18 @@ class Pair:
 
         return all(map(same, self.base.trials, self.head.trials))
 
-    def survival(self) -> Measure:
-        return self._share("trained to the end", lambda trial: not trial.is_broken)
-
     def convergence(self, with_held: bool) -> Iterator[Measure]:
         criterion = self.outline.criterion
         assert criterion is not None
-        converged = self._share("converged", lambda trial: trial.status is Status.CONVERGED)
+        converged = self.share("converged", lambda trial: trial.status is Status.CONVERGED)
         yield converged
-        holding = self._share("held the target", lambda trial: held(criterion, trial))
+        holding = self.share("held the target", lambda trial: held(criterion, trial))
         if with_held and (holding.base, holding.head) != (converged.base, converged.head):
             yield holding
         rank = self.outline.rank
         yield self._cost("epochs" if rank and rank.by == "epochs" else "steps")
 
-    def _share(self, name: str, succeeds: Callable[[TrialResult], bool]) -> Measure:
+    def share(self, name: str, succeeds: Callable[[TrialResult], bool]) -> Measure:
         base, head = (list(map(succeeds, side.trials)) for side in (self.base, self.head))
         return self._measure(name, "converged", sum(base), sum(head), paired_successes(base, head))
 
@@ -158,7 +150,7 @@ class Pair:
         return Measure(self.subject, name, kind, base, head, by, threshold, self.identical, is_cost)
 
     def final(self, metric: str) -> Measure | None:
-        """Compares the seeds that trained to the end on both sides. `survival` counts others."""
+        """Compares the seeds that trained to the end on both sides. A share counts the others."""
         pairs = [
             (ours.final_value(metric), theirs.final_value(metric))
             for ours, theirs in zip(self.base.trials, self.head.trials, strict=True)

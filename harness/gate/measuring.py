@@ -23,7 +23,7 @@ from harness.timing.interleaving import take_turns
 from harness.timing.step_timer import rotated
 
 STAGES = (6, 10, 20, 30)
-"""Processes a side, after each of which timing ends if its verdict is clear."""
+"""After each of these numbers of processes a side, timing ends if its verdict is clear."""
 _STEPS_FILLED_TO = 12
 
 Suites = dict[str, Results]
@@ -53,9 +53,8 @@ def measure_suites(
     for folder in folders:
         require_writable(folder, names)
     with scratch_folder() as scratch:
-        versions = find_versions(
-            request.suites, request.reference, request.base_python, Path(scratch).resolve()
-        )
+        place = Path(scratch).resolve()
+        versions = find_versions(request.suites, request.reference, request.base_python, place)
         sides = _measure(versions, request, say)
     for folder, suites in zip(folders, sides, strict=False):
         for name, results in suites.items():

@@ -92,7 +92,7 @@ def _compare_quality(base: Results, head: Results, found: Pairing) -> tuple[Cell
     def measures(subject: str, old: Standing, new: Standing) -> Iterator[Measure]:
         pair = Pair(base.outline, subject, old, new)
         if old.broken or new.broken or not (convergence or metrics):
-            yield pair.survival()
+            yield pair.share("trained to the end", lambda trial: not trial.is_broken)
         if convergence:
             yield from pair.convergence(with_held=not stops)
         yield from filter(None, map(pair.final, metrics))
@@ -246,9 +246,7 @@ def _compare_times(
         )
         return
     compared = [step for step in before if step in after]
-    found.measures += (
-        step_time(base.outline, step, before[step], after[step]) for step in compared
-    )
+    found.measures += (step_time(base.outline, s, before[s], after[s]) for s in compared)
     if best and all(cell.step_id != best[0].step_id for cell in head.cells):
         old, new = (cell.step_id for cell in best)
         if old in before and new in after:
@@ -263,8 +261,7 @@ def _compare_times(
     steps = {cell.step_id for cell in base.cells}
     if others := len(steps - before.keys()):
         found.notes.append(f"{others} of {len(steps)} kinds of step were not timed on the base.")
-    settings = {timing.step_id: timing.settings for timing in base.timings}
-    changed = (_differences(settings.get(t.step_id, t.settings), t.settings) for t in head.timings)
+    changed = (_differences(before.get(t.step_id, t).settings, t.settings) for t in head.timings)
     found.notes += (f"Steps were timed differently: {c}." for c in dict.fromkeys(changed) if c)
 
 
@@ -276,8 +273,6 @@ def _time_of_best(
     if old.batch_size == new.batch_size:
         return step_time(base.outline, subject, before, after)
     # A step of another batch size does another amount of work. An epoch does the same.
-    epochs = (
-        timing.scaled(side.by_cell[cell.id][0].steps_per_epoch)
-        for side, cell, timing in [(base, old, before), (head, new, after)]
-    )
-    return step_time(base.outline, subject, next(epochs), next(epochs), of="epoch")
+    before = before.scaled(base.by_cell[old.id][0].steps_per_epoch)
+    after = after.scaled(head.by_cell[new.id][0].steps_per_epoch)
+    return step_time(base.outline, subject, before, after, of="epoch")

@@ -21,17 +21,17 @@ _SECONDS_TO_END = 10
 
 @dataclass(frozen=True)
 class Version:
-    """Where a side's code and libraries come from."""
+    """Says where a side's code and libraries come from."""
 
     name: str
     python: str
     folder: Path
-    """The working folder."""
+    """This is the working folder."""
     suites: Sequence[str]
     roots: Sequence[Path] = ()
-    """Searched for modules before anything else."""
+    """These are searched for modules before anything else."""
     foreign: Path | None = None
-    """The other side's checkout, from which this one must import nothing."""
+    """This is the other side's checkout, from which this one must import nothing."""
 
 
 class Side:

@@ -52,12 +52,10 @@ class Comparison:
     @property
     def is_decided(self) -> bool:
         """Is false where there is no regression, and more processes could turn up a slowdown."""
-        return self.exit_status == 1 or not any(
-            change.outcome is Outcome.INCONCLUSIVE
-            or (change.outcome is Outcome.NO_CHANGE and change.measure.is_over_threshold)
-            for change in self.changes
-            if change.measure.is_time
-        )
+        unclear = (c.measure for c in self.having(Outcome.NO_CHANGE) if c.measure.is_time)
+        over = any(each.difference.effect > each.scaled(each.threshold) for each in unclear)
+        unsettled = any(c.measure.is_time for c in self.having(Outcome.INCONCLUSIVE))
+        return self.exit_status == 1 or not (over or unsettled)
 
     @property
     def exit_status(self) -> int:

@@ -64,16 +64,12 @@ def first_screen(overview: Overview) -> list[str]:
     results = overview.results
     size = f"{counted(len(results.cells), 'cell')}, {counted(overview.seeds, 'seed')} each."
     said = [sentences.grounds(overview), size, *sentences.target(results)]
-    findings = results.data.findings
+    points = [f"**{label}:** {text(said)}" for label, said in sentences.statements(overview)]
+    points += (f"**Data:** {text(each.text)}" for each in results.data.findings if not each.serious)
     return [
         text(" ".join([*said, "Ranges are 95% intervals."])),
         *alerts(warnings_of(overview)),
-        bullets(
-            [
-                *(f"**{label}:** {text(said)}" for label, said in sentences.statements(overview)),
-                *(f"**Data:** {text(finding.text)}" for finding in findings if not finding.serious),
-            ]
-        ),
+        bullets(points),
         _checks_table(overview) if overview.verdicts else "",
     ]
 
@@ -170,11 +166,9 @@ def _what_mattered(overview: Overview) -> list[str]:
         blocks.append(f"Why the grid's trials differ in {text(what)}:")
         blocks.append(_variation_table(found, overview.seeds))
     optimizers = rates_by_optimizer(results, overview.standings, overview.tied, overview.dead_axes)
-    judged = results.outline.criterion or overview.has_enough_seeds
-    if judged and any(len(each.works) > 1 for each in optimizers):
-        rule = (
-            "converges in half of the seeds" if results.outline.criterion else "ties with the best"
-        )
+    criterion = results.outline.criterion
+    if (criterion or overview.has_enough_seeds) and any(len(each.works) > 1 for each in optimizers):
+        rule = "converges in half of the seeds" if criterion else "ties with the best"
         blocks.append(_rates_table(overview, optimizers))
         blocks.append(f"A rate works if some cell with it {rule}.")
     return blocks
@@ -192,7 +186,7 @@ def _models(overview: Overview) -> list[str]:
         note = f"The best cell of the first {_MOST_MODELS} of {len(labels):,} models."
     if "test" in overview.results.data.rows:
         note += " Test data played no part in the ranking."
-    return [note, _models_table(overview, _MOST_MODELS), details("Layers", *layers)]
+    return [note, _models_table(overview), details("Layers", *layers)]
 
 
 def _set_up(results: Results) -> list[str]:
@@ -282,21 +276,18 @@ def _variation_table(found: Variation, seeds: int) -> str:
         *([("axes in combination", found.interactions)] if len(axes) > 1 else []),
         *([("seeds", found.seeds)] if seeds > 1 else []),
     ]
-    return table(
-        (
-            {"source": name, "share of the variation": f"{part:.0%}", "": "█" * round(20 * part)}
-            for name, part in shares
-        ),
-        left=["source", ""],
+    rows = (
+        {"source": name, "share of the variation": f"{part:.0%}", "": "█" * round(20 * part)}
+        for name, part in shares
     )
+    return table(rows, left=["source", ""])
 
 
 def _rates_table(overview: Overview, optimizers: Sequence[OptimizerRates]) -> str:
     rows = []
     for found in optimizers:
-        runs = [
-            list(run) for works, run in itertools.groupby(found.works, found.works.get) if works
-        ]
+        grouped = itertools.groupby(found.works, found.works.get)
+        runs = [list(run) for works, run in grouped if works]
         ranges = (f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
         diverging = ", ".join(map(str, found.diverges[:3])) + (", …" if found.diverges[3:] else "")
         working = ", ".join(ranges) or ("none" if found.works else "the rate has no effect")
@@ -314,7 +305,7 @@ def _rates_table(overview: Overview, optimizers: Sequence[OptimizerRates]) -> st
     return table(rows)
 
 
-def _models_table(overview: Overview, most: int) -> str:
+def _models_table(overview: Overview) -> str:
     """Lists each model's best cell and the recipe. No other table has test figures."""
     best_of = {each.cell.model.label: each for each in reversed(overview.standings)}
     shown = [
@@ -323,31 +314,23 @@ def _models_table(overview: Overview, most: int) -> str:
         if standing is best_of[standing.cell.model.label] or standing is overview.recipe
     ]
     metrics = [*overview.main_metrics, *map(sentences.tested, overview.metrics)]
-    return table(
-        (
-            {
-                "cell": f"{code(each.cell.id)} (recipe)"
-                if each is overview.recipe
-                else code(name_of(overview, each.cell)),
-                "parameters": f"{overview.results.models[each.cell.model.label].parameters:,}",
-            }
-            | _finals(overview, each, metrics)
-            for index, each in enumerate(shown)
-            if index < most or each is overview.recipe
-        ),
-        left=["cell"],
-    )
+    rows = []
+    for index, each in enumerate(shown):
+        is_recipe, cell = each is overview.recipe, each.cell
+        if index < _MOST_MODELS or is_recipe:
+            name = f"{code(cell.id)} (recipe)" if is_recipe else code(name_of(overview, cell))
+            size = f"{overview.results.models[cell.model.label].parameters:,}"
+            rows.append({"cell": name, "parameters": size} | _finals(overview, each, metrics))
+    return table(rows, left=["cell"])
 
 
 def _layers_table(model: ModelSummary) -> str:
-    return table(
-        (
-            {
-                "layer": text(layer.type),
-                "output shape": " x ".join(str(size or "?") for size in layer.output_shape or []),
-                "parameters": f"{layer.parameters:,}",
-            }
-            for layer in model.layers
-        ),
-        left=["layer"],
+    rows = (
+        {
+            "layer": text(layer.type),
+            "output shape": " x ".join(str(size or "?") for size in layer.output_shape or []),
+            "parameters": f"{layer.parameters:,}",
+        }
+        for layer in model.layers
     )
+    return table(rows, left=["layer"])

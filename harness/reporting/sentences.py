@@ -161,9 +161,7 @@ def _recommendation(overview: Overview) -> Statement:
     elif rivals:
         sentence += " It is clearly ahead of every other cell."
     chosen = overview.results.outline.rank
-    if overview.results.outline.criterion and not any(
-        standing.held for standing in overview.standings
-    ):
+    if overview.all_missed:
         label = "No cell holds the target"
         sentence = f"ranked by {overview.objective.by}, {sentence}"
     elif chosen and chosen != overview.objective and chosen.by == "seconds":

@@ -146,7 +146,7 @@ def replace_file(path: Path, content: str | bytes) -> None:
 
 
 def save_results(results: Results, folder: Path) -> None:
-    _publish(folder, {RESULTS_FILE: results.to_json()})
+    replace_file(folder / RESULTS_FILE, results.to_json())
 
 
 def write_run(results: Results, folder: Path, figures: Figures | None = None) -> list[Path]:

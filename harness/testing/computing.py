@@ -89,7 +89,7 @@ def path_error(found: Floats, expected: Floats, descent: Descent) -> float:
 
 
 def with_settings(reference: Any, settings: Mapping[str, Any]) -> partial[Any]:
-    """Give it each setting that it has a parameter for, unless `partial` has already."""
+    """Gives it each setting that it has a parameter for, unless `partial` has already."""
     if not callable(reference):
         raise InputError(
             f"reference: should be a function, such as one of `formulas`, not {reference!r}."

@@ -24,7 +24,7 @@ def assert_converges(
     task: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> api.Result:
-    """Fail, with the measured figures, unless the model meets the bound within `epochs`.
+    """Fails, with the measured figures, unless the model meets the bound within `epochs`.
 
     `model` is `build(input_shape, outputs)` or a list of layers. `data` and `task` are a suite's
     `[task]`. `min_converged` is the share of seeds. Further keywords go to `harness.run`.

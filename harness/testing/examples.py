@@ -19,7 +19,7 @@ def show(values: ArrayLike) -> str:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Batch:
-    """Labels and predictions, one row an example. Sparse labels are flat; all else has columns."""
+    """Holds labels and predictions, one row an example. Only sparse labels are flat."""
 
     y_true: Floats
     y_pred: Floats
@@ -45,13 +45,13 @@ class Batch:
 
     @property
     def truth(self) -> Floats:
-        """The labels in the predictions' shape."""
+        """Returns the labels in the predictions' shape."""
         return one_hot(self.y_true, self.y_pred.shape[1]) if self.y_true.ndim == 1 else self.y_true
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Descent:
-    """Some first weights, and their gradients: one row a step."""
+    """Holds some first weights, and their gradients: one row a step."""
 
     weights: Floats
     gradients: Floats
@@ -61,5 +61,5 @@ class Descent:
 
 
 def labels_of(kind: Kind, classes: ArrayLike, outputs: int) -> Floats:
-    """Positions of classes, as a categorical or a sparse loss takes them."""
+    """Returns the classes as a categorical or a sparse loss takes them."""
     return np.asarray(classes, np.float64) if kind == "sparse" else one_hot(classes, outputs)

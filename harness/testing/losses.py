@@ -44,7 +44,7 @@ _MANY_ROWS = 512
 _LEVEL = 0.2
 """Twice the rows change a sum by 0.5 of the larger value, and the root of a sum by 0.29."""
 _DOUBTS = (0.3, 0.1, 0.01, 0.001, 0.0001)
-"""How much probability a nearly perfect prediction leaves to the wrong classes."""
+"""A nearly perfect prediction leaves this much probability to the wrong classes."""
 
 
 def check_loss(
@@ -60,7 +60,7 @@ def check_loss(
     max_examples: int = 50,
     seed: int | None = 0,
 ) -> list[str]:
-    """Raise `PropertyError`, with a small example, if the loss breaks a property.
+    """Raises `PropertyError`, with a small example, if the loss breaks a property.
 
     `loss` is whatever `model.compile` takes, and is called as that would call it. `reference` is
     the same formula in NumPy. Returns the names of the properties that were checked.
@@ -167,7 +167,7 @@ class _Properties:
     reference: Callable[..., Any] | None
     tolerance: float
     unit: float = 1
-    """The size of a typical loss, where that is below 1."""
+    """This is the size of a typical loss, where that is below 1."""
     _values: dict[Any, float] = field(default_factory=dict)
 
     def value(self, batch: Batch) -> float:

@@ -34,7 +34,7 @@ _BEYOND_THE_RULES = (
 )
 _STEPS_DOWNHILL = 8
 _WEIGHTS = 4
-"""Two in each variable, so that a rule which mixes a tensor's elements shows."""
+"""Two are in each variable, so that a rule which mixes a tensor's elements shows."""
 
 
 def check_optimizer(
@@ -46,7 +46,7 @@ def check_optimizer(
     max_examples: int = 50,
     seed: int | None = 0,
 ) -> list[str]:
-    """Raise `PropertyError`, with a small example, if the optimizer breaks a property.
+    """Raises `PropertyError`, with a small example, if the optimizer breaks a property.
 
     `optimizer` is a name, a class, a function that makes one, or an instance, which is copied.
     `reference(weights, gradients)` gives the weights after each step. A subclass of SGD, RMSprop,

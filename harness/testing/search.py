@@ -12,7 +12,7 @@ from hypothesis.strategies import SearchStrategy
 from harness.errors import InputError, cause, unknown
 
 Property = Callable[[Any], str | None]
-"""Says what is wrong on an example, or None."""
+"""A property says what is wrong on an example, or None."""
 
 
 class PropertyError(AssertionError):

@@ -19,7 +19,7 @@ _WEIGHTS = (1, 2, 0, 0.5, 7)
 
 
 def _spaced(low: float, high: float) -> list[float]:
-    """Hypothesis shrinks towards the first: whole numbers, and those near zero."""
+    """Puts whole numbers and those near zero first, since Hypothesis shrinks towards the first."""
     return sorted(np.linspace(low, high, 81).tolist(), key=lambda x: (x % 1 != 0, abs(x), x < 0))
 
 
@@ -60,7 +60,7 @@ def batches(
     values: tuple[float, float] = VALUES,
     max_rows: int = 4,
 ) -> st.SearchStrategy[Batch]:
-    """Batches for a loss of this kind.
+    """Draws batches for a loss of this kind.
 
     `extreme` gives probabilities of 0 and 1, or logits of up to 10,000. `outputs` is the number
     of columns that are predicted, or several such. `values` is a regression's range.
@@ -80,7 +80,7 @@ def batches(
 def descents(
     *, size: int = 2, max_steps: int = 5, tiny: bool = False
 ) -> st.SearchStrategy[Descent]:
-    """`size` weights and their gradients. `tiny` ones show where a rule puts its epsilon."""
+    """Draws `size` weights and their gradients. `tiny` ones show where a rule puts its epsilon."""
     gradients = (0, 1e-7, -1e-7, 1e-6, 1e-4, -1e-4) if tiny else _spaced(*VALUES)
     steps = st.lists(_vectors(gradients, size), min_size=1, max_size=max_steps)
     return st.builds(Descent, _vectors((0,) if tiny else _spaced(-2, 2), size), steps.map(np.array))

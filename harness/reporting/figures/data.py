@@ -88,9 +88,8 @@ def _class_counts(data: DataSummary) -> Picture:
     axes.set_xticks(range(len(shown)), names, **slant)
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.set_ylabel("rows")
-    return finish(
-        figure, key, "classes", "Bar chart of the rows in each class and part of the data"
-    )
+    alt = "Bar chart of the rows in each class and part of the data"
+    return finish(figure, key, "classes", alt)
 
 
 def _sampled_pairs(sample: TableSample, classes: Sequence[str]) -> Picture:
@@ -176,14 +175,9 @@ def _confusion(confusion: list[list[int]], classes: Sequence[str], source: str) 
     names, room, slant = _ticks(classes, key := Key())
     side = min(1.6 + 0.25 * len(classes), 7)
     below = 0.7 * room if slant else 0
-    figure = new_figure(
-        key,
-        f"Confusion matrix: {source}",
-        side + 1 + below,
-        width=max(5.5, side + 2 + room),
-        left=0.6 + room,
-        bottom=0.55 + below,
-    )
+    title, width = f"Confusion matrix: {source}", max(5.5, side + 2 + room)
+    height, left, bottom = side + 1 + below, 0.6 + room, 0.55 + below
+    figure = new_figure(key, title, height, width=width, left=left, bottom=bottom)
     axes = figure.subplots()
     shares = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
     edges = np.arange(len(classes) + 1) - 0.5
@@ -203,14 +197,12 @@ def _samples(
     found: Predictions, images: Sequence[str], classes: Sequence[str], source: str
 ) -> Picture:
     rows = -(-len(images) // _IMAGES_ACROSS)
-    figure = new_figure(
-        key := Key(), f"Predictions: {source}", 0.5 + 1.4 * rows, left=0.25, bottom=0.05
-    )
+    title = f"Predictions: {source}"
+    figure = new_figure(key := Key(), title, 0.5 + 1.4 * rows, left=0.25, bottom=0.05)
     axes = figure.subplots()
     axes.set_axis_off()
-    for index, (image, true, said) in enumerate(
-        zip(images, found.true, found.predicted, strict=True)
-    ):
+    answers = zip(images, found.true, found.predicted, strict=True)
+    for index, (image, true, said) in enumerate(answers):
         row, column = divmod(index, _IMAGES_ACROSS)
         pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(image))).convert("RGB"))
         x, y = column * 1.3, row * 1.5

@@ -22,6 +22,9 @@ _MOST_BATCH_SIZES = 6
 _COLUMNS_ACROSS = 20
 _ROW_INCHES = 0.27
 _ROWS_OF_LABELS = 2.4
+_MOST_LINES = 5
+_MOST_POINTS = 12
+_TARGET: dict[str, Any] = {"color": "#666666", "linewidth": 0.8}
 
 
 def heat_maps(overview: Overview) -> Picture | None:
@@ -45,9 +48,8 @@ def heat_maps(overview: Overview) -> Picture | None:
     map_width, map_height = len(rates) + 1, len(sizes) + _ROWS_OF_LABELS
     height = map_height * math.ceil(len(pairs) / across)
     subject, entries = _entries(overview, shown)
-    title = f"{subject}; darker is better" + (
-        " (part of the grid)" if len(shown) < len(grid) else ""
-    )
+    part = " (part of the grid)" if len(shown) < len(grid) else ""
+    title = f"{subject}; darker is better{part}"
     figure = new_figure(key := Key(), title, height * _ROW_INCHES + 0.75, left=0.3, bottom=0.3)
     figure.supxlabel("learning rate", fontsize=9, y=0.1 / figure.get_figheight())
     figure.supylabel("batch size", fontsize=9, x=0.1 / WIDTH)
@@ -102,35 +104,24 @@ def _entries(
     if objective.is_cost:
         verb = "reached the target" if overview.stops_at_target else "held the target to the end"
         subject = f"Seeds that {verb}"
-        entries = {
-            each.cell.id: (each.held / each.seeds, percent(each.held / each.seeds))
-            for each in shown
-        }
+        shades = [each.held / each.seeds for each in shown]
+        texts = list(map(percent, shades))
     else:
         subject = f"Median final {objective.by}"
         # Shaded by rank: one huge loss would leave all the rest the same colour.
         values = [each.final.get(objective.by, math.nan) for each in shown]
         known = {value for value in values if not math.isnan(value)}
         worst_first = sorted(known, reverse=objective.better == "lower")
-        shade = {value: (index + 1) / len(known) for index, value in enumerate(worst_first)}
-        entries = {
-            each.cell.id: (
-                shade.get(value, 0),
-                f"{value:.3g}" if abs(value) < 1e3 else f"{value:.0e}",
-            )
-            for each, value in zip(shown, values, strict=True)
-        }
-    for each in shown:
-        if not each.is_usable:
-            entries[each.cell.id] = 0, "error" if each.errors else "div."
+        shade_of = {value: (index + 1) / len(known) for index, value in enumerate(worst_first)}
+        shades = [shade_of.get(value, 0) for value in values]
+        texts = [f"{value:.3g}" if abs(value) < 1e3 else f"{value:.0e}" for value in values]
+    entries = {
+        each.cell.id: (shade, text) if each.is_usable else (0, "error" if each.errors else "div.")
+        for each, shade, text in zip(shown, shades, texts, strict=True)
+    }
     if any(entry == "div." for _, entry in entries.values()):
         subject += " (div.: all diverged)"
     return subject, entries
-
-
-_MOST_LINES = 5
-_MOST_POINTS = 12
-_TARGET: dict[str, Any] = {"color": "#666666", "linewidth": 0.8}
 
 
 def training_figures(overview: Overview) -> list[Picture]:
@@ -183,13 +174,11 @@ def _curves(overview: Overview, shown: Sequence[Standing]) -> Picture:
         low, high = axes.yaxis.get_data_interval()
         if 0 < 20 * low < high:
             canvas.logarithmic(axes, "y")
-        axes.set(
-            xlabel="epoch", ylabel="training loss" if metric == "loss" else key.label(metric, 36)
-        )
+        name = "training loss" if metric == "loss" else key.label(metric, 36)
+        axes.set(xlabel="epoch", ylabel=name)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    return finish(
-        figure, key, "curves", "Learning curves of the leading cells, with bands over seeds"
-    )
+    alt = "Learning curves of the leading cells, with bands over seeds"
+    return finish(figure, key, "curves", alt)
 
 
 def _curve(axes: Axes, standing: Standing, metric: str, style: dict[str, Any]) -> None:
@@ -199,9 +188,8 @@ def _curve(axes: Axes, standing: Standing, metric: str, style: dict[str, Any]) -
         return
     # A trial that stopped early stays where it stopped, or the slow ones alone would set the end.
     padded = np.array([curve + curve[-1:] * (length - len(curve)) for curve in curves if curve])
-    low, middle, high = np.quantile(
-        np.where(np.isfinite(padded), padded, np.nan), [0.25, 0.5, 0.75], axis=0
-    )
+    finite = np.where(np.isfinite(padded), padded, np.nan)
+    low, middle, high = np.quantile(finite, [0.25, 0.5, 0.75], axis=0)
     epochs = np.arange(1, length + 1)
     axes.fill_between(epochs, low, high, color=style["color"], alpha=0.15, linewidth=0)
     axes.plot(epochs, middle, marker="." if length < 4 else "", **style)
@@ -210,9 +198,8 @@ def _curve(axes: Axes, standing: Standing, metric: str, style: dict[str, Any]) -
 def _convergence(overview: Overview, shown: Sequence[Standing]) -> Picture | None:
     if not any(standing.converged for standing in shown):
         return None
-    figure = new_figure(
-        key := Key(), "Share of seeds that have reached the target", 3, _legend(overview, shown)
-    )
+    title = "Share of seeds that have reached the target"
+    figure = new_figure(key := Key(), title, 3, _legend(overview, shown))
     axes = figure.subplots()
     start = 0.8 * min(standing.trials[0].steps_per_epoch for standing in shown)
     for index, standing in enumerate(shown):
