@@ -184,7 +184,7 @@ def first(timing: Timing, count: int) -> Timing:
 
 def record(folder: Path, condition: str, rounds: int) -> None:
     trained = read_results(folder / "base")
-    with Pool(1) as pool, open_store(None) as store, ExitStack() as stack:
+    with Pool(1, KerasLibrary()) as pool, open_store(None) as store, ExitStack() as stack:
         parents = [
             stack.enter_context(TimingProcesses(pool.runtime, KerasLibrary())) for _ in TRIES
         ]
