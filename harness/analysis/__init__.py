@@ -1,1 +1,1 @@
-"""Criteria, checks and statistics: pure functions of results."""
+"""Checks, ranking and statistics: pure functions of results."""

@@ -1,1 +1,1 @@
-"""Reading data, splitting it and preprocessing it."""
+"""Reading, splitting and scaling data, and warning of its faults."""

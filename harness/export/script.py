@@ -264,7 +264,7 @@ class _Writer:
         """Returns None for an area under a curve that Keras cannot work out from this output."""
         objective = self._blueprint.objective
         if spec.label in EXACT_METRICS:
-            curve = "ROC" if spec.label == "auc" else "PR"
+            curve = {"auc": "ROC", "pr_auc": "PR"}[spec.label]
             logits = objective.output.meaning == "logits"
             settings = f"curve={curve!r}, name={spec.label!r}, from_logits={logits}"
             return f"keras.metrics.AUC({settings})" if objective.output.units == 1 else None

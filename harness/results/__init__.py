@@ -1,1 +1,1 @@
-"""What a run found, and how that is saved."""
+"""What a run found, whether each trial converged, and how that is saved."""

@@ -151,7 +151,7 @@ def whole_loss(loss: Callable[[Any, Any], Any], labels: Array, outputs: Array) -
 
 
 def exact_aucs(names: list[str], classes: Array, probabilities: Array) -> dict[str, float]:
-    """Returns the positive class's areas or, with more, the mean of each against the rest."""
+    """Returns the positive class's areas or, with more classes, their mean against the rest."""
     # Late, since it would slow every worker's start.
     from sklearn.metrics import average_precision_score, roc_auc_score
 

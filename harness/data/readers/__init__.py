@@ -1,1 +1,1 @@
-"""From a suite's `[task]` to a Dataset, with one reader for each form of data."""
+"""From a suite's `[task]` to a Dataset. Tables have a package of their own, `data.tables`."""
