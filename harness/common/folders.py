@@ -28,45 +28,26 @@ def locked(folder: Path | None, wait: bool = True) -> Iterator[bool]:
         yield is_held
 
 
-_PREFIX = "harness-"
-_MARK = ".harness-scratch"
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Makes a folder, after removing those that this user's killed runs have left.
 
-
-class Scratch:
-    """A folder that is locked while its process lives, so that a later run can tell it is left."""
-
-    def __init__(self) -> None:
-        folder = tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True)
-        self.name = folder.name
-        self._stack = ExitStack()
-        is_held = self._stack.enter_context(locked(Path(self.name)))
-        self._stack.enter_context(folder)
-        # It is marked only once it is locked, or another run could take it for a dead one's.
-        if is_held:
-            Path(self.name, _mark()).touch()
-
-    def cleanup(self) -> None:
-        self._stack.close()
-
-    def __enter__(self) -> str:
-        return self.name
-
-    def __exit__(self, *exception: object) -> None:
-        self.cleanup()
-
-
-def _mark() -> str:
-    """Names the machine too, since a folder's lock does not reach others that share the disk."""
-    return f"{_MARK}-{platform.node()}"
-
-
-def scratch_folder() -> Scratch:
-    """Makes a folder, after removing those that this user's killed runs have left."""
-    try:
-        for mark in list(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_mark()}")):
-            with suppress(OSError), locked(mark.parent, wait=False) as is_held:
-                if is_held and mark.parent.lstat().st_uid == os.getuid():
-                    shutil.rmtree(mark.parent)
-        return Scratch()
-    except OSError as error:
-        raise InputError(f"{error.strerror}. Make room, or set TMPDIR.") from None
+    It is locked while its process lives, which is how a later run can tell that it was left.
+    """
+    # The mark names the machine, since a folder's lock does not reach others that share the disk.
+    mark = f".harness-scratch-{platform.node()}"
+    with ExitStack() as stack:
+        try:
+            for left in list(Path(tempfile.gettempdir()).glob(f"harness-*/{mark}")):
+                with suppress(OSError), locked(left.parent, wait=False) as is_held:
+                    if is_held and left.parent.lstat().st_uid == os.getuid():
+                        shutil.rmtree(left.parent)
+            made = tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
+            is_held = stack.enter_context(locked(Path(made.name)))
+            folder = Path(stack.enter_context(made))
+            # It is marked only once it is locked, or another run could take it for a dead one's.
+            if is_held:
+                (folder / mark).touch()
+        except OSError as error:
+            raise InputError(f"{error.strerror}. Make room, or set TMPDIR.") from None
+        yield folder

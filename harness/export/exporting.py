@@ -33,8 +33,8 @@ from harness.results.public_paths import PublicPaths, is_hidden, texts_of, with_
 from harness.results.records import Results, TrialResult
 from harness.running.preparation import Draws, make_plan
 from harness.suite.cells import Cell, Trial
+from harness.suite.fields import parse_reference
 from harness.suite.loading import LoadedSuite, load_suite
-from harness.suite.references import parse_reference
 from harness.suite.schema import Suite
 from harness.training.calls import workplace
 from harness.training.plan import Job
@@ -112,8 +112,8 @@ def export(
         raise InputError(f"{builder} was defined in Python. Call export() on that run's result.")
     backend = cast(Backend, results.environment["backend"])
     device: Device = "cpu" if results.environment["device"] == "cpu" else "auto"
-    with scratch_folder() as scratch, located(results.name):
-        work, made = Path(scratch), Path(scratch, EXPORT_FOLDER)
+    with scratch_folder() as work, located(results.name):
+        made = work / EXPORT_FOLDER
         with start_pool(backend, device, 1, 1, KerasLibrary()) as pool:
             plan = make_plan(suite, folder, pool, Options(offline=offline, from_python=True))
             if (suite.task.scale or plan.dataset.default_scale) != results.data.scale:

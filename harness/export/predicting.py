@@ -11,12 +11,12 @@ import pandas as pd
 import typer
 
 from harness.analysis.frames import as_csv
+from harness.common.streams import STDERR, STDOUT, redirected
 from harness.data.dataset import Array
 from harness.data.readers.loading import read_new_rows
 from harness.data.targets import Classes, Quantities
 from harness.errors import InputError
 from harness.export.manifest import read_manifest
-from harness.export.printing import printing_to
 from harness.training.start_up import KerasLibrary
 from harness.workers.local import start_pool
 
@@ -52,7 +52,7 @@ def write_predictions(folder: Path, data: Path, out: Path | None) -> None:
     if out is not None and (out.exists() or not out.absolute().parent.is_dir()):
         raise InputError(f"{out}: exists already, or its folder does not. Name a new file.")
     # The worker inherits this process's output, where the user's code would print into the CSV.
-    with printing_to(None), warnings.catch_warnings(record=True) as said:
+    with redirected(STDOUT, STDERR), warnings.catch_warnings(record=True) as said:
         frame = predict(folder, data)
     for warning in said:
         typer.echo(f"Warning: {warning.message}", err=True)

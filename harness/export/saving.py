@@ -13,6 +13,7 @@ import cloudpickle
 import keras
 import numpy as np
 
+from harness.common.streams import STDOUT, redirected
 from harness.data.dataset import Array, arrange
 from harness.errors import InputError, blamed_on, cause
 from harness.export.manifest import (
@@ -31,7 +32,6 @@ from harness.export.needed_code import (
     Rehearsal,
     place_of,
 )
-from harness.export.printing import printing_to
 from harness.export.script import NoScriptError, write_script
 from harness.suite.fields import Code, code_name
 from harness.training.backends.adapter import tensors
@@ -123,7 +123,7 @@ def rehearse(rehearsal: Rehearsal, work: Path) -> list[str]:
     expected = rehearsal.outputs
     notes = []
     try:
-        with printing_to(os.devnull):
+        with Path(os.devnull).open("wb") as nowhere, redirected(STDOUT, nowhere.fileno()):
             for reference in rehearsal.references:
                 find(reference)
             if trained.builder or trained.custom_objects:

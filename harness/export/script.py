@@ -16,8 +16,7 @@ from harness.data.dataset import Scaling, Split
 from harness.export.manifest import CODE_FOLDER, MODEL_FILE, ROWS_FILE, SCRIPT_FILE, SCRIPT_FOLDER
 from harness.results.public_paths import PublicPaths, is_hidden
 from harness.suite.cells import Cell
-from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, code_name, is_spec
-from harness.suite.references import is_reference
+from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, code_name, is_reference, is_spec
 from harness.training import names
 from harness.training.metrics import AdaptedMetric
 from harness.training.models.batches import epoch_order

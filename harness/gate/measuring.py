@@ -53,7 +53,7 @@ def measure_suites(
     for folder in folders:
         require_writable(folder, names)
     with scratch_folder() as scratch:
-        place = Path(scratch).resolve()
+        place = scratch.resolve()
         versions = find_versions(request.suites, request.reference, request.base_python, place)
         sides = _measure(versions, request, say)
     for folder, suites in zip(folders, sides, strict=False):

@@ -1,6 +1,7 @@
 """Training on workers the trials that the store does not hold, with a progress bar."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -24,31 +25,18 @@ from harness.usercode.reads import Reads
 from harness.workers.dispatch import LEAST_TIME_LIMIT, Task, Workers
 from harness.workers.process import Crash, Killed, TimedOut
 
-
-class Bar:
-    """Counts items, but moves by their cost, so that the time left holds for unequal ones."""
-
-    def __init__(self, progress: Progress, title: str) -> None:
-        self._progress = progress
-        self._task = progress.add_task(title, total=None, done=0, count="?")
-        self._done = 0
-
-    def begin(self, count: int, cost: float) -> None:
-        self._done = 0
-        self._progress.reset(self._task, total=cost, done=0, count=count)
-
-    def advance(self, count: int, cost: float) -> None:
-        self._done += count
-        self._progress.update(self._task, advance=cost, done=self._done)
+Advance = Callable[[float], None]
+"""Counts one item as done, and takes its cost."""
 
 
 @contextmanager
-def progress_bar(title: str, unit: str, quiet: bool) -> Iterator[Bar]:
-    console = Console(stderr=True)
+def progress_bar(title: str, unit: str, count: int, cost: float, quiet: bool) -> Iterator[Advance]:
+    """Counts items, but moves by their cost, so that the time left holds for unequal ones."""
+    console, done = Console(stderr=True), itertools.count(1)
     with Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
-        TextColumn(f"{{task.fields[done]}}/{{task.fields[count]}} {unit}"),
+        TextColumn(f"{{task.fields[done]}}/{count} {unit}"),
         TimeRemainingColumn(),
         TextColumn("left"),
         console=console,
@@ -56,7 +44,8 @@ def progress_bar(title: str, unit: str, quiet: bool) -> Iterator[Bar]:
         refresh_per_second=4,
         disable=quiet or not (console.is_terminal or console.is_jupyter),
     ) as progress:
-        yield Bar(progress, title)
+        task = progress.add_task(title, total=cost, done=0)
+        yield lambda its_cost: progress.update(task, advance=its_cost, done=next(done))
 
 
 _LIMIT_OVER_GUESS = 200
@@ -112,21 +101,21 @@ class Training:
                 judged = {"status": status, "epochs_to_target": epochs, "target": target}
                 yield trial.model_copy(update=judged)
 
-    def run(self, bar: Bar) -> list[TrialResult]:
-        """Returns all the trials, in the order of cells and seeds."""
+    def run(self, unit: str) -> list[TrialResult]:
+        """Returns all the trials, in the order of cells and seeds. The bar calls them `unit`."""
         jobs = list(self._jobs())
         cells = {job.trials[0].cell.step_id: job.trials[0].cell for job in jobs}.values()
         self._workers.allow_for(max(map(self._prepared.trial_bytes, cells), default=0))
-        bar.begin(self.missing, sum(job.cost for job in jobs))
-        crashed = self._train(jobs, bar)
-        # Its process may have suffered from earlier trials, or from the other workers' memory.
-        alone = any(isinstance(crash, Killed) for _, crash in crashed)
-        again = self._train([job for job, _ in crashed], bar, 1 if alone else None)
-        for job, crash in again:
-            self._fail(job, f"its process {crash}", bar)
+        name, cost = self._prepared.loaded.name, sum(job.cost for job in jobs)
+        with progress_bar(name, unit, self.missing, cost, self._options.quiet) as self._advance:
+            crashed = self._train(jobs)
+            # Its process may have suffered from earlier trials, or from the other workers' memory.
+            alone = any(isinstance(crash, Killed) for _, crash in crashed)
+            for job, crash in self._train([job for job, _ in crashed], 1 if alone else None):
+                self._fail(job, f"its process {crash}")
         return [self._finished[cell.id, seed] for cell in self._cells for seed in self._draws]
 
-    def _train(self, jobs: list[Job], bar: Bar, most: int | None = None) -> list[tuple[Job, Crash]]:
+    def _train(self, jobs: list[Job], most: int | None = None) -> list[tuple[Job, Crash]]:
         """Returns, as a job each, the trials that were running when a process died."""
         queue, crashed = Queue(jobs, self._scope), list[tuple[Job, Crash]]()
         plan = self._prepared.plan
@@ -143,7 +132,7 @@ class Training:
                 self._prepared.dependencies.add(self._scope(job), reply.value)
             elif not reply.last:
                 self._keep(job, reply.value, reply.slot)
-                bar.advance(1, job.cost / len(job.trials))
+                self._advance(job.cost / len(job.trials))
             elif left := [t for t in job.trials if (t.cell.id, t.seed) not in self._finished]:
                 if error is None:
                     queue.put(job.only(left))
@@ -153,9 +142,9 @@ class Training:
                     queue.put(job.only(rest))
                 for each in running:
                     if not isinstance(error, Crash):
-                        self._fail(each, cause(error), bar)
+                        self._fail(each, cause(error))
                     elif isinstance(error, TimedOut) and len(running) == 1:
-                        self._fail(each, f"its process {error}", bar)
+                        self._fail(each, f"its process {error}")
                     else:
                         crashed.append((each, error))
         return crashed
@@ -176,10 +165,10 @@ class Training:
             self._store.add(self._identity(cell, trial.seed).key, machine.fingerprint, trial)
         self._finished[trial.cell, trial.seed] = trial
 
-    def _fail(self, job: Job, reason: str, bar: Bar) -> None:
+    def _fail(self, job: Job, reason: str) -> None:
         [trial] = job.trials
         self._finished[trial.cell.id, trial.seed] = job.failure(trial, reason)
-        bar.advance(1, job.cost)
+        self._advance(job.cost)
 
     def _jobs(self) -> Iterable[Job]:
         prepared, draws = self._prepared, self._draws

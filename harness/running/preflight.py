@@ -1,6 +1,5 @@
 """The parent's side of the preflight, in which workers build and trace every model."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -117,30 +116,23 @@ class Preflight:
     ) -> Iterator[tuple[Group, Any]]:
         """Yields what the calls yield. Where several fail, the first one's error is raised."""
         limit = self.options.time_limit or LEAST_TIME_LIMIT
-        waiting = deque(
+        tasks = (
             task_for(index, call, self.plan, group.scope, limit)
             for index, (group, call) in enumerate(work)
         )
-        errors: dict[int, BaseException] = {}
-        for reply in workers.drain(lambda _: waiting.popleft() if waiting else None):
-            group = work[reply.item][0]
+        for reply in workers.until_failure(tasks):
+            model, scope = group = work[reply.item][0]
+            if isinstance(reply.error, Crash):
+                optimizer = f" with {scope.optimizer}" if scope and scope.optimizer else ""
+                raise InputError(
+                    f"models.{model}{optimizer}: while it was built, its process {reply.error}."
+                )
             if reply.error:
-                waiting.clear()
-                errors[reply.item] = reply.error
-            elif isinstance(reply.value, Reads):
-                self.dependencies.add(group.scope, reply.value)
+                raise reply.error
+            if isinstance(reply.value, Reads):
+                self.dependencies.add(scope, reply.value)
             elif reply.value is not None:
                 yield group, reply.value
-        if errors:
-            group, error = work[min(errors)][0], errors[min(errors)]
-            if not isinstance(error, Crash):
-                raise error
-            optimizer = (
-                f" with {group.scope.optimizer}" if group.scope and group.scope.optimizer else ""
-            )
-            raise InputError(
-                f"models.{group.model}{optimizer}: while it was built, its process {error}."
-            )
 
     def _require_metrics(self, facts: ModelFacts) -> None:
         suite = self.loaded.suite

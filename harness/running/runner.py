@@ -133,8 +133,7 @@ class Runner(ExitStack):
             self.say(f"{name}: {doubt}, so its trials are kept only until this run ends.")
         for note in prepared.notes:
             self.say(f"{name}: {note}")
-        with progress_bar(name, "trials", self.options.quiet) as bar:
-            trials = training.run(bar)
+        trials = training.run("trials")
         trials = _with_task_loss(trials, like=trials)
         results = results_of(prepared, trials, self.pool, self.options)
         if training.machines - {self.pool.machine().fingerprint}:
@@ -146,11 +145,11 @@ class Runner(ExitStack):
     ) -> Results:
         """Returns the results with the step times of these cells."""
         timer, count = StepTimer(prepared.timed, cells, spawner), self.options.processes
-        with progress_bar(results.name, "timing processes", self.options.quiet) as bar:
-            bar.begin(count, count)
+        bar = progress_bar(results.name, "timing processes", count, count, self.options.quiet)
+        with bar as advance:
             for _ in range(count):
                 timer.measure_once()
-                bar.advance(1, 1)
+                advance(1)
         return results.replace(timings=timer.timings(), timing_errors=timer.errors)
 
     def conclude(self, prepared: Prepared, results: Results) -> Results:
@@ -161,13 +160,11 @@ class Runner(ExitStack):
         results = with_predictions_of(best, results, prepared)
         if not (training := self._confirmation(prepared, best)):
             return results
-        with (
-            ThreadPoolExecutor(1) as beside,
-            progress_bar(results.name, "fresh seeds", self.options.quiet) as bar,
-        ):
+        with ThreadPoolExecutor(1) as beside:
             if self.options.out and training.missing:
                 self._drawn[results.name] = beside.submit(draw_figures, Overview(results))
-            return results.replace(confirmation=_with_task_loss(training.run(bar), results.trials))
+            trials = training.run("fresh seeds")
+        return results.replace(confirmation=_with_task_loss(trials, results.trials))
 
     def _confirmation(self, prepared: Prepared, best: Cell) -> Training | None:
         """Returns the best cell's training on new seeds, if it had rivals and that is cheap."""

@@ -7,10 +7,7 @@ from typing import cast
 from harness.errors import InputError
 from harness.options import Options
 from harness.reporting.plain import counted
-from harness.reporting.writing import (
-    require_no_trials,
-    require_writable,
-)
+from harness.reporting.writing import require_no_trials, require_writable
 from harness.results.records import Results
 from harness.running.launch import open_run
 from harness.running.publishing import publish, results_of

@@ -12,9 +12,8 @@ from pydantic import ValidationError
 
 from harness.errors import InputError, located, unknown
 from harness.suite.cells import Cell, cells_of, require_match
-from harness.suite.fields import as_list
+from harness.suite.fields import as_list, parse_reference
 from harness.suite.judging import refuse_wrong_directions, require_judgeable
-from harness.suite.references import parse_reference
 from harness.suite.schema import Suite
 
 MAX_DEPTH = 32

@@ -13,8 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from harness.suite.fields import Count, Many, Spec, Table, as_list, code_name
-from harness.suite.references import parse_reference
+from harness.suite.fields import Count, Many, Spec, Table, as_list, code_name, parse_reference
 
 Kind = Literal["binary", "multiclass", "regression"]
 

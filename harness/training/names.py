@@ -11,9 +11,8 @@ from typing import Any
 import keras
 
 from harness.errors import InputError, blamed_on, located, unknown
-from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, is_spec
+from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, is_reference, is_spec
 from harness.suite.judging import better_of
-from harness.suite.references import is_reference
 from harness.training.plan import Plan
 from harness.usercode.importing import find_code
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import cast
 
+from harness.common.streams import STDERR, redirected
 from harness.options import Backend
 from harness.workers.devices import BACKENDS
 
@@ -22,18 +23,14 @@ _KERAS_EXTRAS = ("IPython", "matplotlib", "pandas", "pydot", "sklearn")
 @contextmanager
 def _stderr_held_back() -> Iterator[None]:
     """TensorFlow's C++ code logs while it starts, whatever level is set. Show that on failure."""
-    stderr = os.dup(2)
     with tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), 2)
         try:
-            yield
+            with redirected(STDERR, held.fileno()):
+                yield
         except BaseException:
             held.seek(0)
-            os.write(stderr, held.read())
+            os.write(STDERR, held.read())
             raise
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
 
 
 @contextmanager

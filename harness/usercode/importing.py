@@ -19,7 +19,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from harness.errors import InputError, unknown
-from harness.suite.references import parse_reference
+from harness.suite.fields import parse_reference
 
 
 @cache

@@ -14,7 +14,6 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
 import cloudpickle
@@ -41,7 +40,7 @@ _LONGEST_WAIT_SECONDS = 1800
 
 @dataclass(eq=False)
 class _Member:
-    """A Dask worker with a open node."""
+    """A Dask worker with an open node."""
 
     address: str
     node: str
@@ -55,6 +54,7 @@ class _Member:
 
 class Cluster(Workers):
     def __init__(self, options: Options, library: Library, say: Callable[[str], None]) -> None:
+        super().__init__()
         self.library = library
         self._options = options
         self._say = say
@@ -66,7 +66,7 @@ class Cluster(Workers):
         self._failure: Exception | None = None
         self._ended = threading.Event()
         with ExitStack() as stack:
-            self.scratch = Path(stack.enter_context(scratch_folder()))
+            self.scratch = stack.enter_context(scratch_folder())
             self._client = stack.enter_context(_connect(str(options.scheduler)))
             stack.callback(self._close_nodes)
             self._uses_gpus: bool | None = {"gpu": True, "cpu": False}.get(options.device)
@@ -75,7 +75,7 @@ class Cluster(Workers):
             threading.Thread(target=self._keep_watch, daemon=True).start()
             first = self.slots()[0][0]
             self.runtime, self._main = first.runtime, first.machine
-            self._stack = stack.pop_all()
+            self.enter_context(stack.pop_all())
 
     def _dask_workers(self) -> dict[str, Any]:
         identity = self._client.sync(self._client.scheduler.identity, n_workers=-1)
@@ -211,7 +211,7 @@ class Cluster(Workers):
     def nearby(self) -> Workers:
         if self._nearby is None:
             pool = start_pool(self._options.backend, "cpu", 1, 1, self.library)
-            self._nearby = self._stack.enter_context(pool)
+            self._nearby = self.enter_context(pool)
         return self._nearby
 
     def share(self, files: Callable[[], Mapping[str, bytes]]) -> None:
@@ -233,9 +233,6 @@ class Cluster(Workers):
                 on_error="ignore",
                 callback_timeout=_CONNECT_SECONDS,
             )
-
-    def close(self) -> None:
-        self._stack.close()
 
 
 def _connect(address: str) -> Any:

@@ -2,13 +2,13 @@
 
 import queue
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import cloudpickle
 
@@ -54,7 +54,7 @@ class NewProcesses(Protocol):
         """Returns what `work` gives in a process of its own. Raises `Crash`."""
 
 
-class Workers(ABC):
+class Workers(ExitStack):
     """A *slot* takes one call at a time, and outlasts the processes that serve it."""
 
     runtime: Runtime
@@ -87,15 +87,6 @@ class Workers(ABC):
     @abstractmethod
     def allow_for(self, trial_bytes: int) -> None:
         """Use no more workers than can hold such trials, unless the user chose their number."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def drain(
         self, take: Callable[[Hashable], Task[Item] | None], most: int | None = None
@@ -141,22 +132,26 @@ class Workers(ABC):
         except BaseException as error:
             put(Reply(task.item, slot, True, error=error))
 
+    def until_failure(self, tasks: Iterable[Task[int]]) -> Iterator[Reply[int]]:
+        """Starts no task after one has failed. The first task's failure is then the last reply."""
+        waiting, failed = deque(tasks), []
+        for reply in self.drain(lambda _: waiting.popleft() if waiting else None):
+            if reply.error:
+                waiting.clear()
+                failed.append(reply)
+            else:
+                yield reply
+        yield from sorted(failed, key=lambda reply: reply.item)[:1]
+
     def run_all(
         self, calls: Iterable[Callable[[], T]], limit: float | None = None, scope: Hashable = None
     ) -> list[T]:
         """Returns the calls' results in order, or raises the error of the first that failed."""
-        waiting = deque(
-            Task(index, call, limit or LEAST_TIME_LIMIT, scope) for index, call in enumerate(calls)
-        )
-        ended: list[Reply[int]] = []
-        for reply in self.drain(lambda _: waiting.popleft() if waiting else None):
-            ended.append(reply)
-            if reply.error:
-                waiting.clear()
-        ended.sort(key=lambda reply: reply.item)
-        if error := next((reply.error for reply in ended if reply.error), None):
-            raise error
-        return [reply.value for reply in ended]
+        tasks = (Task(n, call, limit or LEAST_TIME_LIMIT, scope) for n, call in enumerate(calls))
+        ended = list(self.until_failure(tasks))
+        if ended and ended[-1].error:
+            raise ended[-1].error
+        return [reply.value for reply in sorted(ended, key=lambda reply: reply.item)]
 
     def ask(self, call: Callable[[], T], scope: Hashable = None) -> T:
         """Returns the result of one call that runs the user's code, however long it takes."""

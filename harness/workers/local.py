@@ -2,9 +2,8 @@
 
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Self, TypeVar
 
 from harness.common.folders import scratch_folder
@@ -24,7 +23,7 @@ def can_fork(runtime: Runtime) -> bool:
     return sys.platform == "linux" and not runtime.gpus
 
 
-class TimingProcesses(Spawner):
+class TimingProcesses(Spawner, AbstractContextManager["TimingProcesses"]):
     """Runs each call in a new process, with the user's own threads and settings."""
 
     def __init__(
@@ -34,9 +33,6 @@ class TimingProcesses(Spawner):
         self.library = library
         environment = runtime.environment(0, training=False) | dict(variables or {})
         super().__init__(environment, False, library, can_fork(runtime))
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -105,10 +101,10 @@ class Pool(Workers):
         runtime: Runtime | None = None,
         most: int | None = None,
     ) -> None:
+        super().__init__()
         self.runtime = runtime or Runtime()
         self.library = library
-        self._scratch = scratch_folder()
-        self.scratch = Path(self._scratch.name)
+        self.scratch = self.enter_context(scratch_folder())
         self._free = None if size else free_memory()
         forks = can_fork(self.runtime)
 
@@ -123,6 +119,7 @@ class Pool(Workers):
             _Slot(first if forks or not number else spawner(number), _ALLOWED_GROWTH[forks])
             for number in range(self._used)
         ]
+        self.callback(self._stop)
 
     def slots(self) -> range:
         return range(self._used)
@@ -159,12 +156,11 @@ class Pool(Workers):
         if self._free is not None:
             self._used = min(len(self._slots), worker_count(self._free, trial_bytes))
 
-    def close(self) -> None:
+    def _stop(self) -> None:
         for slot in self._slots:
             slot.spawner.close()
         for slot in self._slots:
             slot.end()
-        self._scratch.cleanup()
 
 
 def start_pool(

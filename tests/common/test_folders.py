@@ -2,16 +2,15 @@ import os
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 from harness.common.folders import scratch_folder
 
 KILLED = """
-import os, pathlib
+import os
 from harness.common.folders import scratch_folder
-folder = scratch_folder()
-pathlib.Path(folder.name, "rows").write_text("private")
-os.kill(os.getpid(), 9)
+with scratch_folder() as folder:
+    (folder / "rows").write_text("private")
+    os.kill(os.getpid(), 9)
 """
 
 
@@ -23,5 +22,5 @@ def test_the_next_run_removes_what_a_killed_one_left_and_nothing_else(tmp_path, 
         subprocess.run([sys.executable, "-c", KILLED], env=environment, check=False)
         assert len(list(tmp_path.glob("*/rows"))) == 1
         with scratch_folder() as new:
-            assert set(tmp_path.iterdir()) == {other, Path(live), Path(new)}
+            assert set(tmp_path.iterdir()) == {other, live, new}
     assert list(tmp_path.iterdir()) == [other]

@@ -3,9 +3,8 @@ from support import tables
 
 from harness import InputError
 from harness.suite import cells
-from harness.suite.fields import Spec
+from harness.suite.fields import Spec, is_reference
 from harness.suite.loading import suite_from_tables
-from harness.suite.references import is_reference
 
 
 @pytest.mark.parametrize(
