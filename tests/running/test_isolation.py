@@ -12,6 +12,8 @@ from support import dense, tables
 
 import harness
 
+pytestmark = pytest.mark.slow
+
 SETS_GLOBALS = """
 import keras
 keras.config.set_dtype_policy("mixed_float16")
@@ -24,8 +26,6 @@ NETS = """
 import functools, threading
 import keras
 from own_sizes import SIZES, Depth
-
-pytestmark = pytest.mark.slow
 
 BASE: int = 1
 SHARED = {"lock": threading.Lock(), "extra": 0}
