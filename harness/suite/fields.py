@@ -18,6 +18,9 @@ from harness.errors import unknown
 
 T = TypeVar("T")
 
+OWN = "own"
+"""Stands for the optimizer, rate, batch size or loss that the user's project has."""
+
 PATH_ARGUMENTS = ("filepath", "filename", "log_dir", "backup_dir", "directory")
 """Those with which Keras's callbacks are told where to write."""
 

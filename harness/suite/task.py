@@ -13,9 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from harness.suite.fields import Count, Many, Spec, Table, as_list, code_name, parse_reference
+from harness.suite.fields import OWN, Count, Many, Spec, Table, as_list, code_name, parse_reference
 
-Kind = Literal["binary", "multiclass", "regression"]
+Kind = Literal["binary", "multiclass", "regression", "custom"]
 
 IN_MEMORY = "<in memory>"
 """What stands for data given in Python, in saved results and in workers."""
@@ -104,6 +104,8 @@ class Task(Table):
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.2
     split: Literal["random", "tail", "time"] | None = None
     """By default "time" where the rows are in date order or are overlapping windows."""
+    shuffle: bool | None = None
+    """Whether each epoch takes the rows in a new order. By default all but a stateful model do."""
     split_by_group: Column | None = None
     split_by_time: Column | None = None
     scale: Literal["standard", "pixels", "none"] | None = None
@@ -199,9 +201,11 @@ class Task(Table):
             "multiclass": "sparse_categorical_crossentropy",
             "regression": "mse",
         }
-        return self.loss or Spec(type=defaults[kind])
+        return self.loss or Spec(type=defaults.get(kind, OWN))
 
     def metrics_for(self, kind: Kind) -> list[Spec]:
+        if kind == "custom":
+            return self.metrics or []
         return self.metrics or [Spec(type="mae" if kind == "regression" else "accuracy")]
 
     @property
