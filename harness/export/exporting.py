@@ -172,7 +172,7 @@ def _train_and_save(plan: Path, job: Job, out: Path) -> tuple[Trained, tuple[Sca
 
     [trial] = job.trials
     trainer, split = workplace(plan, trial.cell).trainer, job.draws[trial.seed].split
-    scalings = trainer.blueprint(trial.cell.model, split).inputs.scalings(split)
+    scalings = trainer.blueprint(trial.cell.model, split).task.inputs.scalings(split)
     return train_and_save(trainer, job, out), scalings
 
 

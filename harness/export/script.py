@@ -165,7 +165,7 @@ class _Writer:
             self._blueprint.source.build(self._split.seed).save(folder / "start.keras")
 
     def script(self, epochs: int) -> str:
-        objective, split, dataset = self._blueprint.objective, self._split, self._plan.dataset
+        objective, split, dataset = self._blueprint.task.objective, self._split, self._plan.dataset
         rows = np.concatenate([split.train, split.validation])
         labels = self._blueprint.batches.labels(objective.target.values[rows], split, weighted=True)
         self.arrays |= zip(("y", "weights"), labels, strict=False)
@@ -233,7 +233,9 @@ class _Writer:
         raw = self._saved(variable, self._plan.dataset.inputs[index][rows])
         scaling = ", ".join(
             f"{name}={self._saved(f'{variable}_{name}', value)}"
-            for name, value in vars(self._blueprint.inputs.scalings(self._split)[index]).items()
+            for name, value in vars(
+                self._blueprint.task.inputs.scalings(self._split)[index]
+            ).items()
             if value is not None
         )
         return f"    {variable} = Scaling({scaling}).apply({raw}[rows])"
@@ -245,7 +247,7 @@ class _Writer:
             layers = [f"keras.Input({shape!r})", *(self._object("layer", s) for s in spec.layers)]
             return "model = keras.Sequential([\n" + "".join(f"    {s},\n" for s in layers) + "])"
         if isinstance(spec.builder, str):
-            arguments = [repr(shape), str(self._blueprint.objective.target.units)]
+            arguments = [repr(shape), str(self._blueprint.task.objective.target.units)]
             given = self._cell.model.arguments
             arguments += [_keyword(key, self._literal(value)) for key, value in given.items()]
             return (
@@ -261,7 +263,7 @@ class _Writer:
 
     def _metric(self, spec: Spec) -> str | None:
         """Returns None for an area under a curve that Keras cannot work out from this output."""
-        objective = self._blueprint.objective
+        objective = self._blueprint.task.objective
         if spec.label in EXACT_METRICS:
             curve = {"auc": "ROC", "pr_auc": "PR"}[spec.label]
             logits = objective.output.meaning == "logits"

@@ -56,7 +56,7 @@ class _TimedFit:
         if not blueprint.plan.suite.task.is_made_up:
             self._batch_rows = min(self._batch_rows, len(split.train))
         per_call = self._model.steps_per_execution
-        steps = min(_MOST_STEPS, _EPOCH_VALUES // (blueprint.inputs.row_values * self._batch_rows))
+        steps = min(_MOST_STEPS, _EPOCH_VALUES // (blueprint.batches.row_values * self._batch_rows))
         steps = per_call * max(_LEAST_CALLS, steps // per_call)
         rows = np.resize(split.train, self._batch_rows * steps)
         self._data = blueprint.batches.of(split, rows, weighted=True)

@@ -152,7 +152,7 @@ def stream_batches(blueprint: Blueprint, split: Split, cell: Cell) -> Iterator[B
         inputs = [
             scaling.apply(values.reshape(-1, *like.shape[1:]))
             for scaling, values, like in zip(
-                blueprint.inputs.scalings(split), arrays, dataset.inputs, strict=True
+                blueprint.task.inputs.scalings(split), arrays, dataset.inputs, strict=True
             )
         ]
         if isinstance(target := dataset.only_target, Classes):

@@ -37,7 +37,7 @@ def check_model(
     cell, label = cells[0], cells[0].model.label
     metrics = _metrics(blueprint, cell, split)
     _check_callbacks(blueprint, cells, metrics)
-    notes, warnings = list(blueprint.inputs.notes), list(blueprint.inputs.warnings)
+    notes, warnings = list(blueprint.task.notes), list(blueprint.task.warnings)
     if blueprint.compiled_with is not None:
         notes.append(
             f"{label} came compiled. Its jit_compile, steps_per_execution and run_eagerly are "
@@ -79,7 +79,7 @@ def check_model(
         summary=ModelSummary(
             parameters=blueprint.parameters,
             layers=blueprint.layers,
-            outputs=blueprint.objective.output.meaning,
+            outputs=blueprint.task.meaning,
             compiled_with=blueprint.compiled_with,
         ),
         metrics=metrics,
@@ -113,12 +113,12 @@ def _metrics(blueprint: Blueprint, cell: Cell, split: Split) -> list[str]:
                 f"task.metrics: {name} gives several numbers. "
                 'Ask for one, as in { type = "F1Score", average = "macro" }.'
             )
-    return [*logs, *blueprint.objective.exact]
+    return [*logs, *blueprint.task.added_metrics]
 
 
 def _check_callbacks(blueprint: Blueprint, cells: Sequence[Cell], metrics: list[str]) -> None:
     known = [prefix + name for prefix in ("val_", "") for name in metrics]
-    directed = blueprint.objective.directed
+    directed = blueprint.task.directed
     for callback in make_callbacks(blueprint.plan, "preflight", directed):
         kind, monitor = type(callback), getattr(callback, "monitor", "loss")
         if isinstance(callback, _SETS_RATE) and any(cell.is_scheduled for cell in cells):

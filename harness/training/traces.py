@@ -49,7 +49,7 @@ def trace_trial(
         before = _generators()
         traces = [
             backend.fingerprint(
-                model, blueprint.objective.unit_variables, example, rows, blueprint.has_code
+                model, blueprint.task.unit_variables, example, rows, blueprint.has_code
             )
             for _ in range(1 + twice)
         ]

@@ -46,7 +46,7 @@ def test_a_criterion_on_training_rows_is_judged_without_dropout(bench):
 
 
 def test_a_score_is_not_rounded_below_its_bound():
-    from harness.training.engines.recording import shortest
+    from harness.training.scoring import shortest
 
     assert shortest(9 / 10) >= 0.9
 

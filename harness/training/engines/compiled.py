@@ -54,7 +54,7 @@ def _slabs(
 ) -> Iterator[Slab]:
     """Prepares each lane's rows, a slab at a time or `whole`."""
     count = len(lanes[0][1])
-    batches = max(1, _SLAB_VALUES // (blueprint.inputs.row_values * batch_size))
+    batches = max(1, _SLAB_VALUES // (blueprint.batches.row_values * batch_size))
     size = count if whole else batch_size * batches
     for start in range(0, count, size):
         end = start + size
@@ -101,7 +101,7 @@ class _Lane:
     def predict(self, rows: Array) -> Array:
         self.show()
         batches = (rows[start : start + self._size] for start in range(0, len(rows), self._size))
-        inputs = (self._blueprint.inputs.arranged(self._split, batch) for batch in batches)
+        inputs = (self._blueprint.batches.inputs(self._split, batch) for batch in batches)
         return np.concatenate([self._engine.program.predict_shown(batch) for batch in inputs])
 
 
@@ -124,7 +124,7 @@ class CompiledEngine:
         ) and self._starts_alike_for_all_trials(cell)
         # This builds the loss and the metrics, which cannot be done inside the loop.
         backend.step_once(model, blueprint.batches.example(weighted=False), training=False)
-        units = blueprint.objective.unit_variables
+        units = blueprint.task.unit_variables
         self.program = backend.trace(
             model, units, blueprint.batches.example(weighted=True), blueprint.mode
         )
@@ -151,7 +151,7 @@ class CompiledEngine:
         """Yields each lane's training and validation logs. Several short epochs make one call."""
         blueprint, run = self._blueprint, self.program.run
         rows, held_out = len(splits[0].train), len(splits[0].validation)
-        fitting = _SLAB_VALUES // (blueprint.inputs.row_values * (rows + held_out))
+        fitting = _SLAB_VALUES // (blueprint.batches.row_values * (rows + held_out))
         # Lanes would multiply the rows' memory, and they share each call already.
         one_by_one = not fitting or looks_between_epochs(blueprint) or blueprint.lanes > 1
         at_once, slabs = 1 if one_by_one else fitting, partial(_slabs, blueprint, whole=fitting > 0)
@@ -173,7 +173,7 @@ class CompiledEngine:
 
     def _state(self, cell: Cell, draw: Draw) -> list[Array]:
         weights = self._weights.of(draw.split.seed)
-        units = self._blueprint.objective.unit_values(draw.split)
+        units = self._blueprint.task.unit_values(draw.split)
         return weights + self._optimizer_state(cell, weights) + units
 
     def _optimizer_state(self, cell: Cell, weights: list[Array]) -> list[Array]:

@@ -83,7 +83,7 @@ class FitTrial:
             shuffle=False,
             callbacks=[
                 recorder,
-                *make_callbacks(blueprint.plan, name, blueprint.objective.directed),
+                *make_callbacks(blueprint.plan, name, blueprint.task.directed),
             ],
             verbose=0,
         )

@@ -72,6 +72,8 @@ class Batches:
         self._objective = objective
         self._split = split
         self._is_chain = is_chain
+        self.row_values = inputs.row_values
+        self.inputs = inputs.arranged
 
     def of(self, split: Split, rows: Array, weighted: bool = False) -> Batch:
         true = self._objective.target.values.take(rows, axis=0)

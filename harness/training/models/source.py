@@ -1,5 +1,6 @@
 """Building a suite's model from layers, a builder or a file, with one seed's weights."""
 
+import inspect
 import io
 import random
 from collections.abc import Iterator
@@ -27,6 +28,24 @@ def values_of(variables: list[keras.Variable]) -> list[Array]:
     return [variable.numpy() for variable in variables]
 
 
+@contextmanager
+def _noting_compile(noted: dict[int, dict[str, Any]]) -> Iterator[None]:
+    """Notes the arguments of Keras's `compile` by the model's id, since no attribute tells all."""
+    original = keras.Model.compile
+
+    def noting(model: keras.Model, *arguments: Any, **keywords: Any) -> None:
+        original(model, *arguments, **keywords)
+        given = inspect.signature(original).bind(model, *arguments, **keywords).arguments
+        noted[id(model)] = {name: value for name, value in given.items() if value is not model}
+
+    noted.clear()
+    keras.Model.compile = noting
+    try:
+        yield
+    finally:
+        del keras.Model.compile
+
+
 class ModelSource:
     """Builds one variant of a model, as often as asked."""
 
@@ -38,6 +57,7 @@ class ModelSource:
         self._example = example
         self._builder = None
         self._has_built = False
+        self._compiled: dict[int, dict[str, Any]] = {}
         self._shared: list[tuple[keras.Variable, Array]] = []
         with blamed_on(f"{self.place}.builder"):
             if self.spec.builder is not None:
@@ -67,11 +87,16 @@ class ModelSource:
         for variable, value in self._shared:
             variable.assign(value)
         with self._own_policy(clear_session=True):
-            model = self._construct(seed)
+            with _noting_compile(self._compiled):
+                model = self._construct(seed)
             if not model.built:
                 with blamed_on(self.place):
                     model(tensors(self._example))
         return model
+
+    def compiled_with(self, model: keras.Model) -> dict[str, Any]:
+        """Returns what Keras's `compile` was given for the model that was built last."""
+        return self._compiled.get(id(model), {})
 
     def note_shared(self, model: keras.Model, other: keras.Model) -> None:
         """Makes each build reset the variables that these two builds have in common."""
