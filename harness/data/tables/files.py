@@ -1,4 +1,4 @@
-"""Reading delimited text, xlsx, Parquet and DataFrames into named columns."""
+"""Reading delimited text, JSON Lines, xlsx, Parquet and DataFrames into named columns."""
 
 import re
 import warnings
@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 
 from harness.data.dataset import Array, KeyNeededError
 from harness.data.labels import listed
+from harness.data.tables import json_lines
 from harness.data.tables.layout import (
     Row,
     filled,
@@ -35,7 +36,7 @@ MAX_COLUMNS = 100_000
 _SAMPLE_ROWS = 200
 _CELLS_AT_ONCE = 200_000
 _COMMENT = re.compile(r"#+(\s|$)")
-_UNREAD_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".zip", ".gz", ".pkl")
+_UNREAD_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".json", ".zip", ".gz", ".pkl")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class RawTable:
     header: bool = True
     separator: str | None = None
     notes: tuple[str, ...] = ()
+    omits_gaps: bool = False
+    """Whether a column that is empty in every row may be absent, as in JSON Lines."""
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.lines[row]}"
@@ -79,6 +82,11 @@ class RawTable:
             raise InputError(f"no column {column}. Positions run from 0 to {len(names) - 1}.")
         return names[int(column)]
 
+    def with_empty(self, names: Sequence[str]) -> "RawTable":
+        """Returns the table with these further columns, which hold only gaps."""
+        empty = pd.Series(np.nan, range(len(self.lines)), dtype="str")
+        return replace(self, columns=self.columns | dict.fromkeys(names, empty))
+
     def rows(self, kept: Array) -> "RawTable":
         columns = {name: values[kept] for name, values in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[kept])
@@ -90,7 +98,10 @@ def read_table(source: Any, task: Task, names: Sequence[str]) -> RawTable:
         return _from_frame(source)
     suffix = source.suffix.lower()
     if suffix in _UNREAD_FORMATS:
-        raise InputError(f"{suffix} files are not read. Save the table as CSV, xlsx or Parquet.")
+        raise InputError(
+            f"{suffix} files are not read. Save the table as CSV, xlsx, Parquet or "
+            "JSON Lines (.jsonl)."
+        )
     if suffix in (".parquet", ".pq"):
         with blamed_on("cannot be read as Parquet"):
             frame = pd.read_parquet(source)
@@ -99,7 +110,10 @@ def read_table(source: Any, task: Task, names: Sequence[str]) -> RawTable:
         return _from_workbook(source, task, names)
     try:
         with source.open(encoding=task.encoding or "utf-8") as file:
-            return _from_text(file, task, names)
+            lines = chain((line.removeprefix("\ufeff") for line in islice(file, 1)), file)
+            if suffix in json_lines.SUFFIXES:
+                return _from_json_lines(lines, task)
+            return _from_text(lines, task, names)
     except UnicodeError:
         raise _not_text(_first_bad_line(source, task.encoding or "utf-8"), task) from None
     except OSError as error:
@@ -126,8 +140,13 @@ def _not_text(line: int, task: Task) -> InputError:
     )
 
 
+def _from_json_lines(file: Iterator[str], task: Task) -> RawTable:
+    numbered = islice(enumerate(file, start=1), task.skip_rows, None)
+    columns, lines = json_lines.read_json_lines(numbered, MAX_COLUMNS)
+    return RawTable(_named(list(columns), list(columns.values())), lines, omits_gaps=True)
+
+
 def _from_text(file: Iterator[str], task: Task, names: Sequence[str]) -> RawTable:
-    file = chain((line.removeprefix("\ufeff") for line in islice(file, 1)), file)
     # Skipped lines stay as empty ones, so that the others keep their numbers.
     skipped = ["" for _ in islice(file, task.skip_rows or 0)]
     head = list(islice(file, _SAMPLE_ROWS))
@@ -310,8 +329,9 @@ def _from_frame(frame: pd.DataFrame) -> RawTable:
         if values.dtype.kind in "iufM":
             columns.append(values)
         else:
-            text = values.map(str, na_action="ignore") if values.dtype == object else values
-            columns.append(without(text.astype("str").str.strip(), [""]))
+            if values.dtype == object:
+                values = values.map(json_lines.cell_text, na_action="ignore")
+            columns.append(without(values.astype("str").str.strip(), [""]))
     titles = [str(name).strip() for name in frame.columns]
     return RawTable(_named(titles, columns), np.arange(len(frame)), "row")
 

@@ -190,11 +190,17 @@ def _like(first: RawTable, source: Any, task: Task, roles: dict[str, str]) -> Ra
     if not first.header:
         task = task.model_copy(update={"header": False})
     table = read_table(source, task, names if first.header else [])
-    empty = pd.Series(np.nan, range(len(table.lines)), dtype="str")
+    table = table.with_empty(_omitted(table, names))
     optional = [name for name in names if roles.get(name) == "drop" or name.startswith("Unnamed")]
     found = _matched(table, [name for name in names if name not in optional], names, first.header)
-    columns = {name: table.columns[found[name]] if name in found else empty for name in names}
-    return replace(table, columns=columns)
+    table = table.with_empty([name for name in names if name not in found])
+    return replace(table, columns={name: table.columns[found.get(name, name)] for name in names})
+
+
+def _omitted(table: RawTable, names: Sequence[str]) -> list[str]:
+    """Returns the columns that JSON Lines lacks, unless it lacks all and so is other data."""
+    lacking = [name for name in names if table.omits_gaps and table.named(name) is None]
+    return lacking if len(lacking) < len(names) else []
 
 
 def _matched(
@@ -345,6 +351,9 @@ def new_rows(source: Any, known: Encoding) -> tuple[Array, list[str] | None]:
     header = None if known.header else False
     task = Task(data="", header=header, encoding=known.text_encoding, **spelling)
     table = read_table(source, task, wanted if known.header else [])
+    if omitted := _omitted(table, wanted):
+        warnings.warn(f"No row has {listed(omitted)}, which is read as a gap.", stacklevel=1)
+        table = table.with_empty(omitted)
     without_target = [name for name in known.all_columns if name != known.target]
     orders = (known.all_columns, without_target, wanted)
     order = next((names for names in orders if len(names) == len(table.columns)), without_target)
