@@ -72,6 +72,8 @@ class Encoding(BaseModel):
     dtypes: list[str]
     input_names: list[str] | None = None
     target: str | None = None
+    targets: list[str] = []
+    """The columns that the targets were read from, where there are several."""
     columns: list[ColumnEncoding] = []
     """The columns that became features, in the features' order."""
     left_out: dict[str, str] = {}
@@ -157,6 +159,12 @@ class Dataset:
         return target
 
     @property
+    def units(self) -> int | dict[str, int]:
+        """Returns how many outputs a model needs, by target where there are several."""
+        each = {name: target.units for name, target in self.targets.items()}
+        return each if len(each) > 1 else self.only_target.units
+
+    @property
     def input_shapes(self) -> Any:
         """Returns the shape of a row of each input, as a builder takes them."""
         return self.arrange([values.shape[1:] for values in self.inputs])
@@ -211,10 +219,20 @@ class Split:
     validation: Array
     test: Array | None
     input_scalings: tuple[Scaling, ...]
-    target_scaling: Scaling | None = None
-    """Where a regression target is standardised: one offset for each output, one scale for all."""
-    class_weights: Array | None = None
-    """For each class, the weight of its training rows."""
+    target_scalings: dict[str, Scaling] = field(default_factory=dict)
+    """For each target that may be standardised: one offset for each output, one scale for all."""
+    target_weights: dict[str, Array] = field(default_factory=dict)
+    """For each target whose classes are weighted, the weight of each class's training rows."""
+
+    @property
+    def target_scaling(self) -> Scaling | None:
+        """Returns the scaling of a task's only target."""
+        return next(iter(self.target_scalings.values()), None)
+
+    @property
+    def class_weights(self) -> Array | None:
+        """Returns the class weights of a task's only target."""
+        return next(iter(self.target_weights.values()), None)
 
     @property
     def parts(self) -> dict[str, Array]:

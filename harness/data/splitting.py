@@ -9,6 +9,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 from harness.data.dataset import Array, Dataset, KeyNeededError, Scaling, Split
+from harness.data.targets import Classes, tasks_of
 from harness.data.windows import Windows, find_windows
 from harness.errors import InputError
 from harness.suite.task import Task
@@ -16,9 +17,14 @@ from harness.suite.task import Task
 
 def make_split(task: Task, dataset: Dataset, seed: int) -> Split:
     train, validation = _divide(task, dataset, seed)
-    target, inputs = dataset.only_target, _fit_inputs(task, dataset, train)
-    scaling, weights = target.fit_scaling(task, train), target.fit_weights(task, train)
-    return Split(seed, train, validation, dataset.test_rows, inputs, scaling, weights)
+    scalings, weights = {}, {}
+    for name, own in tasks_of(task, dataset.targets).items():
+        if (scaling := dataset.targets[name].fit_scaling(own, train)) is not None:
+            scalings[name] = scaling
+        if (weight := dataset.targets[name].fit_weights(own, train)) is not None:
+            weights[name] = weight
+    inputs = _fit_inputs(task, dataset, train)
+    return Split(seed, train, validation, dataset.test_rows, inputs, scalings, weights)
 
 
 def latest_rows(times: Array, share: float) -> Array:
@@ -53,7 +59,7 @@ def _divide(task: Task, dataset: Dataset, seed: int) -> tuple[Array, Array]:
         raise _too_few(task, len(rows))
     if task.split == "tail":
         return rows[:train_count], rows[train_count:]
-    strata = dataset.only_target.strata(rows)
+    strata = _strata(dataset, rows)
     classes = np.zeros(len(rows), np.int32) if strata is None else strata
     counts = np.unique(classes, return_counts=True)[1]
     groups = dataset.copies if dataset.groups is None else dataset.groups
@@ -67,6 +73,16 @@ def _divide(task: Task, dataset: Dataset, seed: int) -> tuple[Array, Array]:
     if chosen.all() or not chosen.any():
         raise _too_few(task, len(rows))
     return rows[~chosen], rows[chosen]
+
+
+def _strata(dataset: Dataset, rows: Array) -> Array | None:
+    """Returns the strata of the target with the rarest class, which a draw could miss."""
+    found = (target.strata(rows) for target in dataset.targets.values())
+    return min(
+        (strata for strata in found if strata is not None),
+        key=lambda strata: np.unique(strata, return_counts=True)[1].min(),
+        default=None,
+    )
 
 
 def _draw_groups(groups: Array, classes: Array, share: float, seed: int) -> Array:
@@ -211,10 +227,13 @@ def with_time_split(task: Task, dataset: Dataset, dates: DateOrder | None) -> Da
 
 
 def _parts_the_classes(dataset: Dataset, latest: Array) -> bool:
-    if (classes := dataset.only_target.strata(free_rows(dataset))) is None:
-        return False
-    unlearnt = ~np.isin(classes[latest], np.delete(classes, latest))
-    return bool(np.ptp(classes[latest]) == 0 or unlearnt.mean() > 0.5)
+    for target in dataset.targets.values():
+        if isinstance(target, Classes):
+            classes = target.values[free_rows(dataset)]
+            unlearnt = ~np.isin(classes[latest], np.delete(classes, latest))
+            if np.ptp(classes[latest]) == 0 or unlearnt.mean() > 0.5:
+                return True
+    return False
 
 
 def _by_dates(task: Task, dataset: Dataset, dates: DateOrder) -> Dataset:

@@ -1,18 +1,20 @@
-"""What a model is to predict: classes or quantities, each with its loss, scaling and decoding.
+"""What a model is to predict: classes, labels or quantities, with their loss, scaling and decoding.
 
-Both answer the same questions, so that their callers need not ask which they have. Workers import
+All answer the same questions, so that their callers need not ask which they have. Workers import
 this, so it needs NumPy alone.
 """
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from harness.data.dataset import Array, Scaling, Split
-from harness.data.labels import figure, find_class
+from harness.data.labels import figure, find_class, spelling_key
 from harness.errors import InputError, located
 from harness.results.records import Meaning
 from harness.suite.fields import Spec
@@ -22,6 +24,17 @@ _LOPSIDED = 0.9
 _IMBALANCED = 0.25
 """The rarest class's rows as a share of the commonest's, below which accuracy misleads."""
 _CANNOT_SCALE = "task.scale_target: needs a regression with mse or mae as its loss."
+
+# Keras's own metrics, by the names that a suite gives them: the parent of a run cannot ask Keras.
+ERRORS_OF_QUANTITIES = (
+    *("mae", "mse", "mape", "msle", "meanabsoluteerror", "meansquarederror", "r2score"),
+    *("rootmeansquarederror", "meanabsolutepercentageerror", "meansquaredlogarithmicerror"),
+)
+SCORES_OF_CLASSES = (
+    *("accuracy", "binaryaccuracy", "categoricalaccuracy", "sparsecategoricalaccuracy"),
+    *("topkcategoricalaccuracy", "sparsetopkcategoricalaccuracy", "auc", "prauc", "acc"),
+    *("precision", "recall", "precisionatrecall", "recallatprecision", "f1score", "fbetascore"),
+)
 
 
 @dataclass(frozen=True)
@@ -46,9 +59,35 @@ class _Target:
     def metrics(self, task: Task) -> list[Spec]:
         return task.metrics_for(self.kind)
 
+    def is_scored_by(self, metric: Spec) -> bool:
+        """Returns False for one of Keras's metrics that is meant for another kind of target."""
+        others = SCORES_OF_CLASSES if self.kind == "regression" else ERRORS_OF_QUANTITIES
+        return metric.is_custom or metric.name.replace("_", "") not in others
+
     def first_values(self, rows: Array) -> Array:
         """Returns one number for each row, as a plot needs."""
         return self.values[rows].reshape(len(rows), -1)[:, 0]
+
+    def loss(self, task: Task, units: int) -> Spec:
+        return task.loss_for(self.kind)
+
+    def takes_one_hot(self, task: Task, units: int) -> bool:
+        return False
+
+    def fit_scaling(self, task: Task, train: Array) -> Scaling | None:
+        if task.scale_target:
+            raise InputError(_CANNOT_SCALE)
+        return None
+
+    def fit_weights(self, task: Task, train: Array) -> Array | None:
+        if task.class_weight is not None:
+            what = "a regression" if self.kind == "regression" else "multi-label"
+            raise InputError(f"task.class_weight: needs classes, and this is {what}. Remove it.")
+        return None
+
+    def _each_class(self, answers: Array, meaning: Meaning) -> dict[str, Array]:
+        word = "score" if meaning == "scores" else "p"
+        return {f"{word}({name})": answers[:, place] for place, name in enumerate(self.classes)}
 
 
 @dataclass(frozen=True)
@@ -101,19 +140,15 @@ class Classes(_Target):
         # Only its name tells which labels one of Keras's losses takes.
         return units > 1 and "sparse" not in loss.name
 
-    def fit_scaling(self, task: Task, train: Array) -> Scaling | None:
-        if task.scale_target:
-            raise InputError(_CANNOT_SCALE)
-        return None
-
     def fit_weights(self, task: Task, train: Array) -> Array | None:
         """Returns the weight of each class's training rows."""
         if task.class_weight is None:
             return None
         weights = np.ones(len(self.classes))
-        if isinstance(task.class_weight, dict):
+        named: Any = task.class_weight
+        if isinstance(named, dict):
             with located("task.class_weight"):
-                for label, weight in task.class_weight.items():
+                for label, weight in named.items():
                     weights[find_class(label, self.classes)] = weight
         else:
             # scikit-learn's "balanced", which here allows a class with no training rows.
@@ -146,9 +181,7 @@ class Classes(_Target):
         labels = np.array(self.classes, dtype=np.int64 if whole else str)
         if set(self.classes) == {"False", "True"}:
             labels = labels == "True"
-        word = "score" if meaning == "scores" else "p"
-        each = {f"{word}({name})": answers[:, place] for place, name in enumerate(self.classes)}
-        return {"prediction": labels[answers.argmax(axis=1)]} | each
+        return {"prediction": labels[answers.argmax(axis=1)]} | self._each_class(answers, meaning)
 
     def constant_answer(self, task: Task, splits: Sequence[Split]) -> ConstantAnswer:
         guesses = [int(self.counts(split.train).argmax()) for split in splits]
@@ -171,6 +204,62 @@ class Classes(_Target):
 
 
 @dataclass(frozen=True)
+class Labels(_Target):
+    """Holds for each row a 0 or 1 for each of `classes`. A row may have any number of labels."""
+
+    kind: Kind = "multilabel"
+    is_imbalanced = False
+
+    @property
+    def units(self) -> int:
+        return len(self.classes)
+
+    def counts(self, rows: Array | slice = slice(None)) -> Array:
+        return np.asarray(self.values[rows].sum(axis=0, dtype=np.int64))
+
+    def strata(self, rows: Array) -> Array | None:
+        """Returns each row's rarest label, so that rare labels reach both sides of a split."""
+        flags = self.values[rows][:, np.argsort(self.counts(rows), kind="stable")]
+        return np.where(flags.any(axis=1), flags.argmax(axis=1), self.units)
+
+    def require_output(self, shape: tuple[int, ...]) -> None:
+        if shape != (self.units,):
+            raise InputError(f"gives an output of shape {shape}, for {self.units} labels.")
+
+    def labels(self, values: Array, split: Split, shape: tuple[int, ...], one_hot: bool) -> Array:
+        return values.astype(np.float32)
+
+    def decode(self, outputs: Array, meaning: Meaning, scaling: Scaling | None) -> Array:
+        """Returns the answers: for each row, one probability or score a label."""
+        outputs = outputs.astype(np.float64)
+        return np.exp(-np.logaddexp(0, -outputs)) if meaning == "logits" else outputs
+
+    def columns(self, answers: Array, meaning: Meaning) -> dict[str, Array]:
+        """Returns each row's list of the labels that are likelier than not, and each chance."""
+        chosen = np.empty(len(answers), object)
+        for row, flags in enumerate(answers > (0 if meaning == "scores" else 0.5)):
+            chosen[row] = list(compress(self.classes, flags))
+        return {"prediction": chosen} | self._each_class(answers, meaning)
+
+    def constant_answer(self, task: Task, splits: Sequence[Split]) -> ConstantAnswer:
+        shares = np.array([self.values[split.validation].mean(axis=0) for split in splits])
+        guesses = np.array([2 * self.counts(split.train) > len(split.train) for split in splits])
+        accuracy = float(np.where(guesses, shares, 1 - shares).mean())
+        varying = shares[(shares > 0) & (shares < 1)]
+        pr_auc = float(varying.mean()) if len(varying) else math.nan
+        text = (
+            f"Always answering the labels that most training rows have scores {accuracy:.1%} "
+            f"validation accuracy, label by label. Guessing scores a pr_auc of {pr_auc:.3f}."
+        )
+        accuracies = {"accuracy", "binary_accuracy", "binaryaccuracy"}
+        names = {spec.name for spec in self.metrics(task)}
+        if misleading := accuracy >= _LOPSIDED and names <= accuracies:
+            text += ' Accuracy says little here. Add "pr_auc" to the metrics.'
+        scores = {"val_accuracy": accuracy, "val_binary_accuracy": accuracy}
+        return ConstantAnswer(scores | {"val_auc": 0.5, "val_pr_auc": pr_auc}, text, misleading)
+
+
+@dataclass(frozen=True)
 class Quantities(_Target):
     """Holds a number, or an array of numbers, for each row."""
 
@@ -190,12 +279,6 @@ class Quantities(_Target):
                 f"{self.units}. End it with Dense, units = {self.units}."
             )
 
-    def loss(self, task: Task, units: int) -> Spec:
-        return task.loss_for(self.kind)
-
-    def takes_one_hot(self, task: Task, units: int) -> bool:
-        return False
-
     def fit_scaling(self, task: Task, train: Array) -> Scaling | None:
         # Late, since it would slow every worker's start.
         from sklearn.preprocessing import StandardScaler
@@ -208,13 +291,6 @@ class Quantities(_Target):
         scaler = StandardScaler().fit(self.values[train].reshape(len(train), -1))
         # One scale for all outputs keeps their weights in the loss as they were.
         return Scaling(offset=scaler.mean_, scale=np.sqrt(np.mean(scaler.scale_**2)))
-
-    def fit_weights(self, task: Task, train: Array) -> Array | None:
-        if task.class_weight is not None:
-            raise InputError(
-                "task.class_weight: needs classes, and this is a regression. Remove it."
-            )
-        return None
 
     def labels(self, values: Array, split: Split, shape: tuple[int, ...], one_hot: bool) -> Array:
         if split.target_scaling is not None:
@@ -245,4 +321,42 @@ class Quantities(_Target):
         return ConstantAnswer({"val_mae": mae, "val_mse": mse}, text)
 
 
-Target = Classes | Quantities
+Target = Classes | Labels | Quantities
+
+
+def about(name: str, targets: Sized, text: str) -> str:
+    """Returns a sentence about one target, which names the target where there are several."""
+    return f'Target "{name}": {text}' if len(targets) > 1 else text
+
+
+def tasks_of(task: Task, targets: Mapping[str, Target]) -> dict[str, Task]:
+    """Returns the task as each target sees it.
+
+    A key that is given once for several targets holds for those that it suits.
+    """
+    tasks = task.for_targets(list(targets))
+    if task.loss_weights is not None and len(targets) == 1:
+        raise InputError("task.loss_weights: is for several targets, and there is one. Remove it.")
+    for key in ("positive", "class_weight", "scale_target"):
+        suited = [name for name in targets if _suits(targets[name], key, getattr(tasks[name], key))]
+        for name in targets.keys() - suited if suited else ():
+            if getattr(tasks[name], key) is getattr(task, key):
+                tasks[name] = tasks[name].model_copy(update={key: None})
+    if isinstance(listed := task.metrics, list) and len(targets) > 1:
+        fits = {
+            name: [each.is_scored_by(spec) for spec in listed] for name, each in targets.items()
+        }
+        unused = ~np.any(list(fits.values()), axis=0)
+        for name in targets:
+            chosen = list(compress(listed, unused | fits[name]))
+            tasks[name] = tasks[name].model_copy(update={"metrics": chosen or None})
+    return tasks
+
+
+def _suits(target: Target, key: str, value: object) -> bool:
+    if key == "scale_target":
+        return isinstance(target, Quantities)
+    labels = value if isinstance(value, dict) else [value] if key == "positive" else []
+    known = set(map(spelling_key, target.classes))
+    fitting = isinstance(target, Classes) and (key != "positive" or len(target.classes) == 2)
+    return fitting and all(spelling_key(str(label)) in known for label in labels)

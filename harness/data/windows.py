@@ -57,8 +57,8 @@ class _Links:
 def find_windows(dataset: Dataset) -> Windows | None:
     if len(dataset) <= _FEWEST_OVERLAPS:
         return None
-    target = dataset.only_target
-    horizon = (*target.values.shape, 1)[1] if isinstance(target, Quantities) else 0
+    quantities = (each for each in dataset.targets.values() if isinstance(each, Quantities))
+    horizon = max(((*target.values.shape, 1)[1] for target in quantities), default=0)
     for steps in _as_steps(dataset):
         in_order = _link_neighbours(steps)
         copies = dataset.copies if len(dataset.inputs) == 1 else find_copies((steps,))
@@ -87,7 +87,7 @@ def _lag_columns(values: Array, dataset: Dataset) -> Array | None:
     if width > _MOST_LAG_COLUMNS:
         return None
     # The target is the newest value of all, which tells which way the rows run.
-    target, newest = dataset.only_target, values[:, :0]
+    target, newest = next(iter(dataset.targets.values()), None), values[:, :0]
     if isinstance(target, Quantities) and target.values.ndim == 1 and values.dtype.kind == "f":
         newest = target.values.astype(values.dtype)[:, np.newaxis]
     rows = _sample(len(values) - 1, width * width // 64)

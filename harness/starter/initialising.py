@@ -65,7 +65,10 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
     splits = [first, *(make_split(task, dataset, seed) for seed in others)]
     baseline = measure_baseline(dataset, splits)
     if baseline.metric not in (spec.label for spec in as_read.metrics(task)):
-        keys["metrics"] = [baseline.metric, *(spec.model_dump() for spec in task.metrics or [])]
+        keys["metrics"] = [
+            baseline.metric,
+            *(spec.model_dump() for spec in task.metrics_for("custom")),
+        ]
     text = suite_text(data.resolve().name, keys, dataset, matrix, baseline)
     suite = suite_from_tables(str(out), tomllib.loads(text), None).suite
     notes = (note for note in dataset.notes if not isinstance(note, Restatement))

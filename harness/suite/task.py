@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -10,12 +11,25 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    TypeAdapter,
     model_validator,
 )
 
-from harness.suite.fields import OWN, Count, Many, Spec, Table, as_list, code_name, parse_reference
+from harness.errors import InputError, unknown
+from harness.suite.fields import (
+    OWN,
+    Count,
+    Many,
+    Spec,
+    Table,
+    as_list,
+    code_in,
+    code_name,
+    parse_reference,
+)
 
-Kind = Literal["binary", "multiclass", "regression", "custom"]
+Kind = Literal["binary", "multiclass", "multilabel", "regression", "custom"]
+TargetKind = Literal["binary", "multiclass", "multilabel", "regression"]
 
 IN_MEMORY = "<in memory>"
 """What stands for data given in Python, in saved results and in workers."""
@@ -50,10 +64,23 @@ def _column(value: object) -> object:
     return value
 
 
-def _one_target(value: object) -> object:
-    if isinstance(value, list):
-        raise ValueError("several targets at once are not supported. Name one column.")
-    return value
+def _or_several(
+    one: Any, several: Any, is_several: Callable[[Any], bool] = lambda given: type(given) is dict
+) -> PlainValidator:
+    """Validates the form that was given alone, so that an error names no other."""
+    forms = TypeAdapter(one), TypeAdapter(several)
+    return PlainValidator(lambda given: forms[is_several(given)].validate_python(given))
+
+
+def _is_by_target(given: object) -> bool:
+    """Tells a table of losses or metrics by target from the table of one loss or metric."""
+    return isinstance(given, dict) and bool(given) and "type" not in given
+
+
+def _are_weights_by_target(given: object) -> bool:
+    return isinstance(given, dict) and any(
+        isinstance(each, dict) or each == "balanced" for each in given.values()
+    )
 
 
 def _text_encoding(name: str) -> str:
@@ -83,18 +110,38 @@ Column = Annotated[str | int, BeforeValidator(_column)]
 Columns = Annotated[list[Column], BeforeValidator(as_list)]
 Label = Annotated[str, BeforeValidator(str)]
 ClassWeight = Annotated[Literal["balanced"] | dict[str, float], BeforeValidator(_class_weight)]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Task(Table):
+    """Several keys may be tables by target. `for_targets` gives each target its own values."""
+
     data: Source = None
     validation_data: Source | None = None
     test_data: Source | None = None
-    target: Annotated[Column | None, BeforeValidator(_one_target)] = None
-    kind: Kind | None = None
-    positive: Label | None = None
-    class_weight: ClassWeight | None = None
-    loss: Spec | None = None
-    metrics: Many[Spec] | None = None
+    target: Annotated[
+        Column | list[Column] | None,
+        _or_several(Column | None, Many[Column], lambda given: isinstance(given, list | tuple)),
+    ] = None
+    kind: Annotated[
+        Kind | dict[str, TargetKind] | None, _or_several(Kind | None, dict[str, TargetKind])
+    ] = None
+    positive: Annotated[
+        Label | dict[str, Label] | None, _or_several(Label | None, dict[str, Label])
+    ] = None
+    class_weight: Annotated[
+        ClassWeight | dict[str, ClassWeight] | None,
+        _or_several(ClassWeight | None, dict[str, ClassWeight], _are_weights_by_target),
+    ] = None
+    loss: Annotated[
+        Spec | dict[str, Spec] | None, _or_several(Spec | None, dict[str, Spec], _is_by_target)
+    ] = None
+    loss_weights: dict[str, Weight] | None = None
+    """How much each of several targets counts in the loss. One that is left out counts once."""
+    metrics: Annotated[
+        list[Spec] | dict[str, list[Spec]] | None,
+        _or_several(Many[Spec] | None, dict[str, Many[Spec]], _is_by_target),
+    ] = None
     one_hot: bool | None = None
     from_logits: bool | None = None
     """Whether the user's own loss reads the model's outputs as logits."""
@@ -146,7 +193,9 @@ class Task(Table):
             raise ValueError("input_shape stands in for data, which has its own shape. Keep one.")
         elif self.outputs is None:
             raise ValueError("input_shape needs outputs, the units of the model's last layer.")
-        elif self.kind not in (None, "regression", "binary" if self.outputs == 1 else "multiclass"):
+        elif (
+            self.kind == ("multiclass" if self.outputs == 1 else "binary") or self.kind == "custom"
+        ):
             raise ValueError("a binary task has outputs = 1, and a multiclass one has more.")
         return self
 
@@ -193,20 +242,44 @@ class Task(Table):
     @property
     def has_custom_scoring(self) -> bool:
         """Whether the loss or a metric is the user's own code."""
-        return any(spec and spec.is_custom for spec in [self.loss, *(self.metrics or [])])
+        return any(True for _ in code_in([self.loss, self.metrics]))
+
+    @property
+    def target_columns(self) -> list[str | int]:
+        """Returns the columns that `target` names, whether it is one or a list."""
+        return [] if self.target is None else as_list(self.target)
+
+    def for_targets(self, names: Sequence[str]) -> dict[str, Self]:
+        """Returns the task as each of these targets sees it, with no table by target left."""
+        tables = {
+            key: value
+            for key in ("kind", "positive", "class_weight", "loss", "metrics", "loss_weights")
+            if isinstance(value := getattr(self, key), dict)
+            and (key != "class_weight" or _are_weights_by_target(value))
+        }
+        for key, table in tables.items():
+            if stray := [name for name in table if name not in names]:
+                raise InputError(f"task.{key}: {unknown('target', stray[0], names)}")
+        tables.pop("loss_weights", None)
+        return {
+            name: self.model_copy(update={key: table.get(name) for key, table in tables.items()})
+            for name in names
+        }
 
     def loss_for(self, kind: Kind) -> Spec:
         defaults = {
             "binary": "binary_crossentropy",
             "multiclass": "sparse_categorical_crossentropy",
+            "multilabel": "binary_crossentropy",
             "regression": "mse",
         }
-        return self.loss or Spec(type=defaults.get(kind, OWN))
+        return self.loss if isinstance(self.loss, Spec) else Spec(type=defaults.get(kind, OWN))
 
     def metrics_for(self, kind: Kind) -> list[Spec]:
-        if kind == "custom":
-            return self.metrics or []
-        return self.metrics or [Spec(type="mae" if kind == "regression" else "accuracy")]
+        named = self.metrics if isinstance(self.metrics, list) else []
+        if named or kind == "custom":
+            return named
+        return [Spec(type={"regression": "mae", "multilabel": "pr_auc"}.get(kind, "accuracy"))]
 
     @property
     def loss_degree(self) -> int | None:

@@ -92,8 +92,6 @@ def test_named_inputs_are_matched_by_name():
         ((X, np.where(np.arange(30) == 4, np.inf, Y)), "y: row 4 holds NaN or infinity"),
         ((X, ["a", None, *["b"] * 28]), "row 1 has no label"),
         ((X, np.zeros(30)), "one value only"),
-        ((X, X[:, 0] > 0), "is not one-hot"),
-        ((X, X[:, 0] > 0), "Multi-label targets are not supported(?!.*regression)"),
         (((X, X[:9]), Y), "the inputs have 9 and 30 rows"),
         (([[1, 2], [3]], [0, 1]), "rows of different lengths"),
         ((X.astype(str), Y), "not numbers"),

@@ -9,20 +9,16 @@ from harness.data.findings import leaks
 from harness.data.findings.least_squares import stable_rate_bound
 from harness.data.labels import listed
 from harness.data.splitting import is_drawn
-from harness.data.targets import Classes, Quantities, Target
+from harness.data.targets import (
+    ERRORS_OF_QUANTITIES,
+    SCORES_OF_CLASSES,
+    Classes,
+    Quantities,
+    Target,
+)
 from harness.results.records import Finding
 from harness.suite.schema import Suite
 
-# Keras's own metrics, by the names that a suite gives them: the parent of a run cannot ask Keras.
-_ERRORS_OF_QUANTITIES = (
-    *("mae", "mse", "mape", "msle", "meanabsoluteerror", "meansquarederror", "r2score"),
-    *("rootmeansquarederror", "meanabsolutepercentageerror", "meansquaredlogarithmicerror"),
-)
-_SCORES_OF_CLASSES = (
-    *("accuracy", "binaryaccuracy", "categoricalaccuracy", "sparsecategoricalaccuracy"),
-    *("topkcategoricalaccuracy", "sparsetopkcategoricalaccuracy", "auc", "prauc"),
-    *("precision", "recall", "precisionatrecall", "recallatprecision"),
-)
 _SEEDS_FOR_BASELINE = 20
 
 
@@ -94,7 +90,7 @@ def _meaningless_metrics(suite: Suite, target: Target, split: Split) -> Iterator
     true = target.values[split.validation]
     for spec in (spec for spec in target.metrics(suite.task) if not spec.is_custom):
         name = spec.name.replace("_", "")
-        if numbered and name in _ERRORS_OF_QUANTITIES:
+        if numbered and name in ERRORS_OF_QUANTITIES:
             text = f"{spec.name} means nothing here: it compares a class number with probabilities"
             if name in ("mae", "meanabsoluteerror"):
                 # Probabilities sum to 1, so their mean distance from a number from 1 up is fixed.
@@ -102,7 +98,7 @@ def _meaningless_metrics(suite: Suite, target: Target, split: Split) -> Iterator
                 text += f", and stays near {constant:.2f} whatever the model learns"
         elif name in ("mape", "meanabsolutepercentageerror") and not true.all():
             text = f"{spec.name} means nothing here: it divides by the target, which can be 0"
-        elif isinstance(target, Quantities) and name in _SCORES_OF_CLASSES:
+        elif isinstance(target, Quantities) and name in SCORES_OF_CLASSES:
             text = f"{spec.name} means nothing here: it is for classes, and this is a regression"
         else:
             continue

@@ -17,6 +17,7 @@ from harness.data.readers.assembly import (
     MAX_CLASSES,
     assemble,
     from_classes,
+    from_flags,
     from_numbers,
     part_named,
     refuse_keys_for_other_data,
@@ -116,43 +117,36 @@ def dataset_from_arrays(task: Task, parts: Parts, guess: bool = False) -> Datase
     """Takes for each `x` an array, a tuple, list or dictionary of arrays, or a DataFrame."""
     parts = {part: parts[part] for part in _PARTS if part in parts}
     x, y = parts["train"]
-    if hasattr(x, "columns") and np.shape(y)[1:] in ((), (1,)):
+    if hasattr(x, "columns") and not isinstance(y, Mapping) and np.shape(y)[1:] in ((), (1,)):
         from harness.data.tables.reading import dataset_from_tables, frames_with_targets
 
         frames, name = frames_with_targets(parts)
         return dataset_from_tables(task.model_copy(update={"target": name}), frames, guess)
     refuse_keys_for_other_data(task, "arrays")
     names = input_names(parts["train"][0])
-    inputs, targets = {}, []
+    inputs, labels = {}, {}
     for part, (x, y) in parts.items():
         with located(f"{part} data"):
-            inputs[part] = as_inputs(x, names)
-            targets.append(_as_labels(y))
-            if len(inputs[part][0]) != len(targets[-1]):
-                raise InputError(
-                    f"x has {len(inputs[part][0]):,} rows, and y has {len(targets[-1]):,} labels. "
-                    "Check that both come from the same split."
-                )
+            inputs[part], labels[part] = as_inputs(x, names), _by_target(y)
             require_shapes(inputs[part], [values.shape[1:] for values in inputs["train"]])
-            if _layout(targets[-1]) != _layout(targets[0]):
-                raise InputError(
-                    f"y holds {_layout(targets[-1])}, and the training data's holds "
-                    f"{_layout(targets[0])}. Prepare both in the same way."
-                )
+            _require_like(labels[part], labels["train"], len(inputs[part][0]))
     joined = tuple(_joined(list(each)) for each in zip(*inputs.values(), strict=True))
-    with located("y"):
-        target = _target(task, _joined(targets), guess)
+    targets, notes = {}, []
+    for name, own in task.for_targets(list(labels["train"])).items():
+        with located(_place(name, labels["train"])):
+            targets[name] = _target(own, _joined([each[name] for each in labels.values()]), guess)
     first = joined[0]
     pixels = len(joined) == 1 and first.dtype == np.uint8 and first.ndim > 2 and first.max() > 1
     if pixels and task.scale is None:
         note = "The 8-bit values are read as pixels from 0 to 255. Set scale if they are not."
-        target = replace(target, notes=(*target.notes, note))
+        notes.append(note)
     return assemble(
         task,
         joined,
-        target,
+        targets,
         {part: len(each[0]) for part, each in inputs.items()},
         "images" if pixels else "arrays",
+        tuple(notes),
         input_names=names,
         encoding=describe_inputs("arrays", joined, input_names=names),
     )
@@ -230,23 +224,56 @@ def _require_finite(values: Array) -> None:
         )
 
 
+def _by_target(y: Any) -> dict[str, Array]:
+    """Returns each target's labels. Those of a tuple of arrays are named y0, y1 and so on."""
+    if isinstance(y, Mapping) and y:
+        given = {str(name): values for name, values in y.items()}
+    elif _is_several(y) and len(y) > 1 and len(y[0]) > len(y):
+        given = {f"y{index}": values for index, values in enumerate(y)}
+    else:
+        given = {"y": y}
+    labels = {}
+    for name, values in given.items():
+        with located(_place(name, given)):
+            labels[name] = _as_labels(values)
+    return labels
+
+
+def _place(name: str, targets: Mapping[str, Any]) -> str:
+    return "y" if list(targets) == ["y"] else f'y["{name}"]'
+
+
+def _require_like(labels: dict[str, Array], training: dict[str, Array], rows: int) -> None:
+    if labels.keys() != training.keys():
+        raise InputError(f"y should hold {listed(list(training))}, as in the training data.")
+    for name, values in labels.items():
+        place = _place(name, labels)
+        if len(values) != rows:
+            raise InputError(
+                f"x has {rows:,} rows, and {place} has {len(values):,} labels. "
+                "Check that both come from the same split."
+            )
+        if _layout(values) != _layout(training[name]):
+            raise InputError(
+                f"{place} holds {_layout(values)}, and the training data's holds "
+                f"{_layout(training[name])}. Prepare both in the same way."
+            )
+
+
 def _as_labels(given: Any) -> Array:
-    with located("y"):
-        if isinstance(given, Mapping):
-            raise InputError("is a dictionary, and a model may have one output only.")
-        values = _as_array(given)
-        if values.ndim == 2 and values.shape[1] == 1:
-            values = values[:, 0]
-        if values.dtype.kind == "O":
-            gaps = [not isinstance(v, str | bytes | int | float) or v != v for v in values.flat]
-            if any(gaps):
-                raise InputError(f"row {gaps.index(True)} has no label. Remove the row.")
-            values = np.array(values.tolist())
-        if values.dtype.kind == "S":
-            values = np.char.decode(values, errors="replace")
-        if values.dtype.kind not in "biuf" and values.ndim > 1:
-            raise InputError("should hold one label a row.")
-        _require_finite(values)
+    values = _as_array(given)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.dtype.kind == "O":
+        gaps = [not isinstance(v, str | bytes | int | float) or v != v for v in values.flat]
+        if any(gaps):
+            raise InputError(f"row {gaps.index(True)} has no label. Remove the row.")
+        values = np.array(values.tolist())
+    if values.dtype.kind == "S":
+        values = np.char.decode(values, errors="replace")
+    if values.dtype.kind not in "biuf" and values.ndim > 1:
+        raise InputError("should hold one label a row.")
+    _require_finite(values)
     return values
 
 
@@ -280,18 +307,20 @@ def _target(task: Task, y: Array, guess: bool) -> Target:
 def _target_of_rows(task: Task, y: Array) -> Target:
     if task.kind != "regression":
         flags = bool(np.all((y == 0) | (y == 1)))
-        if flags and y.ndim == 2 and np.all(y.sum(axis=1) == 1):
-            names = list(map(str, range(y.shape[1])))
-            return replace(from_classes(task, y.argmax(axis=1), names), one_hot=True)
-        if flags:
-            raise InputError(
-                f"has shape {y.shape} and is not one-hot: a row may have several labels, or none. "
-                "Multi-label targets are not supported. Give one class a row, or one label's "
-                "column as a binary task."
-            )
-        if task.kind is not None:
+        names = list(map(str, range(y.shape[1])))
+        if flags and y.ndim == 2:
+            if task.kind != "multilabel" and np.all(y.sum(axis=1) == 1):
+                return replace(from_classes(task, y.argmax(axis=1), names), one_hot=True)
+            if task.kind in (None, "multilabel"):
+                return from_flags(y, names)
             raise KeyNeededError(
-                f"has shape {y.shape} and is not one-hot. Give one class a row or, if these are "
-                'quantities, set kind = "regression".'
+                f"has shape {y.shape} and is not one-hot: a row may have several labels, or none. "
+                'Set kind = "multilabel".'
+            )
+        if flags or task.kind is not None:
+            raise KeyNeededError(
+                f"has shape {y.shape}, which is neither one class nor a set of labels a row. Set "
+                'kind = "custom" to give it to Keras as it is or, if these are quantities, '
+                'kind = "regression".'
             )
     return Quantities(y if y.dtype.kind == "f" else y.astype(np.float32))

@@ -1,7 +1,7 @@
 """What every reader shares: naming the parts, reading the target, and joining them in a Dataset."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -11,8 +11,9 @@ from harness.data.copies import find_copies, repeat_by_chance, shared_beyond_cha
 from harness.data.dataset import Array, Dataset, Encoding, KeyNeededError, Restatement
 from harness.data.labels import as_number, find_class, listed, spell_number, spelling_key
 from harness.data.splitting import DateOrder, with_time_split
-from harness.data.targets import Classes, Quantities, Target
+from harness.data.targets import Classes, Labels, Quantities, Target, about, tasks_of
 from harness.errors import InputError, located
+from harness.suite.fields import Spec
 from harness.suite.task import Task
 
 _WORDS = {"train": "train(ing)?", "validation": "val|valid|validation|dev", "test": "test(ing)?"}
@@ -84,7 +85,7 @@ def allocate(shape: tuple[int, ...], dtype: str, remedy: str) -> Array:
 def assemble(
     task: Task,
     inputs: tuple[Array, ...],
-    target: Target,
+    targets: Target | Mapping[str, Target],
     counts: dict[str, int],
     form: Literal["table", "images", "arrays"],
     notes: tuple[str, ...] = (),
@@ -92,7 +93,12 @@ def assemble(
     dates: DateOrder | None = None,
     **fields: Any,
 ) -> Dataset:
-    """Joins the parts. `counts` gives the rows of each, in the order in which they lie."""
+    """Joins the parts. `counts` gives the rows of each, in the order in which they lie.
+
+    Each of several `targets` is read with its own task, from `Task.for_targets`.
+    """
+    if not isinstance(targets, Mapping):
+        targets = {fields["encoding"]["target"] or "y": targets}
     if "validation" in counts and task.split in ("tail", "time"):
         raise InputError(f'has validation rows of its own. Remove split = "{task.split}".')
     rows, ends = np.arange(len(inputs[0]), dtype=np.int32), np.cumsum(list(counts.values()))
@@ -101,13 +107,15 @@ def assemble(
     copies = find_copies(inputs)
     if copies is not None and repeat_by_chance(inputs, copies, Encoding(**fields["encoding"])):
         if len(parts) > 1:
-            doubts += tuple(shared_beyond_chance(copies, target.values, parts))
+            values = np.hstack([each.values.reshape(len(rows), -1) for each in targets.values()])
+            doubts += tuple(shared_beyond_chance(copies, values, parts))
         copies = None
-    targets, notes = {fields["encoding"]["target"] or "y": target}, (*notes, *target.notes)
-    dataset = Dataset(inputs, targets, form, copies=copies, doubts=doubts, notes=notes, **fields)
+    notes += tuple(about(name, targets, note) for name in targets for note in targets[name].notes)
+    fields |= {"copies": copies, "doubts": doubts, "notes": notes}
+    dataset = Dataset(inputs, dict(targets), form, **fields)
     dataset = with_time_split(task, dataset, dates)
     with located("positive"):
-        return with_positive_second(dataset, task.positive, choose=True)
+        return with_positives(task, dataset, choose=True)
 
 
 MAX_CLASSES = 50_000
@@ -122,6 +130,8 @@ def from_classes(task: Task, codes: Array, names: Sequence[str]) -> Classes:
         raise InputError(
             f'holds classes such as "{names[0]}", so this is no regression. Remove kind.'
         )
+    if task.kind == "multilabel":
+        raise InputError("has one label a row, so it is not multi-label. Remove kind.")
     if len(names) < 2:
         raise InputError(f'has one value only, "{names[0]}", so there is nothing to learn.')
     if len(names) > MAX_CLASSES or len(names) > max(_FEW_VALUES, 0.8 * len(codes)):
@@ -134,8 +144,17 @@ def from_classes(task: Task, codes: Array, names: Sequence[str]) -> Classes:
             f"has {len(names)} classes ({listed(names)}), and a binary task has two. "
             'Mend the labels, or set kind = "multiclass".'
         )
-    kind = task.kind or ("binary" if len(names) == 2 else "multiclass")
-    return Classes(codes.astype(np.int32), tuple(names), kind)
+    binary = len(names) == 2 and task.kind != "multiclass"
+    return Classes(codes.astype(np.int32), tuple(names), "binary" if binary else "multiclass")
+
+
+def from_flags(flags: Array, names: Sequence[str]) -> Labels:
+    """Returns a multi-label target, where `flags` holds for each row a 0 or 1 for each name."""
+    if len(names) < 2:
+        raise InputError(f'has {len(names)} label, and "multilabel" needs two. Remove kind.')
+    if np.all(flags == flags[0]):
+        raise InputError("has the same labels in every row, so there is nothing to learn.")
+    return Labels(flags.astype(np.uint8, copy=False), tuple(names))
 
 
 def from_numbers(task: Task, numbers: Array, name: str, guess: bool) -> Target:
@@ -144,7 +163,7 @@ def from_numbers(task: Task, numbers: Array, name: str, guess: bool) -> Target:
     notes: tuple[str, ...] = ()
     if task.kind is not None:
         are_classes = task.kind != "regression"
-    elif task.loss is not None and ("crossentropy" in task.loss.name or task.loss_degree):
+    elif isinstance(task.loss, Spec) and ("crossentropy" in task.loss.name or task.loss_degree):
         are_classes = not task.loss_degree or len(distinct) == 2
     else:
         are_classes, sure = _are_classes(distinct, len(numbers), name)
@@ -179,11 +198,27 @@ def _are_classes(distinct: Array, rows: int, name: str) -> tuple[bool, bool]:
     return bool(numbered or span > 2 * len(distinct)), bool(numbered)
 
 
-def with_positive_second(dataset: Dataset, label: str | None, choose: bool = False) -> Dataset:
-    """Puts the class `label` second. With `choose`, a table's much rarer word is the default."""
-    [name], target = dataset.targets, dataset.only_target
+def with_positives(task: Task, dataset: Dataset, choose: bool = False) -> Dataset:
+    """Puts second, in each target, the class that the task calls positive."""
+    for name, own in tasks_of(task, dataset.targets).items():
+        label = own.positive if isinstance(own.positive, str) else None
+        dataset = with_positive_second(dataset, label, choose, name)
+    return dataset
+
+
+def with_positive_second(
+    dataset: Dataset, label: str | None, choose: bool = False, name: str | None = None
+) -> Dataset:
+    """Puts the class `label` second, in the target `name` or else the first.
+
+    With `choose`, a table's much rarer word is the default.
+    """
+    name = next(iter(dataset.targets)) if name is None else name
+    target = dataset.targets[name]
     classes = target.classes
     if label is not None:
+        if isinstance(target, Labels):
+            raise InputError("needs two classes, and this is multi-label. Remove it.")
         if len(classes) != 2:
             raise InputError(f"needs two classes, and there are {len(classes)}. Remove it.")
         positive = find_class(label, classes)
@@ -194,10 +229,11 @@ def with_positive_second(dataset: Dataset, label: str | None, choose: bool = Fal
         # Elsewhere the order is Keras's, which a model with trained weights relies on.
         positive = int(ordered or dataset.form != "table" or target.values.mean() <= 2 / 3)
         note = f'The positive class is "{classes[positive]}". Set positive to change that.'
-        dataset = replace(dataset, notes=(*dataset.notes, Restatement(note)))
+        note = Restatement(about(name, dataset.targets, note))
+        dataset = replace(dataset, notes=(*dataset.notes, note))
     else:
         return dataset
     if positive == 1:
         return dataset
     swapped = replace(target, values=1 - target.values, classes=classes[::-1])
-    return replace(dataset, targets={name: swapped})
+    return replace(dataset, targets=dataset.targets | {name: swapped})

@@ -13,7 +13,7 @@ from sklearn import datasets
 
 from harness.data.dataset import Array, Dataset, describe_inputs
 from harness.data.readers.assembly import allocate, refuse_keys_for_other_data
-from harness.data.targets import Classes, Quantities, Target
+from harness.data.targets import Classes, Labels, Quantities, Target
 from harness.errors import DataUnavailableError, InputError
 from harness.suite.task import Task
 
@@ -170,9 +170,13 @@ def made_up_dataset(task: Task) -> Dataset:
         inputs[:] = generator.integers(task.vocabulary, size=inputs.shape, dtype=np.int32)
     else:
         generator.random(dtype=np.float32, out=inputs)
-    kind = task.kind or ("regression" if task.outputs == 1 else "multiclass")
+    named = task.for_targets(["y"])["y"].kind
+    kind = named if isinstance(named, str) else "regression" if task.outputs == 1 else "multiclass"
     target: Target
-    if kind == "regression":
+    if kind == "multilabel":
+        flags = generator.integers(2, size=(rows, task.outputs), dtype=np.uint8)
+        target = Labels(flags, tuple(map(str, range(task.outputs))))
+    elif kind == "regression":
         values = generator.standard_normal((rows, task.outputs), np.float32)
         target = Quantities(values[:, 0] if task.outputs == 1 else values)
     else:

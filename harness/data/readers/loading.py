@@ -21,7 +21,7 @@ from harness.data.readers.arrays import (
     read_array_file,
     require_shapes,
 )
-from harness.data.readers.assembly import refuse_keys_for_other_data, with_positive_second
+from harness.data.readers.assembly import refuse_keys_for_other_data, with_positives
 from harness.data.readers.built_in import EMBEDDED, load_fashion_mnist, made_up_dataset
 from harness.errors import InputError, located, unknown
 from harness.suite.task import Task
@@ -110,7 +110,7 @@ def _built_in(task: Task, name: str, offline: bool) -> Dataset:
         dataset.form, dataset.inputs, columns=columns, all_columns=dataset.feature_names
     )
     with located("task.positive"):
-        return with_positive_second(replace(dataset, encoding=encoding), task.positive)
+        return with_positives(task, replace(dataset, encoding=encoding))
 
 
 NewRows = tuple[tuple[Array, ...], list[str] | None]

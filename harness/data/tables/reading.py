@@ -95,6 +95,8 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
             how, names = "with --target" if guess else "as the target", list(first.columns)
             raise InputError(f"name the column to predict {how}: {listed(names, 20)}.")
         with located("target"):
+            if isinstance(task.target, list):
+                raise InputError("several targets at once are not supported. Name one column.")
             target_name = first.find(task.target)
         roles = _roles(task, first, target_name)
     notes = list(first.notes)

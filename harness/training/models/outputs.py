@@ -11,6 +11,7 @@ from harness.data.dataset import Array
 from harness.data.targets import Classes
 from harness.errors import InputError
 from harness.results.records import Meaning
+from harness.suite.fields import Spec
 from harness.training.backends.adapter import tensors
 from harness.training.plan import Plan
 
@@ -55,7 +56,7 @@ def probe_output(model: keras.Model, example: Any, plan: Plan, scaled: bool) -> 
 def _meaning(plan: Plan, bounded: bool) -> Meaning:
     """Returns what the output is. The user's own loss reads it as it was written to."""
     task = plan.suite.task
-    if task.loss is None or not task.loss.is_custom:
+    if not isinstance(task.loss, Spec) or not task.loss.is_custom:
         if task.from_logits is not None:
             raise InputError("task.from_logits is for your own loss. Remove it: it is worked out.")
         return "probabilities" if bounded else "logits"
