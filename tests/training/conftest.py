@@ -41,11 +41,12 @@ class Bench:
     def draw(self, seed):
         rows = np.random.default_rng(seed).permutation(50)
         train, y = rows[:37], self.dataset.only_target.values
-        scaling = None
+        scalings = {}
         if not self.dataset.only_target.classes:
-            scaling = Scaling(y[train].mean(keepdims=True), y[train].std())
+            scalings = {"y": Scaling(y[train].mean(keepdims=True), y[train].std())}
         test = rows[37:] if self._test else None
-        split = Split(seed, train, rows[37:], test, (Scaling(),), scaling, self._weights)
+        weights = {} if self._weights is None else {"y": self._weights}
+        split = Split(seed, train, rows[37:], test, (Scaling(),), scalings, weights)
         criterion = self.trainer.plan.suite.criterion
         return Draw(split, criterion and criterion.bound)
 
