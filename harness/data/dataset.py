@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from harness.data.words import Corpus, SparseRows, Vocabulary
 from harness.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,11 +45,16 @@ class ColumnEncoding(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     name: str
-    type: Literal["number", "category", "date"]
+    type: Literal["number", "category", "date", "text"]
     categories: list[str] = []
     decimal: Decimal | None = None
     date_format: str | None = None
     time_of_day: bool = False
+    terms: int = 0
+    """How many TF-IDF features a text gives. They come after the features of all columns."""
+    vocabulary: list[str] = []
+    """Only an export holds these terms and their `idf`, since each seed has its own."""
+    idf: list[float] = []
 
     @property
     def feature_names(self) -> list[str]:
@@ -56,9 +62,22 @@ class ColumnEncoding(BaseModel):
             return [f"{self.name}={category}" for category in self.categories]
         if self.type == "number":
             return [self.name]
+        if self.type == "text":
+            return [f"{self.name} (log of length)"]
         cycles = ["year", "week", "day"][: 3 if self.time_of_day else 2]
         waves = [f"{self.name} ({wave} of {cycle})" for cycle in cycles for wave in ("sin", "cos")]
         return [self.name, *waves]
+
+
+class Forecast(BaseModel):
+    """Says how a table's rows become windows."""
+
+    model_config = ConfigDict(frozen=True)
+
+    window: int
+    horizon: int
+    time: ColumnEncoding | None
+    series: str | None
 
 
 class Encoding(BaseModel):
@@ -91,10 +110,11 @@ class Encoding(BaseModel):
     match_case: bool = False
     bit_depth: int = 16
     """How many bits of a 16-bit image are in use."""
+    forecast: Forecast | None = None
 
     def by_column(self, inputs: Array) -> Iterator[tuple[ColumnEncoding, Array]]:
         """Yields each of the user's columns as one number a row, which is NaN for a gap."""
-        start = 0
+        start, inputs = 0, inputs[:, -1] if self.forecast and inputs.ndim > 2 else inputs
         for column in self.columns:
             block = inputs[:, start : (start := start + len(column.feature_names))]
             if column.type == "category":
@@ -138,6 +158,8 @@ class Dataset:
     """How raw input became `inputs`: an `Encoding`, ready for JSON."""
     indicators: Array | None = None
     """For each feature of a table, whether it stands for one category."""
+    texts: tuple[Corpus, ...] = ()
+    """A table's free text, whose features each split adds after those in `inputs`."""
     pixel_table: bool = False
     """Whether the columns of a table are the pixels of an image."""
     groups: Array | None = None
@@ -167,7 +189,14 @@ class Dataset:
     @property
     def input_shapes(self) -> Any:
         """Returns the shape of a row of each input, as a builder takes them."""
-        return self.arrange([values.shape[1:] for values in self.inputs])
+        return self.arrange(self.row_shapes)
+
+    @property
+    def row_shapes(self) -> list[tuple[int, ...]]:
+        """Returns the shape of a row of each input, with the features of any text."""
+        if self.texts:
+            return [(self.inputs[0].shape[1] + sum(text.width for text in self.texts),)]
+        return [values.shape[1:] for values in self.inputs]
 
     def arrange(self, per_input: list[Any]) -> Any:
         return arrange(self.input_names, per_input)
@@ -223,6 +252,8 @@ class Split:
     """For each target that may be standardised: one offset for each output, one scale for all."""
     target_weights: dict[str, Array] = field(default_factory=dict)
     """For each target whose classes are weighted, the weight of each class's training rows."""
+    vocabularies: tuple[Vocabulary, ...] = ()
+    """There is one for each of `Dataset.texts`."""
 
     @property
     def target_scaling(self) -> Scaling | None:
@@ -243,4 +274,22 @@ class Split:
     def inputs(self, dataset: Dataset, rows: Array) -> list[Array]:
         """Returns the rows as a model sees them."""
         pairs = zip(self.input_scalings, dataset.inputs, strict=True)
-        return [scaling.apply(values.take(rows, axis=0)) for scaling, values in pairs]
+        scaled = [scaling.apply(values.take(rows, axis=0)) for scaling, values in pairs]
+        for words in self.words(dataset, rows):
+            scaled[0] = words.after(scaled[0], np.arange(len(rows)))
+        return scaled
+
+    def words(self, dataset: Dataset, rows: Array) -> list[SparseRows]:
+        """Returns the TF-IDF features of these rows, for each column of text."""
+        pairs = zip(dataset.texts, self.vocabularies, strict=True)
+        return [text.weighted(vocabulary, rows) for text, vocabulary in pairs]
+
+    def encoding(self, dataset: Dataset) -> dict[str, Any]:
+        """Returns the data's encoding with this seed's vocabularies, as new rows need it."""
+        fitted = (
+            {"vocabulary": text.spelt(vocabulary), "idf": vocabulary.idf.tolist()}
+            for text, vocabulary in zip(dataset.texts, self.vocabularies, strict=True)
+        )
+        known = dataset.encoding["columns"]
+        columns = [each | next(fitted) if each["type"] == "text" else each for each in known]
+        return dataset.encoding | {"columns": columns}

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 from harness.data.dataset import Array, Dataset, KeyNeededError, Scaling, Split
+from harness.data.sliding import SlidingWindows
 from harness.data.targets import Classes, tasks_of
 from harness.data.windows import Windows, find_windows
 from harness.errors import InputError
@@ -24,7 +26,8 @@ def make_split(task: Task, dataset: Dataset, seed: int) -> Split:
         if (weight := dataset.targets[name].fit_weights(own, train)) is not None:
             weights[name] = weight
     inputs = _fit_inputs(task, dataset, train)
-    return Split(seed, train, validation, dataset.test_rows, inputs, scalings, weights)
+    words = tuple(text.fit(train) for text in dataset.texts)
+    return Split(seed, train, validation, dataset.test_rows, inputs, scalings, weights, words)
 
 
 def latest_rows(times: Array, share: float) -> Array:
@@ -121,7 +124,10 @@ _VALUES_AT_ONCE = 2_000_000
 def _fit_inputs(task: Task, dataset: Dataset, train: Array) -> tuple[Scaling, ...]:
     scale = task.scale or dataset.default_scale
     if dataset.indicators is not None:
-        return (_fit_table(dataset.inputs[0], dataset.indicators, train, scale),)
+        table: Any = dataset.inputs[0]
+        if isinstance(table, SlidingWindows):
+            table, train = table.table, table.rows_in(train)
+        return (_fit_table(table, dataset.indicators, train, scale),)
     alone = len(dataset.inputs) == 1
     scalings = []
     # Among several inputs, whole numbers are ids for an embedding, and only images are pixels.

@@ -144,6 +144,8 @@ def export(
                 f"Put the path back where you find that in {MANIFEST_FILE} or the script."
             )
         split = draws[trial.seed].split
+        if plan.dataset.texts:
+            notes.append(f"{MANIFEST_FILE} holds the vocabulary: words from your training rows.")
         copied = sorted(filter(Path.is_file, (made / CODE_FOLDER).rglob("*")))
         manifest = Manifest(
             suite=results.name,
@@ -152,7 +154,7 @@ def export(
             seed=trial.seed,
             trained=paths.within(trained),
             classes=list(plan.dataset.only_target.classes),
-            encoding=plan.dataset.encoding,
+            encoding=split.encoding(plan.dataset),
             input_scalings=[SavedScaling.of(scaling) for scaling in scalings],
             target_scaling=SavedScaling.of(split.target_scaling) if split.target_scaling else None,
             code=[path.relative_to(made).as_posix() for path in copied],

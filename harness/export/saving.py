@@ -256,14 +256,17 @@ def _load(
 
 
 def predict(
-    folder: Path, manifest: Manifest, inputs: tuple[Array, ...], custom_objects: Sequence[Any]
+    folder: Path, manifest: Manifest, inputs: tuple[Any, ...], custom_objects: Sequence[Any]
 ) -> Array:
     scalings = [saved.restored() for saved in manifest.input_scalings]
     input_names = manifest.encoding["input_names"]
 
     def batch(start: int) -> list[Array]:
-        rows = (values[start : start + _PREDICTED_ROWS] for values in inputs)
-        return [scaling.apply(each) for scaling, each in zip(scalings, rows, strict=True)]
+        rows = np.arange(start, min(start + _PREDICTED_ROWS, len(inputs[0])))
+        scaled = [scaling.apply(inputs[index][rows]) for index, scaling in enumerate(scalings)]
+        for words in inputs[len(scalings) :]:
+            scaled[0] = words.after(scaled[0], rows)
+        return scaled
 
     find = partial(find_code, folder=folder / CODE_FOLDER)
     with blamed_on(str(path := _model_file(folder))):

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from harness.data.dataset import Scaling, Split
+from harness.data.words import SparseRows, entries_of
 from harness.export.manifest import CODE_FOLDER, MODEL_FILE, ROWS_FILE, SCRIPT_FILE, SCRIPT_FOLDER
 from harness.results.public_paths import PublicPaths, is_hidden
 from harness.suite.cells import Cell
@@ -238,7 +239,12 @@ class _Writer:
             ).items()
             if value is not None
         )
-        return f"    {variable} = Scaling({scaling}).apply({raw}[rows])"
+        lines = [f"    {variable} = Scaling({scaling}).apply({raw}[rows])"]
+        for number, words in enumerate(self._split.words(self._plan.dataset, rows)):
+            self._borrowed += [entries_of, SparseRows]
+            parts = (self._saved(f"words{number}_{k}", value) for k, value in vars(words).items())
+            lines.append(f"    {variable} = SparseRows({', '.join(parts)}).after({variable}, rows)")
+        return "\n".join(lines)
 
     def _model(self) -> str:
         spec, dataset = self._blueprint.source.spec, self._plan.dataset

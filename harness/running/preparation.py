@@ -57,7 +57,7 @@ class Draws(Mapping[int, Draw]):
         self._dataset = dataset
         self._seeds = dict.fromkeys(seeds)
         self._rows = stream.rows if stream else None
-        size = _LEAST_BYTES_A_DRAW + 4 * len(dataset) + 24 * dataset.inputs[0].shape[-1]
+        size = _LEAST_BYTES_A_DRAW + 4 * len(dataset) + 24 * dataset.row_shapes[0][-1]
         self._kept = lru_cache(max(2, _KEPT_BYTES // size))(self._draw)
         self._targets: dict[int, float | None] = {}
 

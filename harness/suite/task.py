@@ -162,6 +162,7 @@ class Task(Table):
     numbers: Columns = Field(default_factory=list)
     categories: Columns = Field(default_factory=list)
     dates: Columns = Field(default_factory=list)
+    text: Columns = Field(default_factory=list)
     missing: Annotated[list[Label], BeforeValidator(as_list)] = Field(default_factory=list)
     match_case: bool | None = None
     date_format: str | None = None
@@ -180,15 +181,17 @@ class Task(Table):
     """In place of `data`, for timing alone: the shape of a row of random numbers."""
     outputs: Annotated[Count, Field(le=1_000_000)] | None = None
     vocabulary: Annotated[Count, Field(lt=1 << 31)] | None = None
-    """Makes those numbers whole, and less than this."""
+    """Makes those numbers whole, and less than this. With data, the most terms of a text column."""
 
     @model_validator(mode="after")
     def _has_data_or_a_shape(self) -> Self:
         if not self.is_made_up:
             if self.data is None:
                 raise ValueError("data is missing. Add it.")
-            if self.outputs or self.vocabulary:
-                raise ValueError("outputs and vocabulary go with input_shape. Remove them.")
+            if self.outputs:
+                raise ValueError("outputs goes with input_shape. Remove it.")
+            if self.vocabulary and not self.text:
+                raise ValueError("vocabulary goes with text or input_shape. Remove it.")
         elif any(getattr(self, key) is not None for key in SOURCE_KEYS):
             raise ValueError("input_shape stands in for data, which has its own shape. Keep one.")
         elif self.outputs is None:

@@ -1,7 +1,5 @@
 """A table gives the same numbers however it was saved, or a message that names the cause."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -439,28 +437,6 @@ def test_a_file_in_another_encoding_is_refused_with_the_line_and_the_key(tmp_pat
     (tmp_path / "pets.csv").write_bytes(content.encode("latin-1"))
     with pytest.raises(InputError, match=r"line 1202 is not UTF-8 text.*set encoding"):
         load_dataset(Task(data="pets.csv", target="pet"), tmp_path, True)
-
-
-MESSAGES = [f"see you at gate {index} today" for index in range(60)]
-
-
-@pytest.mark.parametrize(
-    ("others", "keys"),
-    [({}, {}), ({}, {"categories": "note"}), ({"spill": ["a", "b", "a", *[None] * 57]}, {})],
-)
-def test_a_table_of_free_text_is_refused_with_no_advice_to_make_it_categories(others, keys):
-    frame = pd.DataFrame({"note": MESSAGES, "pet": ["cat", "dog"] * 30, **others})
-    with pytest.raises(InputError, match="is free text, which is not supported") as refusal:
-        load_dataset(Task(data=frame, target="pet", **keys), Path(), True)
-    assert "list it in" not in str(refusal.value)
-
-
-def test_free_text_beside_other_columns_is_left_out():
-    frame = pd.DataFrame({"note": MESSAGES, "legs": [2, 4, 9] * 20, "pet": ["cat", "dog"] * 30})
-    dataset = load_dataset(Task(data=frame, target="pet"), Path(), True)
-    assert (
-        dataset.notes[0] == 'Left out "note": it is free text, which is not supported as an input.'
-    )
 
 
 @pytest.mark.parametrize("encoding", ["idna", "punycode"])

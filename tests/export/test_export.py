@@ -211,3 +211,17 @@ print((harness.predict("model", x)["prediction"] == y).mean() > 0.9)
 """)
     printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
     assert printed == "started\nmine/adam/lr=0.1/bs=16 4 20 True\nTrue\nTrue\n"
+
+
+def test_a_model_of_text_reproduces_its_trial_and_only_its_export_holds_words(
+    run, table, tmp_path, capsys
+):
+    table["note"] = [f"a zebra of {grade} grade, no. {n}" for n, grade in enumerate(table["grade"])]
+    suite = tables({"data": table, "target": "grade", "drop": "price"}, {"epochs": 8})
+    result, _, trial, rows = exported(run, suite, tmp_path / "m")
+    assert trial.engine == "compiled"
+    assert "zebra" not in result.raw.model_dump_json()
+    answers = harness.predict(tmp_path / "m", table.iloc[rows].drop(columns="grade"))
+    chances = [answers.loc[row, f"p({table['grade'][row]})"] for row in rows]
+    assert -np.log(chances).mean() == pytest.approx(trial.final_value("val_loss"), rel=1e-4)
+    assert retrained_loss(tmp_path / "m", capsys) == pytest.approx(-np.log(chances).mean(), 1e-4)

@@ -37,6 +37,8 @@ def shared_rows(dataset: Dataset, split: Split) -> Iterator[str]:
 
 def other_scales(dataset: Dataset, split: Split) -> Iterator[str]:
     """Compares scales with rows that were not drawn: only those can be prepared another way."""
+    if dataset.encoding.get("forecast"):
+        return
     # Later rows have later dates and other seasons, however they were prepared.
     columns = Encoding(**dataset.encoding).columns
     dated = [column.type == "date" for column in columns for _ in column.feature_names]

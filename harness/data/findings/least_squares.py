@@ -22,6 +22,11 @@ def least_squares_error(task: Task, dataset: Dataset, split: Split, metric: str)
     degree = task.loss_degree if metric == "val_loss" else _DEGREES.get(metric)
     if not isinstance(target := dataset.only_target, Quantities) or degree is None:
         raise InputError("criterion.relative_to: needs a regression's validation MSE or MAE.")
+    if dataset.texts:
+        raise InputError(
+            "criterion.relative_to: least squares fits free text's many features exactly, and so "
+            "is no yardstick. Remove it, and give the bound in the target's units."
+        )
     fitted = LinearRegression().fit(
         flat_features(dataset, split, split.train), target.values[split.train]
     )

@@ -32,7 +32,7 @@ def summarise(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> DataSu
     return DataSummary(
         kind=target.kind,
         form=dataset.form,
-        input_shapes=[list(values.shape[1:]) for values in dataset.inputs],
+        input_shapes=list(map(list, dataset.row_shapes)),
         rows={name: len(part) for name, part in first.parts.items()},
         classes=list(target.classes),
         class_counts={
@@ -101,7 +101,7 @@ def _pair_counts(dataset: Dataset, target: Target, train: Array) -> PairCounts |
 
 def _telling_columns(dataset: Dataset, target: Target, rows: Array) -> list[int]:
     """Returns the positions of a table's columns that say most about the target in these rows."""
-    if dataset.form != "table" or not dataset.feature_names:
+    if dataset.form != "table" or not dataset.feature_names or dataset.inputs[0].ndim > 2:
         return []
     values, true = dataset.inputs[0][rows].astype(float), target.first_values(rows)
     # Points of a column with two values would hide each other.

@@ -59,7 +59,7 @@ _KEYS_FOR = {
     "a table": (
         *("target", "drop", "numbers", "categories", "dates", "missing", "match_case"),
         *("date_format", "decimal", "separator", "header", "skip_rows", "sheet", "encoding"),
-        *("split_by_group", "split_by_time"),
+        *("split_by_group", "split_by_time", "text"),
     ),
     "a folder of images": ("image_size", "channels"),
 }
@@ -91,11 +91,13 @@ def assemble(
     notes: tuple[str, ...] = (),
     doubts: tuple[str, ...] = (),
     dates: DateOrder | None = None,
+    identities: tuple[Array, ...] = (),
     **fields: Any,
 ) -> Dataset:
     """Joins the parts. `counts` gives the rows of each, in the order in which they lie.
 
-    Each of several `targets` is read with its own task, from `Task.for_targets`.
+    Each of several `targets` is read with its own task, from `Task.for_targets`. `identities`
+    tell apart rows whose `inputs` are alike, and whose texts are not.
     """
     if not isinstance(targets, Mapping):
         targets = {fields["encoding"]["target"] or "y": targets}
@@ -104,8 +106,9 @@ def assemble(
     rows, ends = np.arange(len(inputs[0]), dtype=np.int32), np.cumsum(list(counts.values()))
     parts = dict(zip(counts, np.split(rows, ends[:-1]), strict=True))
     fields |= {f"{part}_rows": rows for part, rows in parts.items() if part != "train"}
-    copies = find_copies(inputs)
-    if copies is not None and repeat_by_chance(inputs, copies, Encoding(**fields["encoding"])):
+    copies, encoding = find_copies((*inputs, *identities)), Encoding(**fields["encoding"])
+    many_texts = any(each.max() > _FEW_VALUES for each in identities)
+    if copies is not None and not many_texts and repeat_by_chance(inputs, copies, encoding):
         if len(parts) > 1:
             values = np.hstack([each.values.reshape(len(rows), -1) for each in targets.values()])
             doubts += tuple(shared_beyond_chance(copies, values, parts))

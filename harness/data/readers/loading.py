@@ -113,13 +113,14 @@ def _built_in(task: Task, name: str, offline: bool) -> Dataset:
         return with_positives(task, replace(dataset, encoding=encoding))
 
 
-NewRows = tuple[tuple[Array, ...], list[str] | None]
+NewRows = tuple[tuple[Any, ...], list[str] | None]
 
 
 def read_new_rows(source: Any, encoding: Mapping[str, Any]) -> NewRows:
     """Returns unscaled inputs like `Dataset.inputs`, and the rows' names where they have any.
 
-    `source` is a path, a DataFrame or arrays.
+    `source` is a path, a DataFrame or arrays. A table's features are followed by the `SparseRows`
+    of each text column.
     """
     known = Encoding.model_validate(encoding)
     if isinstance(source, str):
@@ -133,8 +134,7 @@ def read_new_rows(source: Any, encoding: Mapping[str, Any]) -> NewRows:
         if known.source == "table" and (is_path or hasattr(source, "columns")):
             from harness.data.tables.reading import new_rows
 
-            inputs, names = new_rows(source, known)
-            return (inputs,), names
+            return new_rows(source, known)
         return _from_images(source, known) if is_path else (_from_arrays(source, known), None)
 
 

@@ -13,6 +13,7 @@ from harness.data.labels import as_number, in_order, listed, spelling_key
 from harness.data.tables import parsing
 from harness.data.tables.files import RawTable
 from harness.data.tables.parsing import without
+from harness.data.tables.text import lengths, mean_words
 from harness.errors import InputError
 from harness.suite.task import Task
 
@@ -27,6 +28,11 @@ _DATE_REMEDY = "Mend it, set date_format, or list the column in categories."
 _LARGEST = 1e37
 """Near where single precision ends. Some programs write such a number for a gap."""
 _WORDS_OF_FREE_TEXT = 4
+_NAME_OF_TEXT = re.compile(
+    r"(?i:(\b|_)(text|title|headline|subject|message|comment|review|description|query)s?(\b|_))"
+)
+_NAME_OF_PEOPLE = re.compile(r"(?i:((full|customer|passenger|patient|user)[ _]?)?name|.*address)")
+_LEAST_FILLED = 0.05
 _DAYS_IN_CYCLE = (365.2425, 7.0, 1.0)
 
 
@@ -191,7 +197,9 @@ class LeftOut(NamedTuple):
     """Whether a key of `[task]` would bring it in, as the reason says."""
 
 
-FREE_TEXT = LeftOut("it is free text, which is not supported as an input")
+SELDOM_REPEATS = LeftOut(
+    "it is text that seldom repeats. To learn from its words, list it in text", usable=True
+)
 ROW_NUMBERS = LeftOut("it numbers the rows. To use it, list it in numbers", usable=True)
 Plan = ColumnEncoding | LeftOut
 
@@ -202,8 +210,11 @@ def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str])
     present = values.dropna()
     if present.empty:
         return LeftOut("it is empty")
+    nameless = name.startswith("Unnamed: ") and reader.is_text(name)
+    if chosen is None and nameless and len(present) < _LEAST_FILLED * len(values):
+        return LeftOut("it has no name and is nearly empty")
     if present.iloc[0] == present.iloc[-1] and (present == present.iloc[0]).all():
-        if chosen in ("number", "date") or len(present) == len(values):
+        if chosen in ("number", "date", "text") or len(present) == len(values):
             return LeftOut("it has one value only")
         # A box that is ticked or left empty.
         chosen = "category"
@@ -216,6 +227,8 @@ def plan_column(reader: Reader, name: str, chosen: str | None, notes: list[str])
             usable=True,
         )
     kind = chosen or reader.type_of(name)
+    if kind == "text":
+        return ColumnEncoding(name=name, type="text")
     if kind == "date":
         days, form = reader.days(name)
         timed = bool(np.nanmax(days % 1) > 0)
@@ -241,18 +254,20 @@ def _holds_ids(reader: Reader, name: str) -> bool:
 def _plan_categories(reader: Reader, name: str, chosen: bool, notes: list[str]) -> Plan:
     present = reader.text(name).dropna()
     distinct = present.nunique()
-    if distinct > len(present) / 2 and (distinct > 20 or distinct == len(present) > 5):
-        words = parsing.sample_of(present).str.count(r"\S+").mean()
-        if words >= _WORDS_OF_FREE_TEXT and not chosen:
-            return FREE_TEXT
-        if words >= _WORDS_OF_FREE_TEXT:
+    seldom = distinct > len(present) / 2 and (distinct > 20 or distinct == len(present) > 5)
+    if seldom or distinct > MAX_CATEGORIES:
+        words = mean_words(present)
+        if chosen and seldom and words >= _WORDS_OF_FREE_TEXT:
             raise InputError(
-                f'categories: "{name}" is free text, which is not supported as an input: its '
-                f"{len(present):,} cells hold {distinct:,} different texts. Remove it from "
-                "categories."
+                f'categories: "{name}" is free text: its {len(present):,} cells hold '
+                f"{distinct:,} different texts. List it in text instead."
             )
-        if not chosen:
-            return LeftOut("it is text that seldom repeats, so a model could not learn from it")
+        wordy = words >= (1.5 if _NAME_OF_TEXT.search(name) else _WORDS_OF_FREE_TEXT)
+        # An export holds the vocabulary, so people's names get there only on request.
+        if not chosen and wordy and not _NAME_OF_PEOPLE.fullmatch(name):
+            return ColumnEncoding(name=name, type="text")
+        if not chosen and seldom:
+            return SELDOM_REPEATS
     codes, names, variants = categories_of(reader.text(name), reader.task)
     if variants:
         notes.append(
@@ -272,6 +287,8 @@ def features(reader: Reader, name: str, column: ColumnEncoding) -> Array:
     """Returns the features of the table's column `name`, one row for each of its rows."""
     if column.type == "number":
         return reader.numbers(name, column.decimal)[:, np.newaxis]
+    if column.type == "text":
+        return lengths(reader.text(name))[:, np.newaxis]
     if column.type == "date":
         days = reader.days(name, column)[0]
         cycles = _DAYS_IN_CYCLE[: 3 if column.time_of_day else 2]

@@ -27,6 +27,7 @@ from harness.data.tables.layout import (
     name_key,
     rows_above_footer,
     split_lines,
+    usual_tabs,
 )
 from harness.data.tables.parsing import counts_rows, is_value, sample_of, without
 from harness.errors import InputError, blamed_on, unknown
@@ -153,8 +154,12 @@ def _from_text(file: Iterator[str], task: Task, names: Sequence[str]) -> RawTabl
     # UTF-16 with no byte-order mark decodes without an error, into every other character a NUL.
     if sum(line.count("\0") for line in head) > sum(map(len, head)) / 4:
         raise _not_text(len(skipped) + 1, task)
-    separator = task.separator or find_separator(head)
-    rows = split_lines(chain(skipped, head, file), separator)
+    # A header of one name has no separator, whatever the text below it holds.
+    alone = len(names) == 1 and any(
+        name_key(x.strip('"\n')) == name_key(names[0]) for x in head[:1]
+    )
+    separator = task.separator or ("\t" if alone and task.target is None else find_separator(head))
+    rows = split_lines(chain(skipped, head, file), separator, tabs=usual_tabs(head))
     return replace(_from_rows(rows, task, names, "line"), separator=separator)
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, compress, pairwise
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ Row = list[str]
 _SEPARATORS = "\t;|,"
 _NUMBERS_APART = re.compile(r"([-+]?[\d.,]*\d +){2}")
 _COLUMNS_EXAMINED = 60
+_SELDOM_FILLED = 0.05
 
 
 @dataclass(frozen=True)
@@ -37,15 +39,30 @@ def name_key(name: str) -> str:
 
 
 def split_lines(
-    lines: Iterable[str], separator: str, strict: bool = True
+    lines: Iterable[str], separator: str, strict: bool = True, tabs: int | None = None
 ) -> Iterator[tuple[int, Row]]:
-    """Yields each row with the number of its first line. A space stands for any run of blanks."""
+    """Yields each row with the number of its first line. A space stands for any run of blanks.
+
+    Tab-separated text is often written with no quoting. So where a line and the next both have the
+    usual number of `tabs`, quotation marks that do not fit the line are part of its text.
+    """
+
+    def requoted(lines: Iterable[str]) -> Iterator[str]:
+        for index, (line, below) in enumerate(pairwise(chain(lines, [""])), start=1):
+            starts_row = '"' in line and index == number and line.count("\t") == tabs
+            if starts_row and (below.count("\t") == tabs or not below.strip()) and _has_stray(line):
+                cells = line.rstrip("\n").replace('"', '""').split("\t")
+                line = "\t".join(f'"{cell}"' for cell in cells) + "\n"
+            yield line
+
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     # Only a strict reader notices a quote that is never closed, and it takes no space after one.
     padding = re.compile(rf'(?<=[^"{re.escape(separator)}]") +(?={re.escape(separator)}|\s*$)')
     if separator != " ":
         lines = (padding.sub("", line) if '" ' in line else line for line in lines)
+    if separator == "\t" and tabs is not None:
+        lines = requoted(lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     number = 1
     try:
@@ -54,6 +71,22 @@ def split_lines(
             number = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"line {number}: {error}. Look for a stray quotation mark.") from None
+
+
+def usual_tabs(lines: Sequence[str]) -> int | None:
+    """Returns how many tabs each line has, unless quoted cells may run over several lines."""
+    counts = [line.count("\t") for line in lines if line.strip()]
+    usual = max(set(counts), key=counts.count, default=0)
+    # Titles may stand above the table.
+    below = counts[counts.index(usual) :] if counts else []
+    return usual if set(below) == {usual} else None
+
+
+def _has_stray(line: str) -> bool:
+    try:
+        return len(next(split_lines([line], "\t"))[1]) != line.count("\t") + 1
+    except InputError:
+        return True
 
 
 def find_separator(lines: Sequence[str]) -> str:
@@ -103,7 +136,11 @@ def find_layout(rows: Sequence[Row], names: Sequence[str], header: bool | None) 
     body = rows[len(rows) // 2 :]
     width = max(Counter(map(len, body)).items(), key=lambda item: (item[1], item[0]))[0]
     body = [row for row in body if len(row) == width]
-    used = max(map(filled, body))
+    # A few cells that spilt into further columns do not make the other rows narrow.
+    often = [
+        filled(list(column)) > _SELDOM_FILLED * len(body) for column in zip(*body, strict=True)
+    ]
+    used = max(filled(list(compress(row, often))) for row in body)
     wide = [
         index
         for index, row in enumerate(rows)

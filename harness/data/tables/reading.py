@@ -31,9 +31,9 @@ from harness.data.readers.assembly import (
 )
 from harness.data.splitting import is_drawn
 from harness.data.tables.columns import (
-    FREE_TEXT,
     ID_NAME,
     ROW_NUMBERS,
+    SELDOM_REPEATS,
     LeftOut,
     Reader,
     categories_of,
@@ -49,16 +49,17 @@ from harness.data.tables.related_rows import (
     related_test_rows,
     split_fields,
 )
+from harness.data.tables.text import DEFAULT_TERMS, mean_words, training_corpus, weighted_like
 from harness.data.targets import Target
+from harness.data.words import Corpus
 from harness.errors import InputError, located
 from harness.suite.task import Task
 
 Files = Sequence[tuple[str, Reader]]
 """Each table with what messages call it, the training table first."""
 
-_TYPE_KEYS = {"numbers": "number", "categories": "category", "dates": "date"}
+_TYPE_KEYS = {"numbers": "number", "categories": "category", "dates": "date", "text": "text"}
 _SPLIT_KEYS = ("split_by_group", "split_by_time")
-_LEAST_FILLED = 0.25
 _TOO_LARGE = "Drop columns with many categories, or use fewer rows."
 
 
@@ -117,6 +118,9 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
             roles = {name: role for name, role in roles.items() if role != "split_by_time"}
         columns, left_out = _plan(reader, roles, notes)
     inputs = _encode(files, columns, notes)
+    texts, identities = _texts(files, columns, task)
+    terms = {name: {"terms": corpus.width} for name, corpus in texts.items()}
+    columns = [column.model_copy(update=terms.get(column.name)) for column in columns]
     indicators = np.array([c.type == "category" for c in columns for _ in c.feature_names])
     pixels = pixel_columns(inputs, indicators)
     if pixels.all() and task.scale is None:
@@ -144,7 +148,8 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         all_columns=list(reader.table.columns),
         header=reader.table.header,
         name_column=next(ids, None),
-        separator=task.separator,
+        # A few new rows of text, with no header, would show commas and spaces as well.
+        separator=reader.table.separator if texts and not reader.table.header else task.separator,
         text_encoding=task.encoding,
         missing=task.missing,
         match_case=bool(task.match_case),
@@ -158,6 +163,8 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
         tuple(notes),
         doubts,
         date_order(reader, dated),
+        identities=identities,
+        texts=tuple(texts.values()),
         pixel_table=bool(pixels.all()),
         split_columns=tuple(name for name in left_out if roles.get(name) in _SPLIT_KEYS),
         feature_names=tuple(name for column in columns for name in column.feature_names),
@@ -274,14 +281,13 @@ def _plan(
     reader: Reader, roles: dict[str, str], notes: list[str]
 ) -> tuple[list[ColumnEncoding], dict[str, LeftOut]]:
     """Returns the columns that give features, and why each of the others gives none."""
-    columns, left_out, guessed = [], {}, dict[str, list[str]]()
+    columns, left_out = [], {}
     for name in reader.table.columns:
         role = roles.get(name)
         if role is None or role in _TYPE_KEYS:
             plan = plan_column(reader, name, _TYPE_KEYS.get(role or ""), notes)
             if isinstance(plan, LeftOut):
                 left_out[name] = plan
-                guessed.setdefault(plan.reason, []).append(name)
             else:
                 columns.append(plan)
         elif role == "split_by_time":
@@ -290,32 +296,39 @@ def _plan(
             left_out[name] = LeftOut(f"it is named in {role}. {remedy}", usable=True)
         elif role != "target":
             left_out[name] = LeftOut(f"it is named in {role}")
+    if not columns:
+        # Phrases too short to pass for free text are all that there is to learn from.
+        short = [name for name, why in left_out.items() if why is SELDOM_REPEATS]
+        for name in (name for name in short if mean_words(reader.text(name)) > 1):
+            columns.append(ColumnEncoding(name=name, type="text"))
+            del left_out[name]
+    guessed = dict[str, list[str]]()
+    for name, why in left_out.items():
+        if roles.get(name) in (None, *_TYPE_KEYS):
+            guessed.setdefault(why.reason, []).append(name)
     notes += [Restatement(f"Left out {listed(names)}: {why}.") for why, names in guessed.items()]
-    if texts := [name for name, why in left_out.items() if why is FREE_TEXT]:
-        _require_more_than_text(reader, [column.name for column in columns], texts)
     if not columns:
         shown = list(left_out.items())[:2]
         error = KeyNeededError if any(why.usable for _, why in shown) else InputError
         reasons = "".join(f' "{name}": {why.reason}.' for name, why in shown)
         raise error(f"has no column to learn from, beside the target.{reasons}")
-    for kind, reading in (("category", "categories"), ("date", "dates")):
+    for kind, reading in (("category", "categories"), ("date", "dates"), ("text", "free text")):
         if names := [c.name for c in columns if c.type == kind and c.name not in roles]:
             notes.append(Restatement(f"Read as {reading}: {listed(names)}."))
     return columns, left_out
 
 
-def _require_more_than_text(reader: Reader, others: list[str], texts: list[str]) -> None:
-    """Refuses a table of text alone, even if separators spilt some into further columns."""
-    filled = np.zeros(len(reader.table.lines), bool)
-    for name in others:
-        filled |= reader.table.columns[name].notna().to_numpy()
-    if filled.mean() < _LEAST_FILLED:
-        rows = f"{(~filled).sum():,} of the {len(filled):,} rows" if others else "the rows"
-        raise InputError(
-            f"{listed(texts)} is free text, which is not supported as an input, and {rows} "
-            "hold nothing else to learn from. "
-            "Turn the text into numbers, and give them as an .npz file or from a loader."
-        )
+def _texts(
+    files: Files, columns: list[ColumnEncoding], task: Task
+) -> tuple[dict[str, Corpus], tuple[Array, ...]]:
+    """Returns each text column's terms, and a number for each row that equal texts share."""
+    corpora, identities = {}, []
+    rows, most = len(files[0][1].table.lines), task.vocabulary or DEFAULT_TERMS
+    for name in (column.name for column in columns if column.type == "text"):
+        text = pd.concat([reader.text(name) for _, reader in files], ignore_index=True)
+        corpora[name] = training_corpus(text, rows, most)
+        identities.append(pd.factorize(text.str.lower())[0][:, np.newaxis])
+    return corpora, tuple(identities)
 
 
 def _encode(files: Files, columns: list[ColumnEncoding], notes: list[str]) -> Array:
@@ -346,8 +359,8 @@ def _needs_double_precision(values: Array) -> bool:
     return bool(np.abs(values.astype(np.float32) - values).max() > 1e-4 * np.ptp(values) > 0)
 
 
-def new_rows(source: Any, known: Encoding) -> tuple[Array, list[str] | None]:
-    """Returns the features of new rows, and their ids if the table has a column of them."""
+def new_rows(source: Any, known: Encoding) -> tuple[tuple[Any, ...], list[str] | None]:
+    """Returns new rows' features, followed by the words of each text, and any ids of the rows."""
     wanted = [column.name for column in known.columns]
     spelling = known.model_dump(include={"separator", "missing", "match_case"})
     header = None if known.header else False
@@ -371,7 +384,9 @@ def new_rows(source: Any, known: Encoding) -> tuple[Array, list[str] | None]:
     names = None
     if known.name_column in found:
         names = reader.text(found[known.name_column]).fillna("").tolist()
-    return np.hstack(blocks, dtype=known.dtypes[0]), names
+    texts = (column for column in known.columns if column.type == "text")
+    words = (weighted_like(reader.text(found[column.name]), column) for column in texts)
+    return (np.hstack(blocks, dtype=known.dtypes[0]), *words), names
 
 
 def _warn_of_unseen(text: pd.Series, indicators: Array, name: str, known: Encoding) -> None:

@@ -1,5 +1,6 @@
 """Rows as one model takes them: scaled, arranged, labelled and in an epoch's order."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +30,7 @@ class Inputs:
     def __init__(self, plan: Plan, variant: Variant, model: keras.Model, split: Split) -> None:
         self._dataset = dataset = plan.dataset
         self._own: OwnScaling | None = None
-        self.row_values = sum(values[0].size for values in dataset.inputs)
+        self.row_values = sum(map(math.prod, dataset.row_shapes))
         self.notes: list[str] = []
         self.warnings: list[str] = []
         task, scaling, label = plan.suite.task, split.input_scalings[0], variant.label

@@ -196,7 +196,8 @@ def _reaching(
         layer.call = partial(spy, layer, layer.call)
     # Rows that the model cannot take are reported when it is checked.
     with suppress(Exception):
-        model(tensors(dataset.arrange([rows])), training=False)
+        words = [(0, 0)] * (rows.ndim - 1) + [(0, sum(text.width for text in dataset.texts))]
+        model(tensors(dataset.arrange([np.pad(rows, words)])), training=False)
     for layer, own in zip(watched, calls, strict=True):
         del vars(layer)["call"]
         vars(layer).update({"call": own} if own else {})

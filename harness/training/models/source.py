@@ -167,7 +167,7 @@ class ModelSource:
         dataset = self._plan.dataset
         if len(dataset.inputs) > 1 or dataset.input_names:
             raise InputError(f"{self.place}: the data has several inputs. Use a builder.")
-        shape = dataset.inputs[0].shape[1:]
+        [shape] = dataset.row_shapes
         layers = []
         for index, spec in enumerate(self.spec.layers or []):
             with blamed_on(f"{self.place}.layers[{index}]"):
