@@ -54,6 +54,25 @@ def comparable_loss(results: Results) -> str:
     return TASK_LOSS if any(t.task_loss is not None for t in results.trials) else "val_loss"
 
 
+def unlike_losses(results: Results) -> dict[str, str]:
+    """Maps each loss to the first model that trained with it, unless all have the same one."""
+    labels = reversed(dict.fromkeys(cell.model.label for cell in results.cells))
+    found = {loss: label for label in labels if (loss := results.models[label].loss)}
+    return dict(reversed(found.items())) if len(found) > 1 else {}
+
+
+def common_figure(results: Results) -> Rank | None:
+    """Returns a validation metric that all models report, where their losses are not alike."""
+    if not unlike_losses(results):
+        return None
+    recorded = [trial.history for trial in results.trials if trial.history]
+    for name in next(iter(recorded), {}):
+        shared = name.startswith("val_") and all(name in each for each in recorded)
+        if shared and not name.endswith("_loss") and (way := results.outline.better_of(name)):
+            return Rank(by=name, better=way)
+    return None
+
+
 def losses_differ(trial: TrialResult) -> bool:
     """Tells whether the trial's `val_loss` is something other than the task's loss."""
     return trial.task_loss is not None and not math.isclose(
@@ -126,7 +145,7 @@ def objective_of(results: Results) -> Rank:
         return chosen.model_copy(update={"by": figure_of(results, chosen.by)})
     if criterion is None or not any(held(criterion, trial) for trial in results.trials):
         # By cost, a noisy rate that merely touched the target would win here.
-        return Rank(by=comparable_loss(results), better="lower")
+        return common_figure(results) or Rank(by=comparable_loss(results), better="lower")
     if chosen is None or (chosen.by == "seconds" and not results.timings):
         return Rank()
     return chosen
@@ -134,7 +153,8 @@ def objective_of(results: Results) -> Rank:
 
 def rank(results: Results) -> list[Standing]:
     """Ranks the cells, the best first. Equal cells keep the matrix's order."""
-    objective, tie_break = objective_of(results), comparable_loss(results)
+    objective = objective_of(results)
+    tie_break = common_figure(results) or Rank(by=comparable_loss(results), better="lower")
 
     def order(standing: Standing) -> tuple[float, ...]:
         if not objective.is_cost:
@@ -146,7 +166,8 @@ def rank(results: Results) -> list[Standing]:
         cost = statistics.median(standing.costs(objective.by))
         if results.outline.stops_at_target:
             return cost, -standing.held, standing.broken
-        loss = standing.final.get(tie_break, math.inf)
+        loss = standing.final.get(tie_break.by, math.nan) * (-1) ** (tie_break.better == "higher")
+        loss = math.inf if math.isnan(loss) else loss
         return -standing.held, cost if standing.held else math.inf, standing.broken, loss
 
     return sorted((Standing(results, cell) for cell in results.cells), key=order)

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from harness.data.words import Corpus, SparseRows, Vocabulary
 from harness.errors import InputError
+from harness.suite.target_names import output_keys
 
 if TYPE_CHECKING:
     from harness.data.targets import Target
@@ -183,7 +184,7 @@ class Dataset:
     @property
     def units(self) -> int | dict[str, int]:
         """Returns how many outputs a model needs, by target where there are several."""
-        each = {name: target.units for name, target in self.targets.items()}
+        each = {key: self.targets[name].units for name, key in output_keys(self.targets).items()}
         return each if len(each) > 1 else self.only_target.units
 
     @property
@@ -211,6 +212,9 @@ class Dataset:
         """Returns the "validation" and "test" rows that are the same for every seed."""
         parts = {"validation": self.validation_rows, "test": self.test_rows}
         return {name: rows for name, rows in parts.items() if rows is not None}
+
+    def with_only(self, target: str) -> "Dataset":
+        return replace(self, targets={target: self.targets[target]})
 
     def doubting(self, *doubts: str) -> "Dataset":
         return replace(self, doubts=(*self.doubts, *doubts))

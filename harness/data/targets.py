@@ -56,6 +56,21 @@ class _Target:
     notes: tuple[str, ...] = ()
     """What the reader decided about it that the suite did not say."""
 
+    @property
+    def units(self) -> int:
+        """Returns how many units a model's last layer needs."""
+        return 1 if self.kind == "binary" else len(self.classes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Returns the shape that a model's output has for each row."""
+        return (self.units,)
+
+    @property
+    def activation(self) -> str | None:
+        """Returns the activation that suits a model's last layer."""
+        return {"multiclass": "softmax", "regression": None}.get(self.kind, "sigmoid")
+
     def metrics(self, task: Task) -> list[Spec]:
         return task.metrics_for(self.kind)
 
@@ -97,11 +112,6 @@ class Classes(_Target):
     kind: Kind = "multiclass"
 
     @property
-    def units(self) -> int:
-        """Returns how many units a model's last layer needs."""
-        return 1 if self.kind == "binary" else len(self.classes)
-
-    @property
     def is_imbalanced(self) -> bool:
         counts = np.bincount(self.values)
         # With many classes, one stray row does not make the others lopsided.
@@ -115,18 +125,12 @@ class Classes(_Target):
         """Returns a number for each row, each of which a split spreads evenly over its sides."""
         return self.values[rows]
 
-    def require_output(self, shape: tuple[int, ...]) -> None:
-        """Refuses a model whose output has this shape for each row, unless that fits."""
-        if len(shape) > 1:
-            raise InputError(
-                f"gives an output of shape {shape} for each row, and the task needs one score a "
-                "class. Put Flatten or a global pooling before the last layer."
-            )
-        if (units := math.prod(shape)) not in (self.units, len(self.classes)):
-            raise InputError(
-                f"has {units} output{'s' * (units != 1)} for {len(self.classes)} classes. "
-                f"Give its last layer units = {self.units}."
-            )
+    @property
+    def description(self) -> str:
+        return f"{len(self.classes)} classes"
+
+    def takes_output(self, shape: tuple[int, ...]) -> bool:
+        return len(shape) <= 1 and math.prod(shape) in (self.units, len(self.classes))
 
     def loss(self, task: Task, units: int) -> Spec:
         """Returns the loss for a model with so many outputs: two classes may have one or two."""
@@ -156,7 +160,9 @@ class Classes(_Target):
             np.divide(len(train) / np.count_nonzero(counts), counts, weights, where=counts > 0)
         return weights
 
-    def labels(self, values: Array, split: Split, shape: tuple[int, ...], one_hot: bool) -> Array:
+    def labels(
+        self, values: Array, scaling: Scaling | None, shape: tuple[int, ...], one_hot: bool
+    ) -> Array:
         """Returns some rows' values as the loss takes them, beside outputs of this shape."""
         if one_hot:
             return np.asarray(values[:, np.newaxis] == np.arange(len(self.classes)), np.float32)
@@ -210,10 +216,6 @@ class Labels(_Target):
     kind: Kind = "multilabel"
     is_imbalanced = False
 
-    @property
-    def units(self) -> int:
-        return len(self.classes)
-
     def counts(self, rows: Array | slice = slice(None)) -> Array:
         return np.asarray(self.values[rows].sum(axis=0, dtype=np.int64))
 
@@ -222,11 +224,16 @@ class Labels(_Target):
         flags = self.values[rows][:, np.argsort(self.counts(rows), kind="stable")]
         return np.where(flags.any(axis=1), flags.argmax(axis=1), self.units)
 
-    def require_output(self, shape: tuple[int, ...]) -> None:
-        if shape != (self.units,):
-            raise InputError(f"gives an output of shape {shape}, for {self.units} labels.")
+    @property
+    def description(self) -> str:
+        return f"{self.units} labels"
 
-    def labels(self, values: Array, split: Split, shape: tuple[int, ...], one_hot: bool) -> Array:
+    def takes_output(self, shape: tuple[int, ...]) -> bool:
+        return shape == self.shape
+
+    def labels(
+        self, values: Array, scaling: Scaling | None, shape: tuple[int, ...], one_hot: bool
+    ) -> Array:
         return values.astype(np.float32)
 
     def decode(self, outputs: Array, meaning: Meaning, scaling: Scaling | None) -> Array:
@@ -272,12 +279,16 @@ class Quantities(_Target):
     def strata(self, rows: Array) -> Array | None:
         return None
 
-    def require_output(self, shape: tuple[int, ...]) -> None:
-        if math.prod(shape) != self.units:
-            raise InputError(
-                f"gives {math.prod(shape)} values a row (shape {shape}), and the target has "
-                f"{self.units}. End it with Dense, units = {self.units}."
-            )
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[1:] or (1,)
+
+    @property
+    def description(self) -> str:
+        return "a quantity" if self.units == 1 else "quantities"
+
+    def takes_output(self, shape: tuple[int, ...]) -> bool:
+        return math.prod(shape) == self.units
 
     def fit_scaling(self, task: Task, train: Array) -> Scaling | None:
         # Late, since it would slow every worker's start.
@@ -292,9 +303,11 @@ class Quantities(_Target):
         # One scale for all outputs keeps their weights in the loss as they were.
         return Scaling(offset=scaler.mean_, scale=np.sqrt(np.mean(scaler.scale_**2)))
 
-    def labels(self, values: Array, split: Split, shape: tuple[int, ...], one_hot: bool) -> Array:
-        if split.target_scaling is not None:
-            values = split.target_scaling.apply(values.reshape(len(values), -1))
+    def labels(
+        self, values: Array, scaling: Scaling | None, shape: tuple[int, ...], one_hot: bool
+    ) -> Array:
+        if scaling is not None:
+            values = scaling.apply(values.reshape(len(values), -1))
         return values.astype(np.float32).reshape(-1, *shape)
 
     @np.errstate(all="ignore")

@@ -80,7 +80,7 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         if own and _loads(out / MODEL_FILE, {code_name(each): each for each in own.values()}):
             custom_objects = [str(code.reference(reference)) for reference in own]
         elif function and (reference := code.reference(_by_name(function))):
-            units = blueprint.task.objective.target.units
+            units = plan.dataset.only_target.units
             builder = Builder(function=reference, outputs=units, arguments=cell.model.arguments)
         notes.append(
             f"The model needs your code, which is copied to {CODE_FOLDER}/."
@@ -91,7 +91,7 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         epoch=result.restored_epoch or epochs,
         scores=scores | result.test,
         last_val_loss=result.final_value("val_loss"),
-        outputs=blueprint.task.objective.output.meaning,
+        outputs=blueprint.task.meaning,
         builder=builder,
         custom_objects=custom_objects,
         notes=notes,

@@ -151,6 +151,7 @@ class _Writer:
         self._blueprint = blueprint
         self._plan = blueprint.plan
         self._cell = cell
+        [self._objective] = blueprint.task.objectives.values()
         self._split = split
         self._reference = reference
         self._uses_own_code = False
@@ -166,9 +167,11 @@ class _Writer:
             self._blueprint.source.build(self._split.seed).save(folder / "start.keras")
 
     def script(self, epochs: int) -> str:
-        objective, split, dataset = self._blueprint.task.objective, self._split, self._plan.dataset
+        objective, split, dataset = self._objective, self._split, self._plan.dataset
         rows = np.concatenate([split.train, split.validation])
-        labels = self._blueprint.batches.labels(objective.target.values[rows], split, weighted=True)
+        labels = self._blueprint.batches.labels(
+            {objective.name: objective.target.values[rows]}, split, weighted=True
+        )
         self.arrays |= zip(("y", "weights"), labels, strict=False)
         count = len(dataset.inputs)
         variables = [f"x{index}" if count > 1 else "x" for index in range(count)]
@@ -253,7 +256,7 @@ class _Writer:
             layers = [f"keras.Input({shape!r})", *(self._object("layer", s) for s in spec.layers)]
             return "model = keras.Sequential([\n" + "".join(f"    {s},\n" for s in layers) + "])"
         if isinstance(spec.builder, str):
-            arguments = [repr(shape), str(self._blueprint.task.objective.target.units)]
+            arguments = [repr(shape), str(dataset.units)]
             given = self._cell.model.arguments
             arguments += [_keyword(key, self._literal(value)) for key, value in given.items()]
             return (
@@ -269,7 +272,7 @@ class _Writer:
 
     def _metric(self, spec: Spec) -> str | None:
         """Returns None for an area under a curve that Keras cannot work out from this output."""
-        objective = self._blueprint.task.objective
+        objective = self._objective
         if spec.label in EXACT_METRICS:
             curve = {"auc": "ROC", "pr_auc": "PR"}[spec.label]
             logits = objective.output.meaning == "logits"

@@ -84,7 +84,9 @@ def render_report(
     training, predictions, data = figures or draw_figures(overview)
 
     def shown(pictures: Sequence[Picture]) -> list[str]:
-        return [join(each.markdown(inline), text(each.key)) for each in pictures]
+        return [
+            join(text(each.heading), each.markdown(inline), text(each.key)) for each in pictures
+        ]
 
     markdown = join(
         f"# {text(results.outline.title or results.name)}: {verdict_word(overview)}",

@@ -11,10 +11,12 @@ from harness.analysis.intervals import MIN_SEEDS, bootstrap_median, median_with_
 from harness.analysis.overview import Overview
 from harness.analysis.ranking import (
     Standing,
+    common_figure,
     judging_metrics,
     losses_differ,
     restored_epoch,
     running_means,
+    unlike_losses,
 )
 from harness.reporting.plain import (
     MOST_LISTED,
@@ -242,6 +244,13 @@ def warnings_of(overview: Overview) -> list[str]:
             f"or depends on the batch size. {TASK_LOSS} is the loss without those, and means the "
             "same in every cell."
         )
+    if losses := unlike_losses(results):
+        which = some([f"{loss} in {label}" for loss, label in losses.items()])
+        said.append(f"The models train with different losses ({which}), which cannot be compared.")
+        if common := common_figure(results):
+            said[-1] += f" {common.by} takes the place of the loss wherever the suite names none."
+        else:
+            said[-1] += " Name one loss, or metrics for all models, in [task]."
     return said
 
 

@@ -18,7 +18,7 @@ from pydantic_core import to_json
 from harness.suite.cells import Cell, Variant
 from harness.suite.checks import Check, Criterion, Rank, Thresholds, Where
 from harness.suite.fields import Spec, code_name, spell
-from harness.suite.judging import Way, direction_of, keras_directions, stated_directions
+from harness.suite.judging import Way, direction_of, directions_of, stated_directions
 from harness.suite.schema import Suite
 from harness.suite.task import Kind
 
@@ -74,7 +74,11 @@ class Outline(Record):
     made_up_rows: bool
 
     @classmethod
-    def of(cls, suite: Suite, kind: Kind) -> Self:
+    def of(cls, suite: Suite, kind: dict[str, Kind] | Kind) -> Self:
+        """`kind` is by target where there are several."""
+        task = suite.task
+        kinds = kind if isinstance(kind, dict) else {next(iter(task.named_targets), "y"): kind}
+        tasks = task.for_targets(list(kinds))
         return cls(
             title=suite.title,
             notes=suite.notes,
@@ -83,8 +87,8 @@ class Outline(Record):
             rank=suite.rank,
             checks=suite.check,
             thresholds=suite.compare or Thresholds(),
-            loss=suite.task.loss_for(kind).label,
-            directions=keras_directions(suite.task.metrics_for(kind)),
+            loss=" + ".join(tasks[name].loss_for(each).label for name, each in kinds.items()),
+            directions=directions_of(task, kinds),
             seeds=suite.matrix.seeds,
             epochs=suite.matrix.epochs,
             has_callbacks=bool(suite.callback),

@@ -151,7 +151,8 @@ def public_results(results: Results, folder: Path) -> Results:
         paths.within(trial) if trial.error or cells[trial.cell] != trial.cell else trial
         for trial in trials
     ]
-    public["data"] = public["data"].model_copy(update={"classes": results.data.classes})
+    labels = {"classes": results.data.classes, "targets": results.data.targets}
+    public["data"] = public["data"].model_copy(update=labels)
     return Results(**public | kept)
 
 

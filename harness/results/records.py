@@ -55,15 +55,23 @@ class Predictions(Record):
     """Holds a trained model's answers on the test rows, or else on the validation rows."""
 
     part: Literal["validation", "test"]
-    rows: list[int]
+    rows: list[int] = Field(default_factory=list)
     """These are a sample of the data set's rows, and none unless the suite keeps samples."""
-    true: list[float]
-    predicted: list[float]
+    true: list[float] = Field(default_factory=list)
+    predicted: list[float] = Field(default_factory=list)
     """These are class positions for those rows, or numbers in the units of the first output."""
     confusion: list[list[int]] | None = None
     """This counts all rows by true class, then predicted class. It is None above 50 classes."""
     bins: Bins | None = None
     """In a regression without samples, these count true values across and predicted ones up."""
+    labels: list[list[int]] | None = None
+    """For each label of a multi-label target, this counts hits, false alarms and misses."""
+    targets: "dict[str, Predictions] | None" = None
+    """Where there are several targets, this holds each one's answers, and the rest is empty."""
+
+    def without_samples(self) -> "Predictions":
+        targets = self.targets and {n: each.without_samples() for n, each in self.targets.items()}
+        return self.model_copy(update={"rows": [], "true": [], "predicted": [], "targets": targets})
 
 
 class TrialResult(Record):
@@ -143,23 +151,36 @@ class PairCounts(Record):
     by_class: bool
 
 
-class DataSummary(Record):
+class TargetSummary(Record):
     kind: Kind
+    classes: list[str]
+    class_counts: dict[str, list[int]]
+    target_scaled: bool
+    sample: TableSample | None = None
+    pairs: PairCounts | None = None
+
+
+class DataSummary(TargetSummary):
+    """Describes the data. What it has of a `TargetSummary` is about the first target."""
+
     form: str
     input_shapes: list[list[int]]
     rows: dict[str, int]
     """This counts the first seed's rows in `train`, `validation` and `test`."""
-    classes: list[str]
-    class_counts: dict[str, list[int]]
     fixed_validation: bool
     scale: str
-    target_scaled: bool
     credit: str
     findings: list[Finding]
     digest: str | None = None
     """This tells apart data that was given in Python, and so has no name."""
-    sample: TableSample | None = None
-    pairs: PairCounts | None = None
+    targets: dict[str, TargetSummary] | None = None
+    """This describes each target, where there are several."""
+
+    @property
+    def kinds(self) -> dict[str, Kind] | Kind:
+        return (
+            {name: each.kind for name, each in self.targets.items()} if self.targets else self.kind
+        )
 
 
 class LayerSummary(Record):
@@ -178,7 +199,9 @@ class ModelSummary(Record):
     layers: list[LayerSummary]
     outputs: Meaning
     compiled_with: dict[str, str] | None = None
-    """The builder compiled with this optimizer, loss and metrics, which the suite replaced."""
+    """The builder compiled with this optimizer, loss and metrics. The suite may replace them."""
+    loss: str | None = None
+    """This describes the loss that the model trained with. Only equal losses can be compared."""
 
 
 class ProcessTiming(Record):
@@ -341,7 +364,7 @@ class Results(Record):
         return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def suite_fields(suite: Suite, kind: Kind) -> dict[str, Any]:
+def suite_fields(suite: Suite, kind: dict[str, Kind] | Kind) -> dict[str, Any]:
     """Returns the fields of `Results` that come from the suite."""
     return {
         "suite": tables_of(suite),

@@ -91,7 +91,8 @@ class Definitions:
 
 def _directions(plan: Plan) -> list[str | None]:
     monitors = (spec.arguments.get("monitor") for spec in plan.suite.callback)
-    return [better_of(plan.suite, each) for each in monitors if isinstance(each, str)]
+    names = (each for each in monitors if isinstance(each, str))
+    return [better_of(plan.suite, name, plan.dataset.targets) for name in names]
 
 
 def _described(value: Any) -> object:

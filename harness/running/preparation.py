@@ -26,6 +26,7 @@ from harness.running.store import Store
 from harness.suite.cells import Cell
 from harness.suite.code import all_code
 from harness.suite.fields import code_name
+from harness.suite.judging import refuse_wrong_directions
 from harness.suite.loading import LoadedSuite
 from harness.suite.schema import Suite
 from harness.timing.step_timer import TimedSuite
@@ -128,6 +129,7 @@ def prepare(loaded: LoadedSuite, pool: Workers, options: Options, store: Store) 
         source = make_plan(suite, loaded.folder, pool, options, dependencies)
         dataset = source.dataset
         _require_unseen_validation(suite, dataset)
+        refuse_wrong_directions(suite, dataset.targets)
         draws = Draws(suite, dataset, range(suite.matrix.seeds), source.stream)
         first = [draws[seed].split for seed in islice(draws, _SEEDS_SUMMARISED)]
         data = summarise(suite, dataset, first)

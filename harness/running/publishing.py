@@ -45,7 +45,7 @@ def results_of(
         name=loaded.name,
         label=options.label,
         provenance=prepared.provenance,
-        **suite_fields(loaded.suite, prepared.data.kind),
+        **suite_fields(loaded.suite, prepared.data.kinds),
         environment=pool.machine().environment,
         data=prepared.data,
         models={label: found.summary for label, found in prepared.model_facts.items()},
@@ -60,7 +60,7 @@ def with_predictions_of(best: Cell, results: Results, prepared: Prepared) -> Res
     kept = shown.predictions
     # A trial may have been stored while the suite still asked for samples.
     if kept and not keeps_samples(prepared.loaded.suite.task, prepared.dataset):
-        kept = kept.model_copy(update={"rows": [], "true": [], "predicted": []})
+        kept = kept.without_samples()
     sampled = kept.rows if kept and results.data.classes else []
     return results.replace(
         trials=[

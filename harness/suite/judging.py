@@ -9,6 +9,8 @@ from harness.suite.cells import Cell, require_match, select
 from harness.suite.checks import Check, Criterion, Rank, Thresholds
 from harness.suite.fields import Spec
 from harness.suite.schema import Suite
+from harness.suite.target_names import figure_prefixes
+from harness.suite.task import Kind, Task
 
 Way = Literal["lower", "higher"]
 Stated = list[tuple[str, Way, str, str]]
@@ -111,6 +113,18 @@ def keras_directions(metrics: Sequence[Spec]) -> dict[str, Way]:
     }
 
 
+def directions_of(task: Task, kinds: Mapping[str, Kind]) -> dict[str, Way]:
+    """Returns `keras_directions` for the figures of targets of these kinds."""
+    tasks, found = task.for_targets(list(kinds)), dict[str, Way]()
+    for name, prefix in figure_prefixes(kinds).items():
+        # A list that several targets share leaves its default to one that it does not suit.
+        default = Task(data="").metrics_for(kinds[name]) if prefix else []
+        ways = keras_directions([*tasks[name].metrics_for(kinds[name]), *default])
+        ways |= {"loss": "lower"} if prefix else {}
+        found |= {_plain(prefix) + metric: way for metric, way in ways.items()}
+    return found
+
+
 def _defined(metric: str, directions: Mapping[str, Way]) -> Way | None:
     name = _bare(metric)
     # Training lowers any loss, the user's own and a negative one too.
@@ -139,18 +153,20 @@ def direction_of(metric: str, stated: Stated, directions: Mapping[str, Way]) -> 
     return said.get(_bare(metric)) or _defined(metric, directions) or _by_name(_bare(metric))
 
 
-def _directions(suite: Suite) -> tuple[Stated, dict[str, Way]]:
-    # The data has not been read, so the default metrics of either kind may apply.
-    metrics = [*suite.task.metrics_for("multiclass"), *suite.task.metrics_for("regression")]
-    return stated_directions(suite.criterion, suite.rank, suite.compare), keras_directions(metrics)
+def _directions(suite: Suite, targets: Collection[str]) -> tuple[Stated, dict[str, Way]]:
+    # The data may not have been read, so the default metrics of any kind may apply.
+    names, directions = targets or suite.task.named_targets or ["y"], dict[str, Way]()
+    for kind in ("multiclass", "multilabel", "regression"):
+        directions |= directions_of(suite.task, dict.fromkeys(names, kind))
+    return stated_directions(suite.criterion, suite.rank, suite.compare), directions
 
 
-def better_of(suite: Suite, metric: str) -> Way | None:
-    return direction_of(metric, *_directions(suite))
+def better_of(suite: Suite, metric: str, targets: Collection[str] = ()) -> Way | None:
+    return direction_of(metric, *_directions(suite, targets))
 
 
-def refuse_wrong_directions(suite: Suite) -> None:
-    stated, directions = _directions(suite)
+def refuse_wrong_directions(suite: Suite, targets: Collection[str] = ()) -> None:
+    stated, directions = _directions(suite, targets)
     for metric, way, place, remedy in stated:
         if (known := _defined(metric, directions)) not in (None, way):
             raise InputError(

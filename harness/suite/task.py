@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,6 +15,7 @@ from pydantic import (
     TypeAdapter,
     model_validator,
 )
+from pydantic_core import CoreSchema, core_schema
 
 from harness.errors import InputError, unknown
 from harness.suite.fields import (
@@ -64,12 +66,19 @@ def _column(value: object) -> object:
     return value
 
 
-def _or_several(
-    one: Any, several: Any, is_several: Callable[[Any], bool] = lambda given: type(given) is dict
-) -> PlainValidator:
+@dataclass(frozen=True)
+class _OrSeveral:
     """Validates the form that was given alone, so that an error names no other."""
-    forms = TypeAdapter(one), TypeAdapter(several)
-    return PlainValidator(lambda given: forms[is_several(given)].validate_python(given))
+
+    one: Any
+    several: Any
+    is_several: Callable[[Any], bool] = lambda given: type(given) is dict
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> CoreSchema:
+        forms = TypeAdapter(self.one), TypeAdapter(self.several)
+        return core_schema.no_info_plain_validator_function(
+            lambda given: forms[self.is_several(given)].validate_python(given)
+        )
 
 
 def _is_by_target(given: object) -> bool:
@@ -121,26 +130,26 @@ class Task(Table):
     test_data: Source | None = None
     target: Annotated[
         Column | list[Column] | None,
-        _or_several(Column | None, Many[Column], lambda given: isinstance(given, list | tuple)),
+        _OrSeveral(Column | None, Many[Column], lambda given: isinstance(given, list | tuple)),
     ] = None
     kind: Annotated[
-        Kind | dict[str, TargetKind] | None, _or_several(Kind | None, dict[str, TargetKind])
+        Kind | dict[str, TargetKind] | None, _OrSeveral(Kind | None, dict[str, TargetKind])
     ] = None
     positive: Annotated[
-        Label | dict[str, Label] | None, _or_several(Label | None, dict[str, Label])
+        Label | dict[str, Label] | None, _OrSeveral(Label | None, dict[str, Label])
     ] = None
     class_weight: Annotated[
         ClassWeight | dict[str, ClassWeight] | None,
-        _or_several(ClassWeight | None, dict[str, ClassWeight], _are_weights_by_target),
+        _OrSeveral(ClassWeight | None, dict[str, ClassWeight], _are_weights_by_target),
     ] = None
     loss: Annotated[
-        Spec | dict[str, Spec] | None, _or_several(Spec | None, dict[str, Spec], _is_by_target)
+        Spec | dict[str, Spec] | None, _OrSeveral(Spec | None, dict[str, Spec], _is_by_target)
     ] = None
     loss_weights: dict[str, Weight] | None = None
     """How much each of several targets counts in the loss. One that is left out counts once."""
     metrics: Annotated[
         list[Spec] | dict[str, list[Spec]] | None,
-        _or_several(Many[Spec] | None, dict[str, Many[Spec]], _is_by_target),
+        _OrSeveral(Many[Spec] | None, dict[str, Many[Spec]], _is_by_target),
     ] = None
     one_hot: bool | None = None
     from_logits: bool | None = None
@@ -252,14 +261,23 @@ class Task(Table):
         """Returns the columns that `target` names, whether it is one or a list."""
         return [] if self.target is None else as_list(self.target)
 
-    def for_targets(self, names: Sequence[str]) -> dict[str, Self]:
-        """Returns the task as each of these targets sees it, with no table by target left."""
-        tables = {
+    @property
+    def _tables_by_target(self) -> dict[str, dict[str, Any]]:
+        return {
             key: value
             for key in ("kind", "positive", "class_weight", "loss", "metrics", "loss_weights")
             if isinstance(value := getattr(self, key), dict)
             and (key != "class_weight" or _are_weights_by_target(value))
         }
+
+    @property
+    def named_targets(self) -> list[str]:
+        """Returns the targets that the tables by target name. The data may have more."""
+        return list({name: None for table in self._tables_by_target.values() for name in table})
+
+    def for_targets(self, names: Sequence[str]) -> dict[str, Self]:
+        """Returns the task as each of these targets sees it, with no table by target left."""
+        tables = self._tables_by_target
         for key, table in tables.items():
             if stray := [name for name in table if name not in names]:
                 raise InputError(f"task.{key}: {unknown('target', stray[0], names)}")

@@ -155,6 +155,8 @@ def stream_batches(blueprint: Blueprint, split: Split, cell: Cell) -> Iterator[B
                 blueprint.task.inputs.scalings(split), arrays, dataset.inputs, strict=True
             )
         ]
-        if isinstance(target := dataset.only_target, Classes):
+        [(name, target)] = dataset.targets.items()
+        [true] = keras.tree.flatten(true)
+        if isinstance(target, Classes):
             true = target.values[first[np.searchsorted(known, _label_keys(true))]]
-        yield dataset.arrange(inputs), *blueprint.batches.labels(true, split, weighted=True)
+        yield dataset.arrange(inputs), *blueprint.batches.labels({name: true}, split, weighted=True)

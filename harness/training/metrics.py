@@ -13,7 +13,7 @@ import numpy as np
 from keras import metrics, ops
 
 from harness.data.dataset import Array
-from harness.data.targets import Quantities, Target
+from harness.data.targets import Labels, Quantities, Target
 from harness.errors import InputError
 from harness.training.models.outputs import Output
 
@@ -108,7 +108,12 @@ def adapters_for(
     config = metric.get_config()
     takes_logits = config.get("from_logits") or config.get("threshold") == 0
     if output.meaning == "logits" and not (takes_logits or isinstance(metric, _HINGES)):
-        steps.append(with_sigmoid if output.units == 1 else with_softmax)
+        alone = output.units == 1 or isinstance(target, Labels)
+        steps.append(with_sigmoid if alone else with_softmax)
+    if isinstance(target, Labels):
+        if isinstance(metric, _TAKE_NUMBERS):
+            raise InputError(f"{type(metric).__name__} needs one class a row. Use pr_auc.")
+        return steps
     numbered: list[Adapter] = [as_class_numbers] if one_hot else []
     if output.units == 1:
         if isinstance(metric, _TAKE_NUMBERS + _TAKE_ONE_HOT):
@@ -150,17 +155,34 @@ def whole_loss(loss: Callable[[Any, Any], Any], labels: Array, outputs: Array) -
     return float(np.average(values, weights=list(map(len, parts))))
 
 
-def exact_aucs(names: list[str], classes: Array, probabilities: Array) -> dict[str, float]:
-    """Returns the positive class's areas or, with more classes, their mean against the rest."""
-    # Late, since it would slow every worker's start.
-    from sklearn.metrics import average_precision_score, roc_auc_score
+def exact_aucs(names: list[str], true: Array, probabilities: Array) -> dict[str, float]:
+    """Returns the positive class's areas or, with more classes or labels, the mean of theirs.
 
-    areas = {"auc": roc_auc_score, "pr_auc": average_precision_score}
-    present = np.unique(classes)
-    if len(present) < 2 or not np.isfinite(probabilities).all():
+    `true` holds each row's class, or its flag for each label. A class or label that all these rows
+    have, or none, has no area.
+    """
+    if true.ndim == 1:
+        positives = np.array([1]) if probabilities.shape[1] == 2 else np.unique(true)
+        columns = ((true == place, probabilities[:, place]) for place in positives)
+    else:
+        columns = (pair for pair in zip(true.T.astype(bool), probabilities.T, strict=True))
+    areas = [_areas(flags, scores) for flags, scores in columns if 0 < flags.sum() < len(flags)]
+    if not areas or not np.isfinite(probabilities).all():
         return dict.fromkeys(names, math.nan)
-    positives = [1] if probabilities.shape[1] == 2 else present
+    return {name: float(np.mean([each[name] for each in areas])) for name in names}
+
+
+def _areas(flags: Array, scores: Array) -> dict[str, float]:
+    """Returns scikit-learn's `roc_auc_score` and `average_precision_score`.
+
+    Its checks of the arguments would take longer than a small model's epoch, for every label.
+    """
+    order = np.argsort(-scores)
+    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
+    hits = np.cumsum(flags[order])[ends]
+    misses = ends + 1 - hits
+    gained = np.diff(hits, prepend=0)
     return {
-        name: float(np.mean([areas[name](classes == c, probabilities[:, c]) for c in positives]))
-        for name in names
+        "auc": np.diff(misses, prepend=0) @ (hits - gained / 2) / hits[-1] / misses[-1],
+        "pr_auc": gained @ (hits / (ends + 1)) / hits[-1],
     }

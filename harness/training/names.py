@@ -194,7 +194,7 @@ def make_callbacks(
                 if not isinstance(callback, keras.callbacks.Callback):
                     raise InputError(f"gave {type(callback).__name__}, not a Keras callback.")
                 if lacks_direction(callback, directed):
-                    way = better_of(plan.suite, callback.monitor) or ""
+                    way = better_of(plan.suite, callback.monitor, plan.dataset.targets) or ""
                     callback.mode = {"higher": "max", "lower": "min"}.get(way, "auto")
                 callbacks.append(callback)
     return callbacks

@@ -41,7 +41,7 @@ def check_model(
     if blueprint.compiled_with is not None:
         notes.append(
             f"{label} came compiled. Its jit_compile, steps_per_execution and run_eagerly are "
-            "kept; its optimizer, loss and metrics are the suite's."
+            "kept; its optimizer is the suite's."
         )
     seeds, stand_in = list[Trace](), with_stand_in_optimizer(cell)
     for seed in (0, 1, 0) if blueprint.has_code else (0, 1):
@@ -81,6 +81,7 @@ def check_model(
             layers=blueprint.layers,
             outputs=blueprint.task.meaning,
             compiled_with=blueprint.compiled_with,
+            loss=blueprint.task.loss_label,
         ),
         metrics=metrics,
         multiplications=blueprint.multiplications,
@@ -113,7 +114,7 @@ def _metrics(blueprint: Blueprint, cell: Cell, split: Split) -> list[str]:
                 f"task.metrics: {name} gives several numbers. "
                 'Ask for one, as in { type = "F1Score", average = "macro" }.'
             )
-    return [*logs, *blueprint.task.added_metrics]
+    return [*map(blueprint.task.name_of, logs), *blueprint.task.added_metrics]
 
 
 def _check_callbacks(blueprint: Blueprint, cells: Sequence[Cell], metrics: list[str]) -> None:

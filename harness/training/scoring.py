@@ -1,15 +1,18 @@
 """The figures that the harness works out itself, where it knows what the targets mean."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
 from harness.data.dataset import Array, Split
 from harness.data.samples import binned, edges_of, keeps_samples
+from harness.data.targets import Labels, Target
 from harness.results.records import Predictions
 from harness.training.metrics import exact_aucs, whole_loss, whole_metrics
+from harness.training.own_scoring import by_target
 from harness.training.plan import Plan
 
 if TYPE_CHECKING:
@@ -25,13 +28,15 @@ def shortest(value: Any) -> float:
     return float(str(np.float32(value)))
 
 
-def predictions_of(plan: Plan, split: Split, answer: Callable[[Array], Array]) -> Predictions:
-    """Records the decoded outputs that `answer` gives for the test or the validation rows."""
-    target = plan.dataset.only_target
+def predictions_of(plan: Plan, target: Target, split: Split, answers: Array) -> Predictions:
+    """Records a target's decoded outputs for the test rows, or else the validation rows."""
     classes = len(target.classes)
     part: Literal["validation", "test"] = "validation" if split.test is None else "test"
-    rows = split.validation if split.test is None else split.test
-    answers = answer(rows)
+    rows = split.parts[part]
+    if isinstance(target, Labels):
+        given, has = answers > 0.5, target.values[rows].astype(bool)
+        counts = [each.sum(axis=0) for each in (given & has, given & ~has, ~given & has)]
+        return Predictions(part=part, labels=np.transpose(counts).tolist())
     true = target.first_values(rows)
     predicted = answers.argmax(axis=1) if classes else answers[:, 0]
     confusion = None
@@ -62,10 +67,12 @@ _MOST_VALUES_AT_ONCE = 1 << 28
 class Learner(Protocol):
     """A model in training, asked in inference mode."""
 
+    model: Any
+
     def evaluate(self, rows: Array, size: int | None = None) -> Mapping[str, Any]:
         """Returns Keras's logs, from batches of `size` or else of the usual size."""
 
-    def predict(self, rows: Array) -> Array: ...
+    def predict(self, rows: Array) -> Any: ...
 
 
 class Scorer:
@@ -73,52 +80,70 @@ class Scorer:
 
     def __init__(self, task: "KnownTask", split: Split, learner: Learner) -> None:
         self._task = task
-        self._objective = task.objective
-        self._target = task.objective.target
-        self._whole_metrics = task.objective.whole_metrics()
+        self._objectives = objectives = task.objectives
+        self._whole_metrics = {
+            name: each.whole_metrics()
+            for name, each in objectives.items()
+            if not each.keeps_metrics
+        }
         self._split = split
         self._learner = learner
-        self._loss_factor = task.objective.loss_factor(split)
+        self._loss_factors = {
+            f"{task.prefixes[name]}loss": each.loss_factor(split)
+            for name, each in objectives.items()
+        }
 
     def in_units(self, logs: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns Keras's logs with the loss in the target's own units."""
-        return {**logs, "loss": float(logs["loss"]) * self._loss_factor}
+        """Returns Keras's logs under the targets' names, with each loss in its target's units."""
+        logs = {self._task.name_of(name): value for name, value in logs.items()}
+        factors = self._loss_factors.items()
+        return logs | {name: float(logs[name]) * by for name, by in factors if name in logs}
 
     def of_whole_set(self, rows: Array, with_metrics: bool = True) -> dict[str, Any]:
         """Returns the figures that are worked out from all these rows at once."""
-        exact, metrics = self._objective.exact, self._whole_metrics if with_metrics else {}
-        scores: dict[str, Any] = {}
-        values = len(rows) * self._task.values_a_row
-        if metrics and self._task.has_own_scoring and values <= _MOST_VALUES_AT_ONCE:
-            # Only the model's own step knows what its metrics are shown.
-            logs = self._learner.evaluate(rows, len(rows))
-            scores, metrics = {name: logs[name] for name in metrics if name in logs}, {}
-        if exact or metrics:
-            outputs = self._learner.predict(rows)
-        if metrics:
-            scores = whole_metrics(metrics, self._labels(rows), outputs)
-        if exact:
-            scores |= exact_aucs(exact, self._target.values[rows], self._answers(outputs))
+        task, scores = self._task, dict[str, Any]()
+        outputs = cache(lambda: task.layout.unpack(self._learner.predict(rows)))
+        logs = cache(lambda: self.in_units(self._learner.evaluate(rows, len(rows))))
+        fits_in_memory = len(rows) * task.values_a_row <= _MOST_VALUES_AT_ONCE
+        for name, objective in self._objectives.items():
+            prefix, found = task.prefixes[name], dict[str, Any]()
+            if with_metrics and objective.whole:
+                # Only the model's own step knows what its metrics are shown, and a builder's
+                # metric may hold its model.
+                if (task.has_own_scoring or objective.keeps_metrics) and fits_in_memory:
+                    found = {n: logs()[prefix + n] for n in objective.whole if prefix + n in logs()}
+                elif metrics := self._whole_metrics.get(name):
+                    found = whole_metrics(metrics, self._labels(name, rows), outputs()[name])
+            if objective.exact:
+                answers = objective.answers(outputs()[name], self._split)
+                found |= exact_aucs(objective.exact, objective.target.values[rows], answers)
+            scores |= {prefix + metric: value for metric, value in found.items()}
         return scores
 
     def task_loss(self, val_loss: float) -> float | None:
         """Returns the suite's loss alone on the validation rows, or None if that is `val_loss`."""
-        if self._task.val_loss_is_comparable:
+        task, rows = self._task, self._split.validation
+        if task.val_loss_is_comparable:
             return None
-        rows = self._split.validation
-        loss = whole_loss(self._objective.loss(), self._labels(rows), self._learner.predict(rows))
-        loss *= self._loss_factor
+        outputs, loss = task.layout.unpack(self._learner.predict(rows)), 0.0
+        own = by_target({"loss": self._learner.model.loss}, task.layout)
+        for name, objective in self._objectives.items():
+            part = whole_loss(objective.loss(own[name]), self._labels(name, rows), outputs[name])
+            loss += objective.rank_weight * part
+        loss *= self._loss_factors.get("loss", 1)
         return None if math.isclose(loss, val_loss, rel_tol=1e-4) else shortest(loss)
 
     def predictions(self) -> Predictions | None:
-        return predictions_of(
-            self._task.plan, self._split, lambda rows: self._answers(self._learner.predict(rows))
-        )
+        plan, split = self._task.plan, self._split
+        rows = split.validation if split.test is None else split.test
+        outputs = self._task.layout.unpack(self._learner.predict(rows))
+        found = {
+            name: predictions_of(plan, each.target, split, each.answers(outputs[name], split))
+            for name, each in self._objectives.items()
+        }
+        first = next(iter(found.values()))
+        return first if len(found) == 1 else Predictions(part=first.part, targets=found)
 
-    def _labels(self, rows: Array) -> Array:
-        return self._objective.labels(self._target.values[rows], self._split)
-
-    def _answers(self, outputs: Array) -> Array:
-        return self._target.decode(
-            outputs, self._objective.output.meaning, self._split.target_scaling
-        )
+    def _labels(self, name: str, rows: Array) -> Array:
+        objective = self._objectives[name]
+        return objective.labels(objective.target.values[rows], self._split)

@@ -1,6 +1,6 @@
 """What a reader must know about the data before trusting a score."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -15,30 +15,38 @@ from harness.data.targets import (
     Classes,
     Quantities,
     Target,
+    about,
+    tasks_of,
 )
 from harness.results.records import Finding
 from harness.suite.schema import Suite
+from harness.suite.target_names import figure_prefixes, without_prefix
+from harness.suite.task import Task
 
 _SEEDS_FOR_BASELINE = 20
 
 
 def find(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> list[Finding]:
     """Returns the findings, the serious ones first."""
-    target = dataset.only_target
+    tasks, prefixes = tasks_of(suite.task, dataset.targets), figure_prefixes(dataset.targets)
     doubts = [
-        *_missing_classes(target, splits, suite.matrix.seeds),
+        *_of_each(dataset, lambda t: _missing_classes(t.only_target, splits, suite.matrix.seeds)),
         *leaks.shared_rows(dataset, splits[0]),
         *dataset.doubts,
         *leaks.other_scales(dataset, splits[0]),
         *leaks.unknown_columns(dataset, splits[0]),
-        *leaks.giveaways(dataset, splits[0]),
+        *_of_each(dataset, lambda alone: leaks.giveaways(alone, splits[0])),
     ]
-    findings = [
-        *(Finding(text=text, serious=True) for text in doubts),
-        *_meaningless_metrics(suite, target, splits[0]),
-        _baseline(suite, target, splits[:_SEEDS_FOR_BASELINE]),
-        *(Finding(text=text) for text in (*_grouped_copies(suite, dataset), *dataset.notes)),
-    ]
+    findings = [Finding(text=text, serious=True) for text in doubts]
+    for name, target in dataset.targets.items():
+        found = [
+            *_meaningless_metrics(suite, tasks[name], prefixes[name], target, splits[0]),
+            _baseline(suite, tasks[name], prefixes[name], target, splits[:_SEEDS_FOR_BASELINE]),
+        ]
+        findings += (
+            Finding(text=about(name, tasks, each.text), serious=each.serious) for each in found
+        )
+    findings += (Finding(text=text) for text in (*_grouped_copies(suite, dataset), *dataset.notes))
     if suite.criterion and suite.criterion.relative_to == "least_squares":
         bound = stable_rate_bound(dataset, splits[0])
         text = (
@@ -49,8 +57,13 @@ def find(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> list[Findin
     return sorted(findings, key=lambda finding: not finding.serious)
 
 
+def _of_each(dataset: Dataset, look: Callable[[Dataset], Iterable[str]]) -> Iterator[str]:
+    for name in dataset.targets:
+        yield from (about(name, dataset.targets, text) for text in look(dataset.with_only(name)))
+
+
 def _missing_classes(target: Target, splits: Sequence[Split], all_seeds: int) -> Iterator[str]:
-    if not isinstance(target, Classes):
+    if isinstance(target, Quantities):
         return
     for key in splits[0].parts:
         part, draws = PART_WORDS[key], [split.parts[key] for split in splits]
@@ -60,7 +73,7 @@ def _missing_classes(target: Target, splits: Sequence[Split], all_seeds: int) ->
         seeds = int(absent.any(axis=1).sum())
         of = f"the first {len(draws)}" if len(splits) < all_seeds else len(draws)
         when = "" if seeds == len(draws) else f" for {seeds} of {of} seeds"
-        if part != "training" and (~absent.all(axis=0)).sum() == 1:
+        if isinstance(target, Classes) and part != "training" and (~absent.all(axis=0)).sum() == 1:
             name = target.classes[absent[0].argmin()]
             yield (
                 f'All {len(draws[0]):,} {part} rows are one class, "{name}": '
@@ -69,7 +82,8 @@ def _missing_classes(target: Target, splits: Sequence[Split], all_seeds: int) ->
             continue
         names = listed([target.classes[index] for index in np.flatnonzero(absent.any(axis=0))])
         effect = "no model can learn" if part == "training" else "the scores say nothing of"
-        yield f"The {part} rows lack {names}{when}: {effect} a class that is missing there."
+        what = "class" if isinstance(target, Classes) else "label"
+        yield f"The {part} rows lack {names}{when}: {effect} a {what} that is missing there."
 
 
 def _grouped_copies(suite: Suite, dataset: Dataset) -> Iterator[str]:
@@ -82,13 +96,16 @@ def _grouped_copies(suite: Suite, dataset: Dataset) -> Iterator[str]:
             )
 
 
-def _meaningless_metrics(suite: Suite, target: Target, split: Split) -> Iterator[Finding]:
+def _meaningless_metrics(
+    suite: Suite, task: Task, prefix: str, target: Target, split: Split
+) -> Iterator[Finding]:
     judged = [metric for _, metric in suite.metrics_read()]
     judged += [suite.criterion.metric] if suite.criterion else []
+    judged = [own for name in judged if (own := without_prefix(name, prefix))]
     judged = [name.removeprefix("val_").removeprefix("test_").replace("_", "") for name in judged]
-    numbered = target.kind == "multiclass" and not target.takes_one_hot(suite.task, target.units)
+    numbered = target.kind == "multiclass" and not target.takes_one_hot(task, target.units)
     true = target.values[split.validation]
-    for spec in (spec for spec in target.metrics(suite.task) if not spec.is_custom):
+    for spec in (spec for spec in target.metrics(task) if not spec.is_custom):
         name = spec.name.replace("_", "")
         if numbered and name in ERRORS_OF_QUANTITIES:
             text = f"{spec.name} means nothing here: it compares a class number with probabilities"
@@ -105,10 +122,13 @@ def _meaningless_metrics(suite: Suite, target: Target, split: Split) -> Iterator
         yield Finding(text=f"{text}.", serious=name in judged)
 
 
-def _baseline(suite: Suite, target: Target, splits: Sequence[Split]) -> Finding:
-    constant, criterion = target.constant_answer(suite.task, splits), suite.criterion
-    if criterion and criterion.relative_to is None and criterion.metric in constant.scores:
-        margin = constant.scores[criterion.metric] - criterion.bound
+def _baseline(
+    suite: Suite, task: Task, prefix: str, target: Target, splits: Sequence[Split]
+) -> Finding:
+    constant, criterion = target.constant_answer(task, splits), suite.criterion
+    metric = criterion and without_prefix(criterion.metric, prefix)
+    if criterion and criterion.relative_to is None and metric in constant.scores:
+        margin = constant.scores[metric] - criterion.bound
         if margin >= 0 if criterion.at_least is not None else margin <= 0:
             text = f"{constant.text} That alone meets the criterion, so meeting it shows nothing."
             return Finding(text=text, serious=True)

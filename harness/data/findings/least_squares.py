@@ -4,8 +4,9 @@ import numpy as np
 from sklearn.linear_model import LinearRegression
 
 from harness.data.dataset import Array, Dataset, Split
-from harness.data.targets import Quantities
+from harness.data.targets import Quantities, tasks_of
 from harness.errors import InputError
+from harness.suite.target_names import figure_prefixes, without_prefix
 from harness.suite.task import Task
 
 _DEGREES = {"val_mse": 2, "val_mean_squared_error": 2, "val_mae": 1, "val_mean_absolute_error": 1}
@@ -19,8 +20,12 @@ def flat_features(dataset: Dataset, split: Split, rows: Array) -> Array:
 
 def least_squares_error(task: Task, dataset: Dataset, split: Split, metric: str) -> float:
     """Returns the validation error of the exact least-squares fit to the training rows."""
-    degree = task.loss_degree if metric == "val_loss" else _DEGREES.get(metric)
-    if not isinstance(target := dataset.only_target, Quantities) or degree is None:
+    target, degree = None, None
+    for name, prefix in figure_prefixes(dataset.targets).items():
+        own, its = without_prefix(metric, prefix), tasks_of(task, dataset.targets)[name]
+        if found := its.loss_degree if own == "val_loss" else _DEGREES.get(own or ""):
+            target, degree = dataset.targets[name], found
+    if not isinstance(target, Quantities) or degree is None:
         raise InputError("criterion.relative_to: needs a regression's validation MSE or MAE.")
     if dataset.texts:
         raise InputError(

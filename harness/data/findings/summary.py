@@ -15,8 +15,8 @@ from harness.data.dataset import Array, Dataset, Split
 from harness.data.findings.general import find
 from harness.data.samples import binned, edges_of, keeps_samples
 from harness.data.splitting import is_drawn
-from harness.data.targets import Classes, Target
-from harness.results.records import DataSummary, PairCounts, TableSample
+from harness.data.targets import Classes, Labels, Quantities, Target
+from harness.results.records import DataSummary, PairCounts, TableSample, TargetSummary
 from harness.suite.schema import Suite
 
 _SAMPLED_ROWS = 150
@@ -27,26 +27,34 @@ _MOST_COLOURED_CLASSES = 7
 
 
 def summarise(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> DataSummary:
-    first, target = splits[0], dataset.only_target
-    samples = keeps_samples(suite.task, dataset)
+    first = splits[0]
+    targets = {name: _of_target(suite, dataset, name, first) for name in dataset.targets}
     return DataSummary(
-        kind=target.kind,
+        **dict(next(iter(targets.values()))),
+        targets=targets if len(targets) > 1 else None,
         form=dataset.form,
         input_shapes=list(map(list, dataset.row_shapes)),
         rows={name: len(part) for name, part in first.parts.items()},
-        classes=list(target.classes),
-        class_counts={
-            name: target.counts(part).tolist()
-            for name, part in first.parts.items()
-            if isinstance(target, Classes)
-        },
         fixed_validation=not is_drawn(suite.task, dataset),
         scale=suite.task.scale or dataset.default_scale,
-        target_scaled=first.target_scaling is not None,
         credit=dataset.credit,
         findings=find(suite, dataset, splits),
-        sample=_table_sample(dataset, target, first.train) if samples else None,
-        pairs=None if samples else _pair_counts(dataset, target, first.train),
+    )
+
+
+def _of_target(suite: Suite, dataset: Dataset, name: str, split: Split) -> TargetSummary:
+    target, samples = dataset.targets[name], keeps_samples(suite.task, dataset)
+    return TargetSummary(
+        kind=target.kind,
+        classes=list(target.classes),
+        class_counts={
+            part: target.counts(rows).tolist()
+            for part, rows in split.parts.items()
+            if not isinstance(target, Quantities)
+        },
+        target_scaled=name in split.target_scalings,
+        sample=_table_sample(dataset, target, split.train) if samples else None,
+        pairs=None if samples else _pair_counts(dataset, target, split.train),
     )
 
 
@@ -102,6 +110,9 @@ def _pair_counts(dataset: Dataset, target: Target, train: Array) -> PairCounts |
 def _telling_columns(dataset: Dataset, target: Target, rows: Array) -> list[int]:
     """Returns the positions of a table's columns that say most about the target in these rows."""
     if dataset.form != "table" or not dataset.feature_names or dataset.inputs[0].ndim > 2:
+        return []
+    if isinstance(target, Labels):
+        # A row with several labels has no one colour.
         return []
     values, true = dataset.inputs[0][rows].astype(float), target.first_values(rows)
     # Points of a column with two values would hide each other.

@@ -6,9 +6,16 @@ from typing import Literal, get_args
 
 Name = Literal[
     "curves", "heat-maps", "convergence", "step-time", "confusion", "samples", "predicted",
-    "classes", "pairs", "profile",
+    "classes", "pairs", "profile", "labels",
 ]  # fmt: skip
 FIGURE_FILES = [f"{name}.png" for name in get_args(Name)]
+MOST_TARGETS = 12
+"""Of several targets, so many have figures of their own."""
+FIGURE_FILES += (
+    f"{name}-{number}.png"
+    for name in ("confusion", "predicted", "labels", "classes", "pairs")
+    for number in range(1, MOST_TARGETS + 1)
+)
 SOFTWARE = "training-harness"
 
 
@@ -20,6 +27,8 @@ class Picture:
     png: bytes
     key: str = ""
     """This plain text stands below the figure, and gives the names that its numbers stand for."""
+    heading: str = ""
+    """This plain text stands above the figure."""
 
     def markdown(self, inline: bool = False) -> str:
         data = inline and f"data:image/png;base64,{base64.b64encode(self.png).decode()}"

@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import io
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,16 @@ from PIL import Image
 
 from harness.analysis.overview import Overview
 from harness.data.samples import LEAST_ROWS
-from harness.reporting.figures import Picture, canvas
+from harness.reporting.figures import MOST_TARGETS, Picture, canvas
 from harness.reporting.figures.canvas import COLOURS, Key, finish, new_figure, point_style
-from harness.results.records import Bins, DataSummary, PairCounts, Predictions, TableSample
+from harness.results.records import (
+    Bins,
+    DataSummary,
+    PairCounts,
+    Predictions,
+    TableSample,
+    TargetSummary,
+)
 
 _MOST_CLASSES = 30
 _MOST_ANNOTATED = 15
@@ -29,15 +36,8 @@ _BINNED = (
 
 
 def data_figures(data: DataSummary) -> list[Picture]:
-    pictures = []
     with canvas.house_style():
-        if data.class_counts:
-            pictures.append(_class_counts(data))
-        if data.sample:
-            pictures.append(_sampled_pairs(data.sample, data.classes))
-        elif data.pairs:
-            pictures.append(_counted_pairs(data.pairs, data.classes))
-    return pictures
+        return _by_target(data, lambda _, target: _of_data(target))
 
 
 def prediction_figures(overview: Overview) -> list[Picture]:
@@ -45,16 +45,49 @@ def prediction_figures(overview: Overview) -> list[Picture]:
     if trial is None or trial.predictions is None:
         return []
     found, results = trial.predictions, overview.results
-    source = f"the best cell, seed {trial.seed}, {found.part} rows"
-    pictures = []
+    source, each = f"the best cell, seed {trial.seed}, {found.part} rows", found.targets or {}
     with canvas.house_style():
-        if not results.data.classes and (found.true or (found.bins and found.bins.counts)):
-            pictures.append(_predicted_against_true(found, source))
-        if found.confusion:
-            pictures.append(_confusion(found.confusion, results.data.classes, source))
+        pictures = _by_target(
+            results.data, lambda name, target: _of_answers(each.get(name, found), target, source)
+        )
         if results.images:
             pictures.append(_samples(found, results.images, results.data.classes, source))
     return pictures
+
+
+def _by_target(
+    data: DataSummary, draw: Callable[[str, TargetSummary], Iterable[Picture]]
+) -> list[Picture]:
+    """Numbers the files of several targets, whose names may not suit a file."""
+    if data.targets is None:
+        return list(draw("", data))
+    return [
+        dataclasses.replace(
+            picture, file=picture.file.replace(".", f"-{number}."), heading=f'Target "{name}":'
+        )
+        for number, (name, target) in zip(
+            range(1, MOST_TARGETS + 1), data.targets.items(), strict=False
+        )
+        for picture in draw(name, target)
+    ]
+
+
+def _of_data(target: TargetSummary) -> Iterator[Picture]:
+    if target.class_counts:
+        yield _class_counts(target)
+    if target.sample:
+        yield _sampled_pairs(target.sample, target.classes)
+    elif target.pairs:
+        yield _counted_pairs(target.pairs, target.classes)
+
+
+def _of_answers(found: Predictions, target: TargetSummary, source: str) -> Iterator[Picture]:
+    if not target.classes and (found.true or (found.bins and found.bins.counts)):
+        yield _predicted_against_true(found, source)
+    if found.confusion:
+        yield _confusion(found.confusion, target.classes, source)
+    if found.labels:
+        yield _labels(found.labels, target.classes, source)
 
 
 def _ticks(names: Sequence[str], key: Key) -> tuple[list[str], float, dict[str, Any]]:
@@ -65,14 +98,17 @@ def _ticks(names: Sequence[str], key: Key) -> tuple[list[str], float, dict[str, 
     return short, longest * _LETTER_INCHES, slant if longest * len(short) > 40 else {}
 
 
-def _class_counts(data: DataSummary) -> Picture:
+def _class_counts(data: TargetSummary) -> Picture:
     counts = np.array(list(data.class_counts.values()))
     shown = np.sort(np.argsort(-counts.sum(axis=0), kind="stable")[:_MOST_CLASSES])
     names, room, slant = _ticks([data.classes[index] for index in shown], key := Key())
     below = 0.7 * room if slant else 0
-    title = "Rows in each class, for the first seed"
+    one, many = (
+        ("with each label", "labels") if data.kind == "multilabel" else ("in each class", "classes")
+    )
+    title = f"Rows {one}, for the first seed"
     if len(shown) < len(data.classes):
-        title += f": the {len(shown)} largest of {len(data.classes):,} classes"
+        title += f": the {len(shown)} largest of {len(data.classes):,} {many}"
     legend = [
         (part, point_style(index) | {"marker": "s", "markersize": 9})
         for index, part in enumerate(data.class_counts)
@@ -88,7 +124,7 @@ def _class_counts(data: DataSummary) -> Picture:
     axes.set_xticks(range(len(shown)), names, **slant)
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.set_ylabel("rows")
-    alt = "Bar chart of the rows in each class and part of the data"
+    alt = f"Bar chart of the rows {one} and part of the data"
     return finish(figure, key, "classes", alt)
 
 
@@ -191,6 +227,30 @@ def _confusion(confusion: list[list[int]], classes: Sequence[str], source: str) 
     axes.set(xlabel="predicted class", ylabel="true class", ylim=(edges[-1], edges[0]))
     alt = f"Confusion matrix: {np.trace(counts):,} of {counts.sum():,} rows are right"
     return finish(figure, key, "confusion", alt)
+
+
+def _labels(outcomes: list[list[int]], labels: Sequence[str], source: str) -> Picture:
+    counts = np.array(outcomes)
+    shown = np.sort(np.argsort(-(counts[:, 0] + counts[:, 2]), kind="stable")[:_MOST_CLASSES])
+    names, room, _ = _ticks([labels[index] for index in shown], key := Key())
+    which = "Each label" if len(shown) == len(labels) else f"The {len(shown)} commonest labels"
+    words = {"given rightly": 0, "missed": 2, "given wrongly": 1}
+    legend = [
+        (word, point_style(index) | {"marker": "s", "markersize": 9})
+        for index, word in enumerate(words)
+    ]
+    title = f"{which}, given above 0.5: {source}"
+    figure = new_figure(key, title, 1.3 + 0.22 * len(shown), legend, left=0.4 + room)
+    axes, start = figure.subplots(), np.zeros(len(shown))
+    for index, column in enumerate(words.values()):
+        axes.barh(range(len(shown)), counts[shown, column], left=start, color=COLOURS[index])
+        start += counts[shown, column]
+    axes.set_yticks(range(len(shown)), names)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.set(xlabel="rows", ylim=(len(shown) - 0.5, -0.5))
+    right, wrong, missed = counts.sum(axis=0)
+    alt = f"Bar chart by label: {right:,} given rightly, {missed:,} missed, {wrong:,} given wrongly"
+    return finish(figure, key, "labels", alt)
 
 
 def _samples(

@@ -212,10 +212,10 @@ class Program:
         self._keep(self._shown[1])
         return dict(zip(self._names, np.asarray(logs), strict=True))
 
-    def predict_shown(self, inputs: Any) -> Array:
+    def predict_shown(self, inputs: Any) -> Any:
         outputs, others = self._predict(_weights(self._model), inputs)
         self._keep(others)
-        return np.asarray(outputs)
+        return keras.tree.map_structure(np.asarray, outputs)
 
     def _keep(self, others: list[Any]) -> None:
         """Keeps the untrained variables, which inference changes if it draws Dropout's masks."""

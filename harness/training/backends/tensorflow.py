@@ -226,8 +226,9 @@ class Program:
     def evaluate_shown(self, rows: Slab) -> Logs:
         return self._loop(1, None, rows)[0][1]
 
-    def predict_shown(self, inputs: Any) -> Array:
-        return np.asarray(self._predict(keras.tree.map_structure(tf.constant, inputs)))
+    def predict_shown(self, inputs: Any) -> Any:
+        outputs = self._predict(keras.tree.map_structure(tf.constant, inputs))
+        return keras.tree.map_structure(np.asarray, outputs)
 
     @cached_property
     def _predict(self) -> Any:

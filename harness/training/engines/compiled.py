@@ -70,6 +70,7 @@ class _Lane:
     ) -> None:
         self._blueprint = blueprint
         self._engine = engine
+        self.model = engine.model
         self._number = number
         self._split = draw.split
         self._size = blueprint.batches.evaluation_size(cell)
@@ -98,11 +99,12 @@ class _Lane:
         slabs = _slabs(self._blueprint, [(self._split, rows)], min(size or self._size, len(rows)))
         return [self._engine.program.evaluate_shown(slab) for slab in slabs][-1]
 
-    def predict(self, rows: Array) -> Array:
+    def predict(self, rows: Array) -> Any:
         self.show()
         batches = (rows[start : start + self._size] for start in range(0, len(rows), self._size))
         inputs = (self._blueprint.batches.inputs(self._split, batch) for batch in batches)
-        return np.concatenate([self._engine.program.predict_shown(batch) for batch in inputs])
+        outputs = [self._engine.program.predict_shown(batch) for batch in inputs]
+        return keras.tree.map_structure(lambda *each: np.concatenate(each), *outputs)
 
 
 class CompiledEngine:

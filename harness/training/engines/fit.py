@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import keras
-import numpy as np
 
 from harness.data.dataset import Array, Split
 from harness.results.records import TrialResult
@@ -42,16 +41,16 @@ class FitLearner:
     """Asks a compiled model through `evaluate` and `predict`."""
 
     def __init__(self, blueprint: Blueprint, cell: Cell, split: Split, model: keras.Model) -> None:
-        self._model = model
+        self.model = model
         size = blueprint.batches.evaluation_size(cell)
         self.batches = partial(_Batches, blueprint, split, size=size)
 
     def evaluate(self, rows: Array, size: int | None = None) -> Mapping[str, Any]:
         batches = self.batches(rows, size=size) if size else self.batches(rows)
-        return dict(self._model.evaluate(batches, verbose=0, return_dict=True))
+        return dict(self.model.evaluate(batches, verbose=0, return_dict=True))
 
-    def predict(self, rows: Array) -> Array:
-        return np.asarray(self._model.predict(self.batches(rows), verbose=0))
+    def predict(self, rows: Array) -> Any:
+        return self.model.predict(self.batches(rows), verbose=0)
 
 
 class FitTrial:

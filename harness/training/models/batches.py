@@ -1,6 +1,7 @@
 """Rows as one model takes them: scaled, arranged, labelled and in an epoch's order."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from harness.data.dataset import Array, Scaling, Split
 from harness.suite.cells import Cell, Variant
 from harness.training.backends.adapter import Batch
 from harness.training.models.input_scaling import OwnScaling, observe_scaling
+from harness.training.models.outputs import Layout
 from harness.training.objective import Objective
 from harness.training.plan import Plan
 
@@ -66,33 +68,51 @@ class Inputs:
 
 
 class Batches:
-    """Joins a model's inputs to the labels that its loss takes."""
+    """Joins a model's inputs to the labels that its losses take.
 
-    def __init__(self, inputs: Inputs, objective: Objective, split: Split, is_chain: bool) -> None:
+    With `any_size`, no score depends on the size of a batch, which only Keras's code promises.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        objectives: Mapping[str, Objective],
+        layout: Layout,
+        split: Split,
+        any_size: bool,
+    ) -> None:
         self._inputs = inputs
-        self._objective = objective
+        self._objectives = objectives
+        self._layout = layout
         self._split = split
-        self._is_chain = is_chain
+        self._any_size = any_size
         self.row_values = inputs.row_values
         self.inputs = inputs.arranged
 
     def of(self, split: Split, rows: Array, weighted: bool = False) -> Batch:
-        true = self._objective.target.values.take(rows, axis=0)
+        true = {n: each.target.values.take(rows, axis=0) for n, each in self._objectives.items()}
         return self._inputs.arranged(split, rows), *self.labels(true, split, weighted)
 
-    def labels(self, true: Array, split: Split, weighted: bool) -> list[Array]:
-        """Returns the labels for these values of the target and, if `weighted`, any weights."""
-        labels = self._objective.labels(true, split)
-        if weighted and split.class_weights is not None:
-            return [labels, split.class_weights[true].astype(np.float32)]
-        return [labels]
+    def labels(self, true: Mapping[str, Array], split: Split, weighted: bool) -> list[Any]:
+        """Returns the labels for these values of the targets and, if `weighted`, any weights."""
+        parts = [{name: each.labels(true[name], split) for name, each in self._objectives.items()}]
+        if weighted and (weights := split.target_weights):
+            parts.append(
+                {
+                    name: weights[name][values].astype(np.float32)
+                    if name in weights
+                    else np.ones(len(values), np.float32)
+                    for name, values in true.items()
+                }
+            )
+        return list(map(self._layout.pack, parts))
 
     def example(self, weighted: bool) -> Batch:
         return self.of(self._split, self._split.train[:EXAMPLE_ROWS], weighted)
 
     def evaluation_size(self, cell: Cell) -> int:
-        """Returns a large size where no score depends on it, which only Keras's code promises."""
-        if not (self._is_chain and self._objective.loss_is_row_by_row):
+        """Returns a large size where no score depends on it."""
+        if not self._any_size:
             return cell.batch_size
         within_cache = min(_EVALUATION_ROWS, _EVALUATION_VALUES // self._inputs.row_values)
         return max(within_cache, min(cell.batch_size, 32))

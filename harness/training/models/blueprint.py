@@ -43,12 +43,13 @@ class Blueprint:
         model = self.source.build(seed=0)
         self.configuration = configuration(model) if self.has_code else None
         self.compiled_with = compiled_with(model)
+        own = self.source.compiled_with(model)
         with blamed_on(self.source.place):
             if not model.trainable_weights:
                 raise InputError("has no weights to train. Add a layer that has some.")
             if spec.builder is not None:
                 self.source.note_shared(model, self.source.build(seed=1))
-            self.task = KnownTask(plan, variant, model, self.source.compiled_with(model), split)
+            self.task = KnownTask(plan, variant, model, own, split)
         self.batches = self.task.batches
         self.layers = summarise_layers(model)
         self.parameters: int = model.count_params()

@@ -19,6 +19,7 @@ from harness.suite.fields import code_name
 from harness.suite.loading import MAX_PARAMETERS
 from harness.training import names
 from harness.training.backends.adapter import tensors
+from harness.training.models.outputs import with_heads
 from harness.training.models.structure import learning_weights, summarise_layers
 from harness.training.plan import Plan
 from harness.usercode.importing import locate
@@ -153,7 +154,7 @@ class ModelSource:
         if self._builder is None:
             return self._from_layers()
         dataset = self._plan.dataset
-        shapes, units = dataset.input_shapes, dataset.only_target.units
+        shapes, units = dataset.input_shapes, dataset.units
         # What a builder prints, such as a summary, is shown once.
         output = redirect_stdout(io.StringIO()) if self._has_built else nullcontext()
         self._has_built = True
@@ -178,6 +179,8 @@ class ModelSource:
         for index, layer in enumerate(layers):
             with blamed_on(f"{self.place}.layers[{index}]"):
                 flow = layer(flow)
+        if len(dataset.targets) > 1:
+            flow = with_heads(flow, dataset.targets)
         return keras.Model(inputs, flow)
 
     def _from_file(self, seed: int) -> keras.Model:
