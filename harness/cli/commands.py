@@ -117,7 +117,8 @@ def time(
 def init(
     data: Annotated[Path, typer.Argument(help="A table, an .npz file or a folder of images.")],
     target: Annotated[
-        str | None, typer.Option(help="A table's column to predict: its name, or position from 0.")
+        list[str] | None,
+        typer.Option(help="A column to predict: its name, or position from 0. Repeat it for more."),
     ] = None,
     out: Annotated[Path, typer.Option(help="The suite to write.")] = Path("suite.toml"),
     settings: Annotated[

@@ -80,6 +80,11 @@ class Forecast(BaseModel):
     time: ColumnEncoding | None
     series: str | None
 
+    @property
+    def order(self) -> list[str]:
+        """Returns the columns that order the rows: any of the series, and any of the time."""
+        return [name for name in (self.series, self.time and self.time.name) if name]
+
 
 class Encoding(BaseModel):
     """Says how raw input becomes a model's inputs, in values that can be saved as JSON."""
@@ -112,6 +117,10 @@ class Encoding(BaseModel):
     bit_depth: int = 16
     """How many bits of a 16-bit image are in use."""
     forecast: Forecast | None = None
+
+    @property
+    def target_names(self) -> list[str]:
+        return self.targets or ([self.target] if self.target else [])
 
     def by_column(self, inputs: Array) -> Iterator[tuple[ColumnEncoding, Array]]:
         """Yields each of the user's columns as one number a row, which is NaN for a gap."""

@@ -1,34 +1,35 @@
-"""From a data file to a suite on disk, and an account of what was understood."""
+"""From a data file to a suite on disk."""
 
 import os
 import shlex
 import tomllib
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harness.data.dataset import PART_WORDS, Dataset, Encoding, KeyNeededError, Restatement, Split
+from harness.data.dataset import Dataset, Encoding, KeyNeededError, Restatement
 from harness.data.findings.general import find
-from harness.data.labels import figure, listed
 from harness.data.readers.assembly import are_pixels, with_positive_second
 from harness.data.readers.loading import BUILT_IN, load_dataset
 from harness.data.splitting import is_drawn, make_split
-from harness.data.targets import Classes
+from harness.data.targets import tasks_of
 from harness.errors import InputError
-from harness.results.records import Finding
-from harness.starter.proposal import Baseline, measure_baseline, propose_matrix, suite_text
+from harness.starter.account import account_of
+from harness.starter.baseline import measure_baseline
+from harness.starter.proposal import propose_matrix, suite_text
 from harness.suite.loading import suite_from_tables
 from harness.suite.task import Task
 
 _PATH_KEYS = ("data", "validation_data", "test_data")
-_LIST_KEYS = ("drop", "numbers", "categories", "dates", "missing", "metrics")
+_LIST_KEYS = ("drop", "numbers", "categories", "dates", "text", "missing", "metrics")
 _TEXT_KEYS = (*_PATH_KEYS, "sheet", "positive", "separator", "date_format", "decimal", "encoding")
 
 
-def initialise(data: Path, target: str | None, out: Path, settings: list[str], force: bool) -> str:
+def initialise(
+    data: Path, target: str | list[str] | None, out: Path, settings: list[str], force: bool
+) -> str:
     """Writes the suite, and returns what to tell the user."""
     if out.suffix != ".toml":
         raise InputError(f"--out: {out} should end in .toml.")
@@ -38,7 +39,7 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
     chosen = _parsed(settings)
     for key, option in (("data", "init's first argument"), ("target", "--target")):
         if key in given and key in chosen:
-            raise InputError(f"--set: {key} is given by {option} too, and takes one. Keep one.")
+            raise InputError(f"--set: {key} is given by {option} too. Keep one.")
     given |= chosen
     for key in _PATH_KEYS:
         if key in given:
@@ -50,10 +51,11 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
         dataset = load_dataset(task, Path(), offline=True, guess=True)
     except KeyNeededError as error:
         raise InputError(f"{error} Give init a key as --set KEY=VALUE.") from None
-    as_read = dataset.only_target
-    if as_read.kind == "binary" and task.positive is None and as_read.is_imbalanced:
-        rarer = as_read.classes[np.bincount(as_read.values).argmin()]
-        dataset = with_positive_second(dataset, rarer)
+    for name, own in tasks_of(task, dataset.targets).items():
+        as_read = dataset.targets[name]
+        if as_read.kind == "binary" and own.positive is None and as_read.is_imbalanced:
+            rarer = as_read.classes[np.bincount(as_read.values).argmin()]
+            dataset = with_positive_second(dataset, rarer, name=name)
     keys = _task_keys(given, task, dataset)
     for key in _PATH_KEYS:
         if key in keys:
@@ -63,12 +65,9 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
     matrix = propose_matrix(dataset, len(first.train))
     others = range(1, matrix["seeds"] if is_drawn(task, dataset) else 1)
     splits = [first, *(make_split(task, dataset, seed) for seed in others)]
-    baseline = measure_baseline(dataset, splits)
-    if baseline.metric not in (spec.label for spec in as_read.metrics(task)):
-        keys["metrics"] = [
-            baseline.metric,
-            *(spec.model_dump() for spec in task.metrics_for("custom")),
-        ]
+    baselines = {name: measure_baseline(dataset, name, splits) for name in dataset.targets}
+    baseline = next(iter(baselines.values()))
+    keys |= _with_metric(task, dataset, baseline.metric)
     text = suite_text(data.resolve().name, keys, dataset, matrix, baseline)
     suite = suite_from_tables(str(out), tomllib.loads(text), None).suite
     notes = (note for note in dataset.notes if not isinstance(note, Restatement))
@@ -78,7 +77,7 @@ def initialise(data: Path, target: str | None, out: Path, settings: list[str], f
         out.write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"{out}: cannot be written: {error.strerror}.") from None
-    account = _account(dataset, first, findings, baseline)
+    account = account_of(dataset, first, findings, baselines)
     return f"{account}\n\nWrote {out}. Next: harness run {shlex.quote(str(out))}"
 
 
@@ -96,7 +95,9 @@ def _parsed(settings: list[str]) -> dict[str, Any]:
             value = text.strip() or text
         if key in _TEXT_KEYS and not isinstance(value, str):
             value = text.strip()
-        if key in _LIST_KEYS:
+        if key in _LIST_KEYS and not (
+            key == "metrics" and isinstance(value, dict) and "type" not in value
+        ):
             value = keys.get(key, []) + (value if isinstance(value, list) else [value])
         elif key in keys:
             raise InputError(f"--set: {key} is given twice, and takes one value. Keep one.")
@@ -123,16 +124,15 @@ def _relative(path: Path, out: Path) -> str:
 
 def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str, Any]:
     """Returns what the user gave, and every guess that was made."""
-    encoding, target = Encoding(**dataset.encoding), dataset.only_target
-    keys: dict[str, Any] = {}
-    if encoding.source == "table":
-        keys["target"] = _column(encoding, str(encoding.target))
-    keys["kind"] = target.kind
-    if target.kind == "binary":
-        keys["positive"] = target.classes[1]
-    if target.is_imbalanced:
-        keys |= {"metrics": ["pr_auc", "auc", "accuracy"], "class_weight": "balanced"}
-    if dataset.validation_rows is None or task.split_by_time is not None or dataset.split_keys:
+    encoding, keys = Encoding(**dataset.encoding), dict[str, Any]()
+    columns = [_column(encoding, name) for name in encoding.target_names]
+    if columns:
+        keys["target"] = columns if len(columns) > 1 else columns[0]
+    keys |= _target_keys(task, dataset)
+    if encoding.forecast:
+        keys |= encoding.forecast.model_dump(include={"window", "horizon"})
+    timed = task.split_by_time is not None or dataset.split_keys or encoding.forecast
+    if dataset.validation_rows is None or (timed and task.validation_data is None):
         keys["validation"] = task.validation
     if task.split is None:
         keys |= dataset.split_keys
@@ -146,20 +146,56 @@ def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str,
     if encoding.source == "table":
         keys |= _table_keys(encoding, dataset.split_columns, task)
     # These hold what the user gave already, in the file's own spelling.
-    merged = ("target", "drop", "numbers", "categories", "dates")
+    merged = ("target", "kind", "positive", "drop", "numbers", "categories", "dates", "text")
     own = {key: value for key, value in given.items() if key not in merged}
-    if target.classes and set(task.categories) & {task.target, encoding.target}:
-        keys["categories"] = [*keys.get("categories", []), keys["target"]]
+    for given_as, name in zip(task.target_columns, encoding.target_names, strict=False):
+        if dataset.targets[name].classes and set(task.categories) & {given_as, name}:
+            keys["categories"] = [*keys.get("categories", []), _column(encoding, name)]
     return {key: given[key] for key in _PATH_KEYS if key in given} | keys | own
+
+
+def _target_keys(task: Task, dataset: Dataset) -> dict[str, Any]:
+    """Returns the guesses about one target, or about several in tables by target."""
+    tables: dict[str, dict[str, Any]] = {}
+    for name, target in dataset.targets.items():
+        keys: dict[str, Any] = {"kind": target.kind}
+        if target.kind == "binary":
+            keys["positive"] = target.classes[1]
+        # A forecast is judged by its accuracy, which weighting the classes would lower.
+        if target.is_imbalanced and not task.window:
+            keys |= {"metrics": ["pr_auc", "auc", "accuracy"], "class_weight": "balanced"}
+        for key, value in keys.items():
+            tables.setdefault(key, {})[name] = value
+    return {key: _by_target(dataset, table) for key, table in tables.items()}
+
+
+def _by_target(dataset: Dataset, table: dict[str, Any]) -> Any:
+    return table if len(dataset.targets) > 1 else next(iter(table.values()))
+
+
+def _with_metric(task: Task, dataset: Dataset, metric: str) -> dict[str, Any]:
+    """Returns the key that adds a metric to those of the first target, if they lack it."""
+    tasks = tasks_of(task, dataset.targets)
+    first = next(iter(tasks))
+    if metric in (spec.label for spec in dataset.targets[first].metrics(tasks[first])):
+        return {}
+    named: dict[str, list[Any]] = {
+        name: [spec.model_dump() for spec in own.metrics_for("custom")]
+        for name, own in tasks.items()
+    }
+    named[first] = [metric, *named[first]]
+    return {"metrics": _by_target(dataset, {name: each for name, each in named.items() if each})}
 
 
 def _table_keys(encoding: Encoding, split_by: tuple[str, ...], task: Task) -> dict[str, Any]:
     keys: dict[str, Any] = {} if encoding.header else {"header": False}
+    columns = [column for column in encoding.columns if column.name not in encoding.target_names]
     named = {
         "drop": [name for name in encoding.left_out if name not in split_by],
-        "numbers": [c.name for c in encoding.columns if c.type == "number" and task.numbers],
-        "categories": [column.name for column in encoding.columns if column.type == "category"],
-        "dates": [column.name for column in encoding.columns if column.type == "date"],
+        "numbers": [column.name for column in columns if column.type == "number" and task.numbers],
+        "categories": [column.name for column in columns if column.type == "category"],
+        "dates": [column.name for column in columns if column.type == "date"],
+        "text": [column.name for column in columns if column.type == "text"],
     }
     keys |= {key: [_column(encoding, n) for n in names] for key, names in named.items() if names}
     if {column.decimal for column in encoding.columns} - {None} == {","}:
@@ -175,51 +211,3 @@ def _is_near_unit_scale(dataset: Dataset) -> bool:
     values = dataset.inputs[0]
     sample = values[:: max(1, values.size // 1_000_000)]
     return values.ndim > 2 and bool(0.5 < np.abs(sample).max() <= 1)
-
-
-_MOST_LINES = 60
-_KINDS = {"binary": "two classes", "multiclass": "several classes", "regression": "regression"}
-
-
-def _account(dataset: Dataset, split: Split, findings: list[Finding], baseline: Baseline) -> str:
-    """Returns what `init` understood of the data, in words."""
-    encoding, target = Encoding(**dataset.encoding), dataset.only_target
-    sizes = ", ".join(f"{len(rows):,} {PART_WORDS[part]}" for part, rows in split.parts.items())
-    column = f'"{encoding.target}", ' if encoding.target else ""
-    lines = [f"Rows: {len(dataset):,} ({sizes})", f"Target: {column}{_KINDS[target.kind]}"]
-    if isinstance(target, Classes):
-        counts = [f"{n:,}" for n in target.counts()]
-        counts[1] += " (positive)" * (target.kind == "binary")
-        lines += _aligned(list(zip(target.classes, counts, strict=True)))
-    else:
-        lines.append(f"  from {figure(target.values.min())} to {figure(target.values.max())}")
-    if encoding.columns:
-        lines += ["Columns:", *_aligned(list(_treatments(dataset, encoding)))]
-    else:
-        lines.append(f"Inputs: {encoding.dtypes[0]} of shape {tuple(encoding.shapes[0])}")
-    if encoding.left_out:
-        lines += ["Left out:", *_aligned(list(encoding.left_out.items()))]
-    lines.append("Findings:")
-    lines += [f"  {'WARNING: ' * finding.serious}{finding.text}" for finding in findings]
-    lines.append(
-        f"  A linear model scores a validation {baseline.metric} of {figure(baseline.score)}, "
-        f"so the criterion asks for {figure(baseline.bound)}."
-    )
-    # A cell may hold a line break, or codes that a terminal would obey.
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
-
-
-def _treatments(dataset: Dataset, encoding: Encoding) -> Iterator[tuple[str, str]]:
-    for column, numbers in encoding.by_column(dataset.inputs[0]):
-        form = listed(column.categories, 4) or column.date_format
-        treatment: str = "categories" if column.type == "category" else column.type
-        treatment += f" {form}" if form else ""
-        gaps = np.count_nonzero(np.isnan(numbers))
-        yield column.name, treatment + (f"; gaps: {gaps:,}" if gaps else "")
-
-
-def _aligned(pairs: list[tuple[str, str]]) -> list[str]:
-    shown = pairs[:_MOST_LINES]
-    width = min(40, max(len(name) for name, _ in shown))
-    more = [f"  and {len(pairs) - len(shown):,} more"] if len(pairs) > len(shown) else []
-    return [f"  {name:{width}}  {text}" for name, text in shown] + more

@@ -164,6 +164,9 @@ class Task(Table):
     """Whether each epoch takes the rows in a new order. By default all but a stateful model do."""
     split_by_group: Column | None = None
     split_by_time: Column | None = None
+    window: Annotated[Count, Field(le=1_000_000)] | None = None
+    """Makes a table a forecasting task, whose inputs are this many rows of the past."""
+    horizon: Annotated[Count, Field(le=1_000_000)] | None = None
     scale: Literal["standard", "pixels", "none"] | None = None
     scale_target: bool | None = None
 
@@ -220,6 +223,13 @@ class Task(Table):
             "split_by_group": self.split_by_group is not None,
             "split_by_time": self.split_by_time is not None,
         }
+        if self.window:
+            if self.split in ("random", "tail"):
+                raise ValueError("with window, the latest windows validate. Remove split.")
+            # These name the time and the series.
+            del ways["split_by_group"], ways["split_by_time"]
+        elif self.horizon:
+            raise ValueError("horizon needs window, the rows of the past that a model is given.")
         if len(chosen := [way for way, given in ways.items() if given]) > 1:
             raise ValueError(f"{chosen[0]} and {chosen[1]} both choose validation rows. Keep one.")
         if self.is_loader and (ways["validation_data"] or self.test_data is not None):

@@ -225,3 +225,15 @@ def test_a_model_of_text_reproduces_its_trial_and_only_its_export_holds_words(
     chances = [answers.loc[row, f"p({table['grade'][row]})"] for row in rows]
     assert -np.log(chances).mean() == pytest.approx(trial.final_value("val_loss"), rel=1e-4)
     assert retrained_loss(tmp_path / "m", capsys) == pytest.approx(-np.log(chances).mean(), 1e-4)
+
+
+def test_a_forecast_from_the_last_rows_is_the_trials_own(run, table, tmp_path, capsys):
+    table["day"] = pd.date_range("2024-01-01", periods=150)
+    task = {"data": table, "target": "size", "window": 3, "horizon": 2, "validation": 0.01}
+    suite = tables(task, layers=[{"type": "Flatten"}, dense(2)])
+    _, _, trial, rows = exported(run, suite, tmp_path / "m")
+    answer = harness.predict(tmp_path / "m", table[:-2])
+    assert (len(rows), answer.pop("after").tolist()) == (1, ["2024-05-27"])
+    error = np.abs(answer.to_numpy() - table["size"][-2:].to_numpy()).mean()
+    assert error == pytest.approx(trial.final_value("val_mae"), rel=1e-4)
+    assert retrained_loss(tmp_path / "m", capsys) == pytest.approx(trial.final["val_loss"], 1e-4)

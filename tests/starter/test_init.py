@@ -124,7 +124,6 @@ def test_a_file_is_replaced_only_when_that_is_asked_for():
         (("homes.csv", "price", "target=size"), "target is given by --target too"),
         (("homes.csv", "price", "data=homes.csv"), "data is given by init's first argument too"),
         (("homes.csv", None, "target=size", "target=price"), "target is given twice"),
-        (("homes.csv", None, 'target=["size", "price"]'), "several targets at once are not"),
         (("homes.csv", "price", "scale=none", "scale=pixels"), "scale is given twice"),
     ],
 )
@@ -187,3 +186,29 @@ def test_a_split_by_time_stands_in_the_file(form, key, value):
     account, suite = init(*source, "split=random", force=True)
     assert [key for key in suite["task"] if "split" in key] == ["split"]
     assert "WARNING: The rows are" in account
+
+
+def test_text_and_several_targets_give_a_suite_that_trains(run):
+    sold = np.arange(120) % 10 == 0
+    notes = [
+        f"home {row} is {'a bargain' if each else 'too dear'}" for row, each in enumerate(sold)
+    ]
+    tags = ["old", "big|old", "big"] * 40
+    HOMES.assign(sold=sold, note=notes, tags=tags).to_json("h.jsonl", orient="records", lines=True)
+    account, suite = init("h.jsonl", ["sold", "price", "tags"])
+    kinds = {"sold": "binary", "price": "regression", "tags": "multilabel"}
+    assert (suite["task"]["kind"], suite["task"]["text"]) == (kinds, ["note"])
+    assert suite["task"]["class_weight"] == {"sold": "balanced"}
+    assert suite["criterion"] == {"metric": "val_sold_pr_auc", "at_least": 0.99}
+    assert 'Target "tags": A linear model scores a validation pr_auc of' in account
+    suite["matrix"] |= {"learning_rate": 0.02, "seeds": 1}
+    assert [trial.final_value("val_sold_pr_auc") for trial in run(suite).trials] == [1, 1]
+
+
+def test_a_forecast_has_to_beat_repeating_the_last_value():
+    days = pd.date_range("2024-01-01", periods=60)
+    pd.DataFrame({"day": days, "units": 7 * np.arange(60)}).to_csv("sales.csv", index=False)
+    _, suite = init("sales.csv", "units", "window=4", "horizon=2")
+    assert suite["task"]["split_by_time"] == "day"
+    assert suite["criterion"] == {"metric": "val_mae", "at_most": 10.4}
+    assert dataset_of("suite.toml").input_shapes == (4, 1)

@@ -59,7 +59,7 @@ _KEYS_FOR = {
     "a table": (
         *("target", "drop", "numbers", "categories", "dates", "missing", "match_case"),
         *("date_format", "decimal", "separator", "header", "skip_rows", "sheet", "encoding"),
-        *("split_by_group", "split_by_time", "text"),
+        *("split_by_group", "split_by_time", "text", "window", "horizon"),
     ),
     "a folder of images": ("image_size", "channels"),
 }

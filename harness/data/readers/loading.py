@@ -132,7 +132,7 @@ def read_new_rows(source: Any, encoding: Mapping[str, Any]) -> NewRows:
         if is_path and source.suffix.lower() in ARRAY_SUFFIXES:
             return _from_arrays(_inputs_in(read_array_file(source), known), known), None
         if known.source == "table" and (is_path or hasattr(source, "columns")):
-            from harness.data.tables.reading import new_rows
+            from harness.data.tables.new_rows import new_rows
 
             return new_rows(source, known)
         return _from_images(source, known) if is_path else (_from_arrays(source, known), None)

@@ -1,6 +1,7 @@
 """What each column of a table is, where it has gaps, and the features that it gives."""
 
 import re
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from harness.data.dataset import Array, ColumnEncoding, Decimal, KeyNeededError
-from harness.data.labels import as_number, in_order, listed, spelling_key
+from harness.data.labels import as_number, in_order, spelling_key
 from harness.data.tables import parsing
 from harness.data.tables.files import RawTable
 from harness.data.tables.parsing import without
 from harness.data.tables.text import lengths, mean_words
-from harness.errors import InputError
+from harness.errors import InputError, located
 from harness.suite.task import Task
 
 MAX_CATEGORIES = 200
@@ -170,6 +171,18 @@ class Reader:
         return "number" if len(sample) and mostly else "category"
 
 
+Files = Sequence[tuple[str, Reader]]
+"""Each table with what messages call it, the training table first."""
+
+
+def from_each(files: Files, read: Callable[[Reader], Array]) -> Array:
+    blocks = []
+    for place, reader in files:
+        with located(place):
+            blocks.append(read(reader))
+    return np.concatenate(blocks)
+
+
 def categories_of(text: pd.Series, task: Task) -> tuple[Array, list[str], list[pd.Series]]:
     """Returns each row's category (-1 for a gap), their names, and merged spellings' counts."""
     codes, spellings = pd.factorize(text)
@@ -303,11 +316,8 @@ def features(reader: Reader, name: str, column: ColumnEncoding) -> Array:
     return np.asarray(np.equal.outer(np.array(positions)[codes], range(len(column.categories))))
 
 
-_SHARE_OF_A_CLASS = 0.1
-
-
-def with_gaps(table: RawTable, task: Task, as_written: str | None = None) -> RawTable:
-    """Puts NaN for every gap. In the column `as_written`, words such as "NA" are none."""
+def with_gaps(table: RawTable, task: Task, as_written: Collection[str] = ()) -> RawTable:
+    """Puts NaN for every gap. In the columns `as_written`, words such as "NA" are none."""
     reader = Reader(table, task)
     codes = [code for code in map(as_number, task.missing) if code is not None]
     signs = [gap for gap in parsing.GAPS if not any(map(str.isalpha, gap))]
@@ -315,7 +325,7 @@ def with_gaps(table: RawTable, task: Task, as_written: str | None = None) -> Raw
     for name, values in table.columns.items():
         numbers = values
         if reader.is_text(name):
-            gaps = signs if name == as_written else parsing.GAPS
+            gaps = signs if name in as_written else parsing.GAPS
             values = without(values, (*gaps, *task.missing))
             if codes:
                 mark = reader.shown_decimal(name)
@@ -325,44 +335,3 @@ def with_gaps(table: RawTable, task: Task, as_written: str | None = None) -> Raw
             values = values.mask((numbers == code).to_numpy(bool, na_value=False))
         columns[name] = values
     return replace(table, columns=columns)
-
-
-def rows_with_targets(table: RawTable, name: str, task: Task, notes: list[str]) -> RawTable:
-    """Returns the table with its gaps marked, less the rows where the column `name` has one."""
-    chosen = name in map(table.find, task.categories)
-    reader = Reader(with_gaps(table, task, name if chosen else None), task)
-    known = reader.table.columns[name].notna().to_numpy()
-    written = Reader(table, task).text(name)
-    if chosen:
-        words = written[known & without(written, parsing.GAPS).isna()].unique()
-        notes += [
-            f'"{word}" is read as a class, since the target is listed in categories. '
-            "List the word in missing if it marks a gap."
-            for word in words
-        ]
-    if known.any() and reader.is_text(name):
-        if reader.type_of(name) == "number":
-            known = known & reader.filled_among_numbers(name)
-        else:
-            _refuse_a_lost_class(without(written[~known], task.missing), len(known), name)
-    if not known.any():
-        raise InputError(f'the target "{name}" is empty in every row.')
-    if known.all():
-        return reader.table
-    spelt = listed(list(written[~known].dropna().unique()), 3)
-    notes.append(
-        f"Left out {(~known).sum():,} of {len(known):,} rows, which have no target "
-        f"(the first is {table.place(int(known.argmin()))})."
-        + (f" Read as a gap there: {spelt}." if spelt else "")
-    )
-    return reader.table.rows(known)
-
-
-def _refuse_a_lost_class(gaps: pd.Series, rows: int, name: str) -> None:
-    """Refuses a common "NA" among words, which may well be North America."""
-    for word, count in gaps.value_counts().items():
-        if str(word).isalpha() and count > max(2, _SHARE_OF_A_CLASS * rows):
-            raise KeyNeededError(
-                f'the target "{name}" is "{word}" in {count:,} of {rows:,} rows. If that is a '
-                "class, list the column in categories; if a gap, list the word in missing."
-            )

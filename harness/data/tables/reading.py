@@ -1,7 +1,6 @@
-"""From tables to a Dataset, and from new rows to the same features."""
+"""From tables to a Dataset."""
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from harness.data.dataset import (
     Array,
     ColumnEncoding,
     Dataset,
-    Encoding,
+    Forecast,
     KeyNeededError,
     Restatement,
     describe_inputs,
@@ -24,8 +23,6 @@ from harness.data.labels import listed
 from harness.data.readers.assembly import (
     allocate,
     assemble,
-    from_classes,
-    from_numbers,
     pixel_columns,
     refuse_keys_for_other_data,
 )
@@ -34,29 +31,34 @@ from harness.data.tables.columns import (
     ID_NAME,
     ROW_NUMBERS,
     SELDOM_REPEATS,
+    Files,
     LeftOut,
     Reader,
-    categories_of,
     features,
+    from_each,
     plan_column,
-    rows_with_targets,
-    with_gaps,
 )
 from harness.data.tables.files import RawTable, read_table
+from harness.data.tables.forecasting import (
+    Timeline,
+    as_windows,
+    describe_forecast,
+    find_order,
+    own_past,
+)
+from harness.data.tables.matching import matched, omitted
 from harness.data.tables.related_rows import (
     date_order,
     doubts_of_numeric_times,
     related_test_rows,
     split_fields,
 )
-from harness.data.tables.text import DEFAULT_TERMS, mean_words, training_corpus, weighted_like
+from harness.data.tables.target_columns import read_target, rows_with_targets, tasks_by_column
+from harness.data.tables.text import DEFAULT_TERMS, mean_words, training_corpus
 from harness.data.targets import Target
 from harness.data.words import Corpus
 from harness.errors import InputError, located
 from harness.suite.task import Task
-
-Files = Sequence[tuple[str, Reader]]
-"""Each table with what messages call it, the training table first."""
 
 _TYPE_KEYS = {"numbers": "number", "categories": "category", "dates": "date", "text": "text"}
 _SPLIT_KEYS = ("split_by_group", "split_by_time")
@@ -86,43 +88,110 @@ def frames_with_targets(parts: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str,
 
 
 def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
-    places = {p: s.name if isinstance(s, Path) else f"{p} data" for p, s in sources.items()}
-    with located(places["train"]):
-        refuse_keys_for_other_data(task, "a table")
-        named = [task.target] if isinstance(task.target, str) else []
-        first = read_table(sources["train"], task, named)
-        if task.target is None:
-            # Only `init` guesses, and it has an option for the target.
-            how, names = "with --target" if guess else "as the target", list(first.columns)
-            raise InputError(f"name the column to predict {how}: {listed(names, 20)}.")
-        with located("target"):
-            if isinstance(task.target, list):
-                raise InputError("several targets at once are not supported. Name one column.")
-            target_name = first.find(task.target)
-        roles = _roles(task, first, target_name)
-    notes = list(first.notes)
-    readers = {}
-    for part, source in sources.items():
-        with located(places[part]):
-            table = first if part == "train" else _like(first, source, task, roles)
-            readers[part] = Reader(rows_with_targets(table, target_name, task, notes), task)
-    del first, table
-    reader = readers["train"]
-    counts = {part: len(each.table.lines) for part, each in readers.items()}
-    files = [(places[part], each) for part, each in readers.items()]
-    target = _target(files, target_name, task, guess, notes)
-    with located(places["train"]):
+    notes: list[str] = []
+    files, tasks = _open(task, sources, guess, notes)
+    (place, reader), parts = files[0], list(sources)
+    if task.window:
+        # What rises and falls in time is a quantity, even where it takes few values.
+        counts = [n for n in tasks if not tasks[n].kind and _is_count(reader, n)]
+        tasks |= {name: tasks[name].model_copy(update={"kind": "regression"}) for name in counts}
+    targets = {name: read_target(files, name, own, guess, notes) for name, own in tasks.items()}
+    if task.window:
+        return _as_forecast(task, task.window, files, parts, targets, notes)
+    with located(place):
+        roles = _roles(task, reader.table, targets)
         fields = split_fields(reader, task, notes)
         if all(roles.get(n) in ("target", "drop", "split_by_time") for n in reader.table.columns):
             # The time is all that there is to learn from.
             roles = {name: role for name, role in roles.items() if role != "split_by_time"}
         columns, left_out = _plan(reader, roles, notes)
-    inputs = _encode(files, columns, notes)
+    described = _describe(task, files, roles, columns, left_out, notes)
+    dated = [column.name for column in columns if column.type == "date"]
+    dated += [n for n, role in roles.items() if role == "drop" and reader.type_of(n) == "date"]
+    doubts: tuple[str, ...] = ()
+    if "test" in parts:
+        with located(files[-1][0]):
+            doubts = tuple(related_test_rows(reader, files[-1][1], task))
+    sizes = {part: len(each.table.lines) for part, (_, each) in zip(parts, files, strict=True)}
+    described |= {**fields, "notes": tuple(notes), "dates": date_order(reader, dated)}
+    dataset = assemble(task, targets=targets, counts=sizes, doubts=doubts, **described)
+    if task.split is None and dataset.groups is None and is_drawn(task, dataset):
+        return dataset.doubting(*doubts_of_numeric_times(reader, targets))
+    return dataset
+
+
+def _open(
+    task: Task, sources: Mapping[str, Any], guess: bool, notes: list[str]
+) -> tuple[Files, dict[str, Task]]:
+    """Returns the rows of each source that have their targets, and each target's own task."""
+    places = {p: s.name if isinstance(s, Path) else f"{p} data" for p, s in sources.items()}
+    with located(places["train"]):
+        refuse_keys_for_other_data(task, "a table")
+        named = [column for column in task.target_columns if isinstance(column, str)]
+        first = read_table(sources["train"], task, named)
+        if not task.target_columns:
+            # Only `init` guesses, and it has an option for the target.
+            how, names = "with --target" if guess else "as the target", list(first.columns)
+            raise InputError(f"name the column to predict {how}: {listed(names, 20)}.")
+        notes += first.notes
+        tasks = tasks_by_column(first, task, notes)
+        roles = _roles(task, first, tasks)
+    files = []
+    for part, source in sources.items():
+        with located(places[part]):
+            table = first if part == "train" else _like(first, source, task, roles)
+            files.append((places[part], Reader(rows_with_targets(table, task, tasks, notes), task)))
+    return files, tasks
+
+
+def _is_count(reader: Reader, name: str) -> bool:
+    numeric = reader.type_of(name) == "number" and reader.table.columns[name].nunique() > 2
+    return numeric and name not in map(reader.table.find, reader.task.categories)
+
+
+def _as_forecast(
+    task: Task,
+    window: int,
+    files: Files,
+    parts: list[str],
+    targets: dict[str, Target],
+    notes: list[str],
+) -> Dataset:
+    place, reader = files[0]
+    with located(place):
+        found = find_order(reader, task, _roles(task, reader.table, targets))
+        task = task.model_copy(update=found)
+        roles, forecast = (
+            _roles(task, reader.table, targets),
+            describe_forecast(reader, task, window),
+        )
+        past = {name: own_past(reader, name, target) for name, target in targets.items()}
+        columns, left_out = _plan(reader, roles, notes, past)
+    timeline = Timeline.of(files, forecast)
+    described = _describe(task, files, roles, columns, left_out, notes, forecast)
+    # The rows are split only once they are windows.
+    unsplit = task.model_copy(update={"split": "tail"})
+    counts = {"train": len(timeline.order)}
+    rows = assemble(unsplit, targets=targets, counts=counts, notes=tuple(notes), **described)
+    return replace(as_windows(task, rows, timeline, parts), split_keys=found)
+
+
+def _describe(
+    task: Task,
+    files: Files,
+    roles: dict[str, str],
+    columns: list[ColumnEncoding],
+    left_out: dict[str, LeftOut],
+    notes: list[str],
+    forecast: Forecast | None = None,
+) -> dict[str, Any]:
+    """Returns the inputs, and all else that a Dataset says of them, as `assemble` takes it."""
+    table, inputs = files[0][1].table, _encode(files, columns, notes)
     texts, identities = _texts(files, columns, task)
     terms = {name: {"terms": corpus.width} for name, corpus in texts.items()}
     columns = [column.model_copy(update=terms.get(column.name)) for column in columns]
     indicators = np.array([c.type == "category" for c in columns for _ in c.feature_names])
-    pixels = pixel_columns(inputs, indicators)
+    pixels = pixel_columns(inputs, indicators) & (forecast is None)
     if pixels.all() and task.scale is None:
         notes.append("The columns are read as pixels from 0 to 255. Set scale if they are not.")
     elif pixels.any() and task.scale is None:
@@ -131,59 +200,49 @@ def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
             f"{pixels.sum():,} columns look like pixels, but are standardised, since the table has "
             f"others too. To divide them by 255, drop {listed(list(dict.fromkeys(others)))}."
         )
-    dated = [column.name for column in columns if column.type == "date"]
-    dated += [n for n, role in roles.items() if role == "drop" and reader.type_of(n) == "date"]
-    doubts: tuple[str, ...] = ()
-    if "test" in readers:
-        with located(places["test"]):
-            doubts = tuple(related_test_rows(reader, readers["test"], task))
     # `init` lists the ids that it found under drop, so the name counts as well as the reason.
     ids = (n for n, why in left_out.items() if ID_NAME.fullmatch(n) or why is ROW_NUMBERS)
+    targets = [name for name, role in roles.items() if role == "target"]
     encoding = describe_inputs(
         "table",
         (inputs,),
-        target=target_name,
+        target=targets[0] if len(targets) == 1 else None,
+        targets=targets if len(targets) > 1 else [],
         columns=columns,
         left_out={name: why.reason for name, why in left_out.items()},
-        all_columns=list(reader.table.columns),
-        header=reader.table.header,
-        name_column=next(ids, None),
+        all_columns=list(table.columns),
+        header=table.header,
+        name_column=(forecast.series or "after") if forecast else next(ids, None),
         # A few new rows of text, with no header, would show commas and spaces as well.
-        separator=reader.table.separator if texts and not reader.table.header else task.separator,
+        separator=table.separator if texts and not table.header else task.separator,
         text_encoding=task.encoding,
         missing=task.missing,
         match_case=bool(task.match_case),
+        forecast=forecast,
     )
-    dataset = assemble(
-        task,
-        (inputs,),
-        target,
-        counts,
-        "table",
-        tuple(notes),
-        doubts,
-        date_order(reader, dated),
-        identities=identities,
-        texts=tuple(texts.values()),
-        pixel_table=bool(pixels.all()),
-        split_columns=tuple(name for name in left_out if roles.get(name) in _SPLIT_KEYS),
-        feature_names=tuple(name for column in columns for name in column.feature_names),
-        indicators=indicators,
-        encoding=encoding,
-        **fields,
-    )
-    if task.split is None and dataset.groups is None and is_drawn(task, dataset):
-        return dataset.doubting(*doubts_of_numeric_times(reader, target_name))
-    return dataset
+    return {
+        "inputs": (inputs,),
+        "form": "table",
+        "identities": identities,
+        "texts": tuple(texts.values()),
+        "pixel_table": bool(pixels.all()),
+        "split_columns": tuple(name for name in left_out if roles.get(name) in _SPLIT_KEYS),
+        "feature_names": tuple(name for column in columns for name in column.feature_names),
+        "indicators": indicators,
+        "encoding": encoding,
+    }
 
 
-def _roles(task: Task, table: RawTable, target: str) -> dict[str, str]:
+def _roles(task: Task, table: RawTable, targets: Collection[str]) -> dict[str, str]:
     """Returns, for each column that the suite names, the key that names it."""
-    roles = {target: "target"}
+    roles = dict.fromkeys(targets, "target")
     for key in ("drop", *_TYPE_KEYS):
         with located(key):
             for name in map(table.find, getattr(task, key)):
-                if roles.setdefault(name, key) != key and (name, key) != (target, "categories"):
+                if roles.setdefault(name, key) != key and (roles[name], key) != (
+                    "target",
+                    "categories",
+                ):
                     raise InputError(f'"{name}" is named in {roles[name]} too. Keep one.')
     for key in _SPLIT_KEYS:
         if (column := getattr(task, key)) is not None:
@@ -199,93 +258,32 @@ def _like(first: RawTable, source: Any, task: Task, roles: dict[str, str]) -> Ra
     if not first.header:
         task = task.model_copy(update={"header": False})
     table = read_table(source, task, names if first.header else [])
-    table = table.with_empty(_omitted(table, names))
+    table = table.with_empty(omitted(table, names))
     optional = [name for name in names if roles.get(name) == "drop" or name.startswith("Unnamed")]
-    found = _matched(table, [name for name in names if name not in optional], names, first.header)
+    found = matched(table, [name for name in names if name not in optional], names, first.header)
     table = table.with_empty([name for name in names if name not in found])
     return replace(table, columns={name: table.columns[found.get(name, name)] for name in names})
 
 
-def _omitted(table: RawTable, names: Sequence[str]) -> list[str]:
-    """Returns the columns that JSON Lines lacks, unless it lacks all and so is other data."""
-    lacking = [name for name in names if table.omits_gaps and table.named(name) is None]
-    return lacking if len(lacking) < len(names) else []
-
-
-def _matched(
-    table: RawTable, wanted: Sequence[str], in_order: Sequence[str], header: bool
-) -> dict[str, str]:
-    """Returns each wanted column's name in `table`: by name, or with no header by position."""
-    if header and table.header:
-        found = {name: table.named(name) for name in in_order}
-        if lacking := [name for name in wanted if found[name] is None]:
-            raise InputError(f"lacks the column{'s' * (len(lacking) > 1)} {listed(lacking)}.")
-        return {name: own for name, own in found.items() if own is not None}
-    if len(table.columns) != len(in_order):
-        raise InputError(
-            f"has {len(table.columns)} columns, and the training data has {len(in_order)}. "
-            "With no header, they must be the same, in the same order."
-        )
-    return dict(zip(in_order, table.columns, strict=True))
-
-
-def _target(files: Files, name: str, task: Task, guess: bool, notes: list[str]) -> Target:
-    place, first = files[0]
-    text = pd.concat([reader.text(name) for _, reader in files], ignore_index=True)
-    as_words = name in map(first.table.find, task.categories) or first.type_of(name) != "number"
-    if task.kind == "regression" or not as_words:
-        numbers = _from_each(files, lambda reader: reader.numbers(name))
-        with located(f'{place}: the target "{name}"'):
-            target = from_numbers(task, numbers, name, guess)
-        if not (target.classes and first.is_text(name)):
-            return target
-        for place, reader in files:
-            with located(f'{place}: the target "{name}"'):
-                _refuse_merged_labels(reader, name)
-        # The commonest spelling of each number, such as "01", is the user's label.
-        groups = text.groupby(target.values)
-        return replace(target, classes=tuple(group.mode().iloc[0] for _, group in groups))
-    codes, names, variants = categories_of(text, task)
-    with located(f'{place}: the target "{name}"'):
-        for spellings in variants:
-            if task.match_case is None and spellings.max() < 0.8 * spellings.sum():
-                raise KeyNeededError(
-                    f"has {listed(list(spellings.index))}. Set match_case = true if they are "
-                    "different classes, or match_case = false if they are one."
-                )
-            notes.append(f"In the target, {len(spellings)} spellings are read as one class.")
-        return from_classes(task, codes, names)
-
-
-def _refuse_merged_labels(reader: Reader, name: str) -> None:
-    """As versions or sections, 1.1 and 1.10 differ. 1 and 1.0 never do."""
-    numbers = reader.numbers(name)
-    fractions = numbers % 1 != 0
-    for _, spellings in reader.text(name)[fractions].groupby(numbers[fractions]):
-        if spellings.nunique() > 1:
-            raise KeyNeededError(
-                f"has {listed(sorted(spellings.unique()))}. If they are different classes, "
-                "list the column in categories; if they are one, spell them alike."
-            )
-
-
-def _from_each(files: Files, read: Callable[[Reader], Array]) -> Array:
-    blocks = []
-    for place, reader in files:
-        with located(place):
-            blocks.append(read(reader))
-    return np.concatenate(blocks)
-
-
 def _plan(
-    reader: Reader, roles: dict[str, str], notes: list[str]
+    reader: Reader,
+    roles: dict[str, str],
+    notes: list[str],
+    past: Mapping[str, ColumnEncoding] | None = None,
 ) -> tuple[list[ColumnEncoding], dict[str, LeftOut]]:
-    """Returns the columns that give features, and why each of the others gives none."""
+    """Returns the columns that give features, and why each of the others gives none.
+
+    In a forecast, the targets give features too, as `past` says.
+    """
     columns, left_out = [], {}
     for name in reader.table.columns:
         role = roles.get(name)
         if role is None or role in _TYPE_KEYS:
             plan = plan_column(reader, name, _TYPE_KEYS.get(role or ""), notes)
+            if past and isinstance(plan, ColumnEncoding) and plan.type == "text":
+                if role:
+                    raise InputError(f'text: a window holds no free text. Move "{name}" to drop.')
+                plan = LeftOut("it is free text, which a window does not hold")
             if isinstance(plan, LeftOut):
                 left_out[name] = plan
             else:
@@ -296,6 +294,8 @@ def _plan(
             left_out[name] = LeftOut(f"it is named in {role}. {remedy}", usable=True)
         elif role != "target":
             left_out[name] = LeftOut(f"it is named in {role}")
+        elif past:
+            columns.append(past[name])
     if not columns:
         # Phrases too short to pass for free text are all that there is to learn from.
         short = [name for name, why in left_out.items() if why is SELDOM_REPEATS]
@@ -338,7 +338,7 @@ def _encode(files: Files, columns: list[ColumnEncoding], notes: list[str]) -> Ar
         inputs = allocate(shape, "float32", _TOO_LARGE)
     gaps, start = [], 0
     for column in columns:
-        block = _from_each(files, partial(features, name=column.name, column=column))
+        block = from_each(files, partial(features, name=column.name, column=column))
         if column.type != "category":
             values = block[:, 0][~np.isnan(block[:, 0])]
             if len(values) < len(block):
@@ -357,45 +357,3 @@ def _needs_double_precision(values: Array) -> bool:
     if np.abs(values).max() > 1e15:
         return True
     return bool(np.abs(values.astype(np.float32) - values).max() > 1e-4 * np.ptp(values) > 0)
-
-
-def new_rows(source: Any, known: Encoding) -> tuple[tuple[Any, ...], list[str] | None]:
-    """Returns new rows' features, followed by the words of each text, and any ids of the rows."""
-    wanted = [column.name for column in known.columns]
-    spelling = known.model_dump(include={"separator", "missing", "match_case"})
-    header = None if known.header else False
-    task = Task(data="", header=header, encoding=known.text_encoding, **spelling)
-    table = read_table(source, task, wanted if known.header else [])
-    if omitted := _omitted(table, wanted):
-        warnings.warn(f"No row has {listed(omitted)}, which is read as a gap.", stacklevel=1)
-        table = table.with_empty(omitted)
-    without_target = [name for name in known.all_columns if name != known.target]
-    orders = (known.all_columns, without_target, wanted)
-    order = next((names for names in orders if len(names) == len(table.columns)), without_target)
-    by_name = known.header or (not isinstance(source, Path) and set(wanted) <= set(table.columns))
-    found = _matched(
-        table, wanted, known.all_columns if by_name and table.header else order, by_name
-    )
-    reader = Reader(with_gaps(table, task), task)
-    blocks = [features(reader, found[c.name], c) for c in known.columns]
-    for column, block in zip(known.columns, blocks, strict=True):
-        if column.type == "category":
-            _warn_of_unseen(reader.text(found[column.name]), block, column.name, known)
-    names = None
-    if known.name_column in found:
-        names = reader.text(found[known.name_column]).fillna("").tolist()
-    texts = (column for column in known.columns if column.type == "text")
-    words = (weighted_like(reader.text(found[column.name]), column) for column in texts)
-    return (np.hstack(blocks, dtype=known.dtypes[0]), *words), names
-
-
-def _warn_of_unseen(text: pd.Series, indicators: Array, name: str, known: Encoding) -> None:
-    unseen = text.iloc[np.flatnonzero(~indicators.any(axis=1))].dropna()
-    if len(unseen) > text.count() / 2:
-        saved = f", and that a file is saved as {known.text_encoding}" * bool(known.text_encoding)
-        warnings.warn(
-            f'{len(unseen):,} of the {text.count():,} values of "{name}" are categories that the '
-            f"model does not know ({listed(list(unseen.unique()), 3)}), so it predicts those rows "
-            f"without them. Check that they are spelt as in training{saved}.",
-            stacklevel=1,
-        )

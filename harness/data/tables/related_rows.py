@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -32,7 +32,7 @@ def split_fields(reader: Reader, task: Task, notes: list[str]) -> dict[str, Arra
         return {"groups": groups.astype(np.int32)}
     if task.split_by_time is not None:
         name = reader.table.find(task.split_by_time)
-        times = _times(reader, name)[0]
+        times = times_of(reader, name)[0]
         _require_values(reader, name, times, np.isnan(times))
         notes.append(f'The latest rows by "{name}" validate, for every seed.')
         return {"validation_rows": latest_rows(times, task.validation)}
@@ -45,7 +45,7 @@ def date_order(reader: Reader, names: Iterable[str]) -> DateOrder | None:
     for name in names:
         # A dropped column need not be readable.
         with suppress(InputError):
-            days = pd.Series(_times(reader, name)[0])
+            days = pd.Series(times_of(reader, name)[0])
             known = days.dropna().to_numpy()
             if len(known) >= max(_FEWEST_DATED_ROWS, _SHARE_DATED * len(days)):
                 order = DateOrder(name, days.ffill().bfill().to_numpy(), days.hasnans)
@@ -72,9 +72,9 @@ def _orderliness(days: Array, validation: float) -> float:
     return max(rising, falling) / (rising + falling - restarts)
 
 
-def doubts_of_numeric_times(reader: Reader, target: str) -> Iterator[str]:
+def doubts_of_numeric_times(reader: Reader, targets: Collection[str]) -> Iterator[str]:
     """Names a number that may be the time. It may be part of one, so no split is made by it."""
-    names = [name for name in reader.table.columns if name != target and _TIME_NAME.search(name)]
+    names = [n for n in reader.table.columns if n not in targets and _TIME_NAME.search(n)]
     if order := date_order(reader, (name for name in names if reader.type_of(name) == "number")):
         yield (
             f'The rows are in the order of "{order.column}", and are drawn at random. That '
@@ -95,16 +95,16 @@ def related_test_rows(train: Reader, test: Reader, task: Task) -> Iterator[str]:
             )
     if task.split_by_time is not None:
         name = train.table.find(task.split_by_time)
-        times, column = _times(train, name)
+        times, column = times_of(train, name)
         end = np.delete(times, latest_rows(times, task.validation)).max()
-        if count := np.sum(_times(test, name, column)[0] <= end):
+        if count := np.sum(times_of(test, name, column)[0] <= end):
             yield (
                 f'{count:,} of the {total:,} test rows are no later by "{name}" than the last '
                 "training row, which flatters the test scores."
             )
 
 
-def _times(
+def times_of(
     reader: Reader, name: str, like: ColumnEncoding | None = None
 ) -> tuple[Array, ColumnEncoding]:
     """Returns each row's time, and how it was read, so that others can be read `like` it."""
@@ -121,11 +121,15 @@ def _times(
     return reader.numbers(name, decimal), ColumnEncoding(name=name, type="number", decimal=decimal)
 
 
-def _require_values(reader: Reader, name: str, values: Array, gaps: Array) -> None:
+def require_filled(reader: Reader, name: str, gaps: Array) -> None:
     if gaps.any():
         raise InputError(
             f'{reader.table.place(int(gaps.argmax()))}: "{name}" is empty, and the split needs '
             "it in every row. Fill it, or remove the row."
         )
+
+
+def _require_values(reader: Reader, name: str, values: Array, gaps: Array) -> None:
+    require_filled(reader, name, gaps)
     if len(np.unique(values)) < 2:
         raise InputError(f'"{name}" has one value only, so the rows cannot be split by it.')
