@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from harness.errors import InputError
 
 if TYPE_CHECKING:
-    from harness.api import Result, load, predict, run
+    from harness.api import Result, load, predict, predict_arrays, run
 
-__all__ = ["InputError", "Result", "load", "predict", "run"]
+__all__ = ["InputError", "Result", "load", "predict", "predict_arrays", "run"]
 
 
 def __getattr__(name: str) -> Any:

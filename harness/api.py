@@ -145,6 +145,15 @@ def predict(folder: str | Path, data: Any, custom_objects: Sequence[Any] = ()) -
     return predict(Path(folder), data, custom_objects)
 
 
+def predict_arrays(
+    folder: str | Path, data: Any, custom_objects: Sequence[Any] = ()
+) -> dict[str, Any]:
+    """Returns what `predict` does as arrays by name, in which a mask or a sequence is whole."""
+    from harness.export.predicting import predict_arrays
+
+    return predict_arrays(Path(folder), data, custom_objects)
+
+
 def _with_builders(tables: Mapping[str, Any]) -> Mapping[str, Any]:
     """In Python a function alone may stand for a model's table."""
     models = tables.get("models")

@@ -216,7 +216,9 @@ def export(
 def predict(
     folder: Annotated[Path, typer.Argument(help="What `harness export` wrote.")],
     data: Annotated[Path, typer.Argument(help="A table, arrays, an image or a folder of images.")],
-    out: Annotated[Path | None, typer.Option(help="A new CSV file. Default: print.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A new CSV or .npz file. Default: print.")
+    ] = None,
 ) -> None:
     """Predict with an exported model, in your own labels and units."""
     from harness.export.predicting import write_predictions

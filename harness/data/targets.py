@@ -20,6 +20,9 @@ from harness.results.records import Meaning
 from harness.suite.fields import Spec
 from harness.suite.task import Kind, Task
 
+PREDICTION = "prediction"
+"""What the answers are called where there is one target or output."""
+
 _LOPSIDED = 0.9
 _IMBALANCED = 0.25
 """The rarest class's rows as a share of the commonest's, below which accuracy misleads."""
@@ -100,9 +103,16 @@ class _Target:
             raise InputError(f"task.class_weight: needs classes, and this is {what}. Remove it.")
         return None
 
-    def _each_class(self, answers: Array, meaning: Meaning) -> dict[str, Array]:
-        word = "score" if meaning == "scores" else "p"
-        return {f"{word}({name})": answers[:, place] for place, name in enumerate(self.classes)}
+    @property
+    def own_labels(self) -> Array:
+        """Returns the classes, as whole numbers or booleans where the user's column holds such."""
+        whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in self.classes)
+        labels = np.array(self.classes, dtype=np.int64 if whole else str)
+        return np.asarray(labels == "True") if set(self.classes) == {"False", "True"} else labels
+
+    def _each_class(self, answers: Array, meaning: Meaning, name: str) -> dict[str, Array]:
+        start = f"{'score' if meaning == 'scores' else 'p'}({name}{'=' * bool(name)}"
+        return {f"{start}{label})": answers[:, place] for place, label in enumerate(self.classes)}
 
 
 @dataclass(frozen=True)
@@ -180,14 +190,10 @@ class Classes(_Target):
         logits = np.hstack([np.zeros_like(outputs), outputs]) if one_unit else outputs
         return np.asarray(np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)))
 
-    def columns(self, answers: Array, meaning: Meaning) -> dict[str, Array]:
-        """Returns a table of the answers for the user, in their own labels."""
-        # Whole numbers and booleans stay such, so that they compare equal to the user's column.
-        whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in self.classes)
-        labels = np.array(self.classes, dtype=np.int64 if whole else str)
-        if set(self.classes) == {"False", "True"}:
-            labels = labels == "True"
-        return {"prediction": labels[answers.argmax(axis=1)]} | self._each_class(answers, meaning)
+    def columns(self, answers: Array, meaning: Meaning, name: str = "") -> dict[str, Array]:
+        """Returns a table of the answers in the user's labels. One of several has its `name`."""
+        likeliest = self.own_labels[answers.argmax(axis=1)]
+        return {name or PREDICTION: likeliest} | self._each_class(answers, meaning, name)
 
     def constant_answer(self, task: Task, splits: Sequence[Split]) -> ConstantAnswer:
         guesses = [int(self.counts(split.train).argmax()) for split in splits]
@@ -241,12 +247,16 @@ class Labels(_Target):
         outputs = outputs.astype(np.float64)
         return np.exp(-np.logaddexp(0, -outputs)) if meaning == "logits" else outputs
 
-    def columns(self, answers: Array, meaning: Meaning) -> dict[str, Array]:
+    def given(self, answers: Array, meaning: Meaning) -> Array:
+        """Returns which labels each row gets."""
+        return answers > (0 if meaning == "scores" else 0.5)
+
+    def columns(self, answers: Array, meaning: Meaning, name: str = "") -> dict[str, Array]:
         """Returns each row's list of the labels that are likelier than not, and each chance."""
-        chosen = np.empty(len(answers), object)
-        for row, flags in enumerate(answers > (0 if meaning == "scores" else 0.5)):
-            chosen[row] = list(compress(self.classes, flags))
-        return {"prediction": chosen} | self._each_class(answers, meaning)
+        chosen, labels = np.empty(len(answers), object), self.own_labels
+        for row, flags in enumerate(self.given(answers, meaning)):
+            chosen[row] = labels[flags].tolist()
+        return {name or PREDICTION: chosen} | self._each_class(answers, meaning, name)
 
     def constant_answer(self, task: Task, splits: Sequence[Split]) -> ConstantAnswer:
         shares = np.array([self.values[split.validation].mean(axis=0) for split in splits])
@@ -316,10 +326,8 @@ class Quantities(_Target):
         outputs = outputs.astype(np.float64).reshape(len(outputs), -1)
         return scaling.undo(outputs) if scaling else outputs
 
-    def columns(self, answers: Array, meaning: Meaning) -> dict[str, Array]:
-        if answers.shape[1] == 1:
-            return {"prediction": answers[:, 0]}
-        return {f"prediction_{place}": values for place, values in enumerate(answers.T)}
+    def columns(self, answers: Array, meaning: Meaning, name: str = "") -> dict[str, Array]:
+        return columns_of(name or PREDICTION, answers)
 
     def constant_answer(self, task: Task, splits: Sequence[Split]) -> ConstantAnswer:
         errors = [
@@ -335,6 +343,16 @@ class Quantities(_Target):
 
 
 Target = Classes | Labels | Quantities
+
+
+def columns_of(name: str, values: Array) -> dict[str, Array]:
+    """Gives each of a row's values a column, but keeps a mask or a sequence whole, in one."""
+    flat = values.reshape(len(values), -1)
+    if flat.shape[1] == 1:
+        return {name: flat[:, 0]}
+    if flat.shape[1] in values.shape[1:]:
+        return {f"{name}_{place}": column for place, column in enumerate(flat.T)}
+    return {name: values}
 
 
 def about(name: str, targets: Sized, text: str) -> str:

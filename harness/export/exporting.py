@@ -13,7 +13,6 @@ from pydantic import ValidationError
 
 from harness.analysis.ranking import best_cell, comparable_loss
 from harness.common.folders import scratch_folder
-from harness.data.dataset import Scaling
 from harness.data.readers.loading import BUILT_IN
 from harness.errors import InputError, located, unknown
 from harness.export.manifest import (
@@ -23,6 +22,7 @@ from harness.export.manifest import (
     SCRIPT_FOLDER,
     Manifest,
     SavedScaling,
+    SavedTarget,
     Trained,
 )
 from harness.export.needed_code import EXPORT_FOLDER, REHEARSAL_FILE, copy_needed
@@ -124,7 +124,7 @@ def export(
             job = Job([Trial(cell, trial.seed)], draws, trial.engine, cost=0).packed()
             handed = write_plan(plan, pool.scratch)
             call = with_own_code(handed, partial(_train_and_save, handed, job, work))
-            trained, scalings = pool.ask(call, handed)
+            trained, scalings, targets = pool.ask(call, handed)
         notes = trained.notes
         if (work / REHEARSAL_FILE).is_file():
             # The first worker has imported the loader too, and whatever that imports.
@@ -153,10 +153,9 @@ def export(
             cell=paths.text(cell.id),
             seed=trial.seed,
             trained=paths.within(trained),
-            classes=list(plan.dataset.only_target.classes),
             encoding=split.encoding(plan.dataset),
-            input_scalings=[SavedScaling.of(scaling) for scaling in scalings],
-            target_scaling=SavedScaling.of(split.target_scaling) if split.target_scaling else None,
+            input_scalings=scalings,
+            targets=targets,
             code=[path.relative_to(made).as_posix() for path in copied],
         )
         _require_new(out)
@@ -168,14 +167,16 @@ def export(
     return manifest
 
 
-def _train_and_save(plan: Path, job: Job, out: Path) -> tuple[Trained, tuple[Scaling, ...]]:
-    """Runs in a worker. Returns also the scalings of the inputs that the model was trained with."""
-    from harness.export.saving import train_and_save
+def _train_and_save(
+    plan: Path, job: Job, out: Path
+) -> tuple[Trained, list[SavedScaling], dict[str, SavedTarget]]:
+    """Runs in a worker. Returns also how the model's inputs are scaled and its outputs read."""
+    from harness.export.saving import around_the_model, train_and_save
 
     [trial] = job.trials
     trainer, split = workplace(plan, trial.cell).trainer, job.draws[trial.seed].split
-    scalings = trainer.blueprint(trial.cell.model, split).task.inputs.scalings(split)
-    return train_and_save(trainer, job, out), scalings
+    blueprint = trainer.blueprint(trial.cell.model, split)
+    return train_and_save(trainer, job, out), *around_the_model(blueprint, split)
 
 
 def _keep_rows(made: Path, wanted: bool) -> list[str]:

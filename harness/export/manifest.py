@@ -11,8 +11,9 @@ from harness.data.dataset import Scaling
 from harness.errors import InputError, located
 from harness.options import Backend
 from harness.results.records import Meaning, Record, parse_versioned
+from harness.suite.task import Kind
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "export.json"
 MODEL_FILE = "model.keras"
 WEIGHTS_FILE = "model.weights.h5"
@@ -38,9 +39,22 @@ class SavedScaling(Record):
         return Scaling(**{name: np.array(value) for name, value in self if value is not None})
 
 
+class SavedTarget(Record):
+    """Says how one of the model's outputs becomes an answer in the user's labels and units."""
+
+    kind: Kind
+    output: str | int | None = None
+    """This is the output's key or position, where the model has several."""
+    meaning: Meaning
+    shape: list[int] | None = None
+    """A regression's values have this shape in each row."""
+    classes: list[str] = Field(default_factory=list)
+    scaling: SavedScaling | None = None
+
+
 class Builder(Record):
     function: str
-    outputs: int
+    outputs: Any
     arguments: dict[str, Any]
 
 
@@ -52,7 +66,6 @@ class Trained(Record):
     scores: dict[str, float]
     """The saved weights score these on the trial's validation and test rows."""
     last_val_loss: float
-    outputs: Meaning
     custom_objects: list[str] = Field(default_factory=list)
     builder: Builder | None = None
     """This is the code that the .keras file needs, where it does not load on its own."""
@@ -66,10 +79,10 @@ class Manifest(Record):
     cell: str
     seed: int
     trained: Trained
-    classes: list[str]
     encoding: dict[str, Any]
     input_scalings: list[SavedScaling]
-    target_scaling: SavedScaling | None
+    targets: dict[str, SavedTarget]
+    """A custom task has none, since its outputs are not interpreted."""
     code: list[str] = Field(default_factory=list)
     """These are the user's files that were copied, by their paths within the export."""
 
@@ -87,4 +100,16 @@ def read_manifest(folder: Path) -> Manifest:
         raise InputError(f"{folder}: has no {MANIFEST_FILE}. `harness export` makes such a folder.")
     with located(str(path)):
         remedy = "Export the model again."
-        return parse_versioned(path.read_bytes(), Manifest.model_validate, FORMAT_VERSION, remedy)
+        return parse_versioned(path.read_bytes(), _read, FORMAT_VERSION, remedy)
+
+
+def _read(saved: dict[str, Any]) -> Manifest:
+    if saved["format_version"] == 1:
+        target = SavedTarget(
+            kind="multiclass" if saved["classes"] else "regression",
+            meaning=saved["trained"]["outputs"],
+            classes=saved["classes"],
+            scaling=saved["target_scaling"],
+        )
+        saved = saved | {"targets": {"y": target}}
+    return Manifest.model_validate(saved)

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from harness.data.dataset import Array
 from harness.export.manifest import CODE_FOLDER, Trained
@@ -29,7 +30,7 @@ class Rehearsal:
     trained: Trained
     input_names: tuple[str, ...] | None
     example: list[Array]
-    outputs: Array | None
+    outputs: Any
     """The trained model gives these for the example. They are None if they differ each time."""
 
 

@@ -14,7 +14,7 @@ import keras
 import numpy as np
 
 from harness.common.streams import STDOUT, redirected
-from harness.data.dataset import Array, arrange
+from harness.data.dataset import Array, Split, arrange
 from harness.errors import InputError, blamed_on, cause
 from harness.export.manifest import (
     CODE_FOLDER,
@@ -23,6 +23,8 @@ from harness.export.manifest import (
     WEIGHTS_FILE,
     Builder,
     Manifest,
+    SavedScaling,
+    SavedTarget,
     Trained,
 )
 from harness.export.needed_code import (
@@ -39,6 +41,7 @@ from harness.training.engines.fit import FitLearner
 from harness.training.engines.recording import Recording
 from harness.training.engines.trainer import Trainer
 from harness.training.models.batches import EXAMPLE_ROWS
+from harness.training.models.blueprint import Blueprint
 from harness.training.models.source import load_saved
 from harness.training.plan import Job, Plan
 from harness.usercode.importing import find_code, local_modules, own_file, own_modules
@@ -80,7 +83,7 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         if own and _loads(out / MODEL_FILE, {code_name(each): each for each in own.values()}):
             custom_objects = [str(code.reference(reference)) for reference in own]
         elif function and (reference := code.reference(_by_name(function))):
-            units = plan.dataset.only_target.units
+            units = plan.dataset.units
             builder = Builder(function=reference, outputs=units, arguments=cell.model.arguments)
         notes.append(
             f"The model needs your code, which is copied to {CODE_FOLDER}/."
@@ -91,7 +94,6 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         epoch=result.restored_epoch or epochs,
         scores=scores | result.test,
         last_val_loss=result.final_value("val_loss"),
-        outputs=blueprint.task.meaning,
         builder=builder,
         custom_objects=custom_objects,
         notes=notes,
@@ -100,12 +102,32 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         example = blueprint.task.inputs.scaled(draw.split, draw.split.train[:EXAMPLE_ROWS])
         names = plan.dataset.input_names
         first, second = (_outputs(plain, names, example) for _ in range(2))
-        outputs = first if np.array_equal(first, second) else None
+        outputs = (
+            first if all(map(np.array_equal, *map(keras.tree.flatten, (first, second)))) else None
+        )
         rehearsal = Rehearsal(
             plan.folder, code.references, code.places, saved, names, example, outputs
         )
         (work / REHEARSAL_FILE).write_bytes(cloudpickle.dumps(rehearsal))
     return saved
+
+
+def around_the_model(
+    blueprint: Blueprint, split: Split
+) -> tuple[list[SavedScaling], dict[str, SavedTarget]]:
+    """Returns the scalings of the model's inputs, and how each target's answers are read."""
+    task, targets = blueprint.task, {}
+    for name, objective in task.objectives.items():
+        target, scaling = objective.target, objective.scaling(split)
+        targets[name] = SavedTarget(
+            kind=target.kind,
+            output=task.layout.places[name],
+            meaning=objective.output.meaning,
+            shape=None if target.classes else list(target.shape),
+            classes=list(target.classes),
+            scaling=scaling and SavedScaling.of(scaling),
+        )
+    return list(map(SavedScaling.of, task.inputs.scalings(split))), targets
 
 
 def rehearse(rehearsal: Rehearsal, work: Path) -> list[str]:
@@ -136,7 +158,8 @@ def rehearse(rehearsal: Rehearsal, work: Path) -> list[str]:
             f"{CODE_FOLDER}/ may lack a module. Trying the export on a few rows, without your "
             f"loader, gave {cause(error)}"
         ]
-    if expected is not None and not np.allclose(outputs, expected, 0.01, 1e-3 * expected.std()):
+    pairs = zip(keras.tree.flatten(outputs), keras.tree.flatten(expected), strict=False)
+    if expected is not None and not all(np.allclose(a, b, 0.01, 1e-3 * b.std()) for a, b in pairs):
         raise InputError(
             "with your code as it is in its files, the saved model gives other answers than it was "
             "trained to. A setting that a script or the loader changed would be missing. Put it in "
@@ -145,10 +168,10 @@ def rehearse(rehearsal: Rehearsal, work: Path) -> list[str]:
     return notes
 
 
-def _outputs(model: keras.Model, input_names: Sequence[str] | None, inputs: list[Array]) -> Array:
+def _outputs(model: keras.Model, input_names: Sequence[str] | None, inputs: list[Array]) -> Any:
     # Left to itself, a layer that augments would do so here too.
     outputs = model(tensors(arrange(input_names, inputs)), training=False)
-    return np.asarray(keras.ops.convert_to_numpy(outputs))
+    return keras.tree.map_structure(keras.ops.convert_to_numpy, outputs)
 
 
 def _save(model: keras.Model, out: Path) -> bool:
@@ -257,7 +280,7 @@ def _load(
 
 def predict(
     folder: Path, manifest: Manifest, inputs: tuple[Any, ...], custom_objects: Sequence[Any]
-) -> Array:
+) -> Any:
     scalings = [saved.restored() for saved in manifest.input_scalings]
     input_names = manifest.encoding["input_names"]
 
@@ -272,4 +295,5 @@ def predict(
     with blamed_on(str(path := _model_file(folder))):
         model = _load(path, manifest.trained, find, input_names, batch(0), custom_objects)
         starts = range(0, len(inputs[0]), _PREDICTED_ROWS)
-        return np.concatenate([_outputs(model, input_names, batch(start)) for start in starts])
+        parts = [_outputs(model, input_names, batch(start)) for start in starts]
+        return keras.tree.map_structure(lambda *each: np.concatenate(each), *parts)

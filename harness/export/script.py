@@ -6,7 +6,7 @@ The script shuffles, scales and scores with the source of the engines' own funct
 import dataclasses
 import inspect
 import keyword
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,14 @@ from harness.export.manifest import CODE_FOLDER, MODEL_FILE, ROWS_FILE, SCRIPT_F
 from harness.results.public_paths import PublicPaths, is_hidden
 from harness.suite.cells import Cell
 from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, code_name, is_reference, is_spec
+from harness.suite.target_names import output_keys
 from harness.training import names
 from harness.training.metrics import AdaptedMetric
 from harness.training.models.batches import epoch_order
 from harness.training.models.blueprint import Blueprint
 from harness.training.names import with_own_paths, with_rate
-from harness.training.objective import EXACT_METRICS
+from harness.training.objective import EXACT_METRICS, Objective
+from harness.training.own_scoring import path_of_loss
 from harness.training.plan import Draw
 
 _REHEARSED_ROWS = 64
@@ -53,12 +55,12 @@ if not (HERE / "data.npz").is_file():
 
 # The training rows come first. Labels are as the loss takes them.
 data = dict(np.load(HERE / "data.npz"))
-train, validation = np.split(np.arange(len(data["y"])), [{train_rows}])
+train, validation = np.split(np.arange({all_rows}), [{train_rows}])
 
 
 def batch(rows):
 {prepare}
-    return {inputs}, data["y"][rows]{weights}
+    return {inputs}, {labels}
 
 
 def batches():
@@ -73,8 +75,7 @@ def batches():
 model.compile(
     optimizer={optimizer},
     loss={loss},
-    metrics=[
-{metrics}    ],{settings}
+    metrics={metrics},{settings}
 )
 model.optimizer.build(model.trainable_variables)
 {folders}model.fit(
@@ -151,7 +152,7 @@ class _Writer:
         self._blueprint = blueprint
         self._plan = blueprint.plan
         self._cell = cell
-        [self._objective] = blueprint.task.objectives.values()
+        self._task = blueprint.task
         self._split = split
         self._reference = reference
         self._uses_own_code = False
@@ -167,31 +168,42 @@ class _Writer:
             self._blueprint.source.build(self._split.seed).save(folder / "start.keras")
 
     def script(self, epochs: int) -> str:
-        objective, split, dataset = self._objective, self._split, self._plan.dataset
-        rows = np.concatenate([split.train, split.validation])
-        labels = self._blueprint.batches.labels(
-            {objective.name: objective.target.values[rows]}, split, weighted=True
-        )
-        self.arrays |= zip(("y", "weights"), labels, strict=False)
+        task, split, dataset = self._task, self._split, self._plan.dataset
+        objectives, rows = task.objectives, np.concatenate([split.train, split.validation])
+        true = {name: each.target.values[rows] for name, each in objectives.items()}
+        labels = [
+            self._by_output(
+                self._saved(f"{word}{place if len(true) > 1 else ''}", values) + "[rows]"
+                for place, values in enumerate(task.layout.unpack(part).values())
+            )
+            for word, part in zip(
+                ("y", "weights"), task.batches.labels(true, split, True), strict=False
+            )
+        ]
+        ordered = [objectives[name] for name in task.layout.places]
         count = len(dataset.inputs)
         variables = [f"x{index}" if count > 1 else "x" for index in range(count)]
         optimizer = with_rate(self._cell.optimizer, self._cell.learning_rate)
-        loss = Spec(**dict(objective.loss_spec) | objective.loss_settings())
         specs = [self._callback(spec) for spec in self._plan.suite.callback]
         callbacks = ", ".join(self._object("callback", spec) for spec in specs)
         logs = [spec.arguments["filename"] for spec in specs if "filename" in spec.arguments]
-        policy, scaled = self._blueprint.source.spec.dtype_policy, split.target_scaling is not None
-        metrics = map(self._metric, objective.metric_specs)
+        policy, scaled = (
+            self._blueprint.source.spec.dtype_policy,
+            len(true) == 1 and ordered[0].is_scaled,
+        )
+        settings = {key: repr(value) for key, value in self._blueprint.settings.items()}
+        if any(each.weight != 1 for each in ordered):
+            settings["loss_weights"] = self._to_compile([repr(each.weight) for each in ordered])
         parts = {
             "prepare": "\n".join(self._prepare(v, i, rows) for i, v in enumerate(variables)),
             "inputs": _spell(dataset.arrange(variables)),
-            "weights": ', data["weights"][rows]' if "weights" in self.arrays else "",
+            "labels": ", ".join(labels),
             "policy": f"keras.config.set_dtype_policy({policy!r})\n" if policy else "",
             "model": self._model(),
             "optimizer": self._object("optimizer", optimizer),
-            "loss": self._object("loss", loss),
-            "metrics": "".join(f"        {metric},\n" for metric in metrics if metric),
-            "settings": "".join(f"\n    {k}={v!r}," for k, v in self._blueprint.settings.items()),
+            "loss": self._to_compile(list(map(self._loss, ordered))),
+            "metrics": self._to_compile(list(map(self._metrics, ordered))),
+            "settings": "".join(f"\n    {key}={value}," for key, value in settings.items()),
             "callbacks": f"\n    callbacks=[{callbacks}]," if callbacks else "",
             "folders": "".join(
                 f"Path({log!r}).parent.mkdir(parents=True, exist_ok=True)\n"
@@ -199,7 +211,7 @@ class _Writer:
                 if "://" not in log
             ),
             "units": "# The target is standardised, and Keras's loss with it.\n" * scaled,
-            "factor": f" * {objective.loss_factor(split)!r}" * scaled,
+            "factor": f" * {ordered[0].loss_factor(split)!r}" * scaled,
         }
         return _SCRIPT.format(
             imports="import importlib\nimport sys\n" * self._uses_own_code,
@@ -208,9 +220,32 @@ class _Writer:
             seed=split.seed,
             epochs=epochs,
             batch_size=min(self._cell.batch_size, len(split.train)),
+            all_rows=len(rows),
             train_rows=len(split.train),
             **parts,
         )
+
+    def _by_output(self, texts: Iterable[str]) -> str:
+        """Returns code for a value of each output, in the outputs' structure."""
+        layout = self._task.layout
+        return _spell(layout.pack(dict(zip(layout.places, texts, strict=True))))
+
+    def _to_compile(self, texts: list[str]) -> str:
+        return self._by_output(texts) if len(texts) > 1 else texts[0]
+
+    def _loss(self, objective: Objective) -> str:
+        spec = objective.loss_spec
+        if not (objective.keeps_loss and spec.is_custom):
+            return self._object("loss", Spec(**dict(spec) | objective.loss_settings()))
+        if self.starts_from_file:
+            raise NoScriptError("the loss is the builder's, and that is in no file")
+        given = self._blueprint.source.build(self._split.seed).loss
+        path = path_of_loss(given, self._task.layout, objective.name)
+        return "model.loss" + "".join(f"[{step!r}]" for step in path)
+
+    def _metrics(self, objective: Objective) -> str:
+        metrics = (self._metric(objective, spec) for spec in objective.metric_specs)
+        return "[\n" + "".join(f"        {metric},\n" for metric in metrics if metric) + "    ]"
 
     def _callback(self, spec: Spec) -> Spec:
         """Lets it write in the working folder where the suite names a place outside the project."""
@@ -254,7 +289,8 @@ class _Writer:
         shape = dataset.input_shapes
         if spec.layers:
             layers = [f"keras.Input({shape!r})", *(self._object("layer", s) for s in spec.layers)]
-            return "model = keras.Sequential([\n" + "".join(f"    {s},\n" for s in layers) + "])"
+            code = "model = keras.Sequential([\n" + "".join(f"    {s},\n" for s in layers) + "])"
+            return code + self._heads() if len(dataset.targets) > 1 else code
         if isinstance(spec.builder, str):
             arguments = [repr(shape), str(dataset.units)]
             given = self._cell.model.arguments
@@ -270,17 +306,38 @@ class _Writer:
             f'model = keras.saving.load_model(HERE / "start.keras", {{{known}}}, compile=False)'
         )
 
-    def _metric(self, spec: Spec) -> str | None:
-        """Returns None for an area under a curve that Keras cannot work out from this output."""
-        objective = self._objective
+    def _heads(self) -> str:
+        targets = self._plan.dataset.targets
+        heads = "".join(
+            f"    {key!r}: keras.layers.Dense({targets[name].units}, "
+            f"{targets[name].activation!r})(trunk),\n"
+            for name, key in output_keys(targets).items()
+        )
+        return (
+            "\ntrunk = keras.layers.Flatten()(model.outputs[0])\n"
+            f"model = keras.Model(model.inputs[0], {{\n{heads}}})"
+        )
+
+    def _metric(self, objective: Objective, spec: Spec) -> str | None:
+        """Returns None for a metric that only the builder can make, or that Keras has not."""
+        if objective.keeps_metrics and spec.is_custom:
+            return None
         if spec.label in EXACT_METRICS:
             curve = {"auc": "ROC", "pr_auc": "PR"}[spec.label]
             logits = objective.output.meaning == "logits"
             settings = f"curve={curve!r}, name={spec.label!r}, from_logits={logits}"
-            return f"keras.metrics.AUC({settings})" if objective.output.units == 1 else None
+            if objective.target.kind == "multilabel":
+                settings += f", multi_label=True, num_labels={objective.output.units}"
+            elif objective.output.units > 1:
+                return None
+            return f"keras.metrics.AUC({settings})"
         metric = self._object("metric", objective.spelt_out(spec))
         _, adapters = objective.unadapted(spec)
-        values = zip(("y_offset", "y_scale"), objective.unit_values(self._split), strict=False)
+        places = list(self._task.layout.places)
+        y = f"y{places.index(objective.name)}" if len(places) > 1 else "y"
+        values = zip(
+            (f"{y}_offset", f"{y}_scale"), objective.unit_values(self._split), strict=False
+        )
         units = ", ".join(self._saved(*each) for each in values)
         if not (adapters or units):
             return metric
@@ -334,4 +391,4 @@ def _spell(variables: Any) -> str:
     """Returns variables' names in the structure that the model takes."""
     if isinstance(variables, dict):
         return "{" + ", ".join(f"{key!r}: {name}" for key, name in variables.items()) + "}"
-    return variables if isinstance(variables, str) else f"({', '.join(variables)})"
+    return variables if isinstance(variables, str) else f"({', '.join(variables)},)"

@@ -15,7 +15,7 @@ from harness.data.targets import tasks_of
 from harness.errors import located
 from harness.results.records import Meaning
 from harness.suite.cells import Variant
-from harness.suite.target_names import figure_prefixes
+from harness.suite.target_names import figure_prefixes, output_keys
 from harness.training.models.batches import EXAMPLE_ROWS, Batches, Inputs
 from harness.training.models.outputs import layout_of, probe, require_scorable, require_shape
 from harness.training.models.structure import is_plain_chain, overrides, summarise_layers
@@ -141,6 +141,7 @@ class KnownTask:
             yield from (f"{label}{f', for {listed([name])},' * several} {n}" for n in each.notes)
         if not several:
             return
+        keys = output_keys(self.objectives)
         if is_layers:
             heads = (
                 f'Dense({each.target.units}, {each.target.activation or "linear"}) for "{name}"'
@@ -150,15 +151,13 @@ class KnownTask:
         elif by_order := [
             f'output {place + 1} as "{name}"'
             for name, place in self.layout.places.items()
-            if isinstance(place, int) and self.layout.logged[name] != self.prefixes[name][:-1]
+            if isinstance(place, int) and self.layout.logged[name] != keys[name]
         ]:
             yield f"{label} returns a list, whose order is read so: {', '.join(by_order)}."
         figures = ", ".join(f'val_{prefix}loss for "{n}"' for n, prefix in self.prefixes.items())
-        scaled = any(each.is_scaled for each in self.objectives.values())
-        yield (
-            f"Each target has figures of its own, in its own units: {figures}. val_loss is the sum "
-            f"that is trained on{', in which quantities are standardised' * scaled}."
-        )
+        yield f"Each target has figures of its own, in its own units: {figures}."
+        if any(each.is_scaled for each in self.objectives.values()):
+            yield "val_loss is the sum that is trained on, in which quantities are standardised."
 
 
 def _named(loss: Any, name: str) -> Any:

@@ -55,6 +55,12 @@ def by_target(own: Mapping[str, Any], layout: Layout) -> dict[str, OwnScoring]:
     }
 
 
+def path_of_loss(given: Any, layout: Layout, target: str) -> tuple[str | int, ...]:
+    """Returns the keys that lead to a target's loss within what `compile` was given."""
+    own = by_target({"loss": given}, layout)[target].loss
+    return next(tuple(path) for path, each in keras.tree.flatten_with_path(given) if each is own)
+
+
 def as_metric(given: Any) -> keras.metrics.Metric:
     """Returns the metric that Keras makes of a name, function or object, under Keras's name."""
     if isinstance(given, keras.metrics.Metric):

@@ -237,3 +237,61 @@ def test_a_forecast_from_the_last_rows_is_the_trials_own(run, table, tmp_path, c
     error = np.abs(answer.to_numpy() - table["size"][-2:].to_numpy()).mean()
     assert error == pytest.approx(trial.final_value("val_mae"), rel=1e-4)
     assert retrained_loss(tmp_path / "m", capsys) == pytest.approx(trial.final["val_loss"], 1e-4)
+
+
+X = np.random.default_rng(3).normal(size=(60, 4)).astype("float32")
+TARGETS = {
+    "sale price": 300_000 + 40_000 * X[:, 0],
+    "kind": np.array(["cat", "dog", "eel"])[np.digitize(X[:, 1], [-0.2, 0.9])],
+    "file": (X[:, 1:] > 0.4).astype(int),
+}
+
+
+def test_several_targets_are_predicted_by_name_and_trained_again(run, tmp_path, capsys):
+    task = {"data": (X, TARGETS), "class_weight": "balanced", "loss_weights": {"kind": 3}}
+    out = tmp_path / "model"
+    _, _, trial, rows = exported(run, tables(task, layers=[dense(5, "tanh")]), out)
+    frame = harness.predict(out, X[rows])
+    assert list(frame)[:3] == ["sale price", "kind", "p(kind=cat)"]
+    mae = np.abs(frame["sale price"] - TARGETS["sale price"][rows]).mean()
+    assert mae == pytest.approx(trial.final["val_sale_price_mae"], rel=1e-4)
+    right = np.mean(frame["kind"] == TARGETS["kind"][rows])
+    assert right == pytest.approx(trial.final["val_kind_accuracy"])
+    assert retrained_loss(out, capsys) == pytest.approx(trial.final["val_loss"], rel=1e-4)
+    np.save(tmp_path / "new.npy", X[rows])
+    for name in ("said.csv", "said.npz"):
+        write_predictions(out, tmp_path / "new.npy", tmp_path / name)
+    given = frame[[f"p(file={label})" for label in range(3)]].to_numpy() > 0.5
+    lists = [np.flatnonzero(row).tolist() for row in given]
+    assert list(map(json.loads, pd.read_csv(tmp_path / "said.csv")["file"])) == lists
+    np.testing.assert_array_equal(np.load(tmp_path / "said.npz")["file"], given)
+
+
+COMPILES = """
+import keras
+
+def quartic(true, given):
+    return keras.ops.mean((true - given) ** 4, axis=-1)
+
+def build(shape, outputs):
+    inputs = keras.Input(shape)
+    model = keras.Model(inputs, [keras.layers.Dense(n, name=k)(inputs) for k, n in outputs.items()])
+    losses = {"b": quartic, "a": keras.losses.Huber(0.3)}
+    model.compile("sgd", losses, {"a": 5.0, "b": 0.1}, {"a": ["mse"], "b": [quartic]})
+    return model
+"""
+
+
+def test_the_script_trains_with_the_builders_own_losses_and_weights(run, tmp_path, capsys):
+    (tmp_path / "compiles.py").write_text(COMPILES)
+    models = {"net": {"builder": f"{tmp_path / 'compiles.py'}:build"}}
+    y, out = {"b": X[:, 0] + 1, "a": 3 * X[:, 1]}, tmp_path / "model"
+    suite = tables({"data": (X, y), "kind": "regression"}, models=models)
+    _, _, trial, rows = exported(run, suite, out)
+    said = harness.predict_arrays(out, X[rows])
+    quartic = np.mean((said["b"] - y["b"][rows]) ** 4)
+    assert quartic == pytest.approx(trial.final["val_b_quartic"], rel=1e-4)
+    total = 0.1 * quartic + 5 * trial.final["val_a_loss"]
+    assert [trial.final["val_loss"], retrained_loss(out, capsys)] == pytest.approx(
+        [total] * 2, 1e-4
+    )
