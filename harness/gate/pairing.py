@@ -11,7 +11,7 @@ from harness.gate.loosening import loosened, with_the_same_loss
 from harness.gate.measures import Measure, Pair, compared_metrics, step_time
 from harness.reporting.plain import some
 from harness.results.criteria import judge
-from harness.results.records import TASK_LOSS, Results, Status, Timing, TrialResult
+from harness.results.records import TASK_LOSS, ModelSummary, Results, Status, Timing, TrialResult
 from harness.suite.cells import Cell
 
 HARDWARE = ("processor", "cores", "device")
@@ -50,8 +50,14 @@ def pair_up(base: Results, head: Results) -> Pairing:
 
 def _changed_compiles(base: Results, head: Results) -> Iterator[str]:
     """Warns of a changed `compile()` in a builder: the suite overrides it, so no trial shows it."""
+
+    def replaced(model: ModelSummary) -> dict[str, str]:
+        # In results that describe no loss, the suite replaced everything.
+        kept = {"loss", "loss_weights", "metrics"} - head.suite["task"].keys() if model.loss else ()
+        return {key: each for key, each in (model.compiled_with or {}).items() if key not in kept}
+
     changes = {
-        label: _differences(base.models[label].compiled_with or {}, model.compiled_with or {})
+        label: _differences(replaced(base.models[label]), replaced(model))
         for label, model in head.models.items()
         if label in base.models
     }
@@ -59,7 +65,7 @@ def _changed_compiles(base: Results, head: Results) -> Iterator[str]:
         unrecorded = base.models[changed[0]].compiled_with is None
         yield (
             f"The builder's compile() differs in {_some(changed)}, and that was not tested: the "
-            "suite's optimizer, learning rate, loss and metrics replace it. To test the change, "
+            "suite's own settings replace it. To test the change, "
             f"make it in [matrix] or [task]. In {changed[0]}, {changes[changed[0]]}."
         ) + (" Results of an earlier release record no compile() at all." if unrecorded else "")
 
@@ -181,7 +187,11 @@ def _metrics(base: Results, head: Results, stops: bool, found: Pairing) -> list[
     recorded = {name for trial in head.trials for name in trial.final}
     if recorded and (dropped := [name for name in metrics if name not in recorded]):
         found.warnings.append(f"The head no longer records {_some(dropped)}.")
-    if base.outline.loss != head.outline.loss:
+    shared_models = base.models.keys() & head.models.keys()
+    losses = (
+        {side.models[label].loss for side in (base, head)} - {None} for label in shared_models
+    )
+    if base.outline.loss != head.outline.loss or any(len(each) > 1 for each in losses):
         metrics = [name for name in metrics if name not in _LOSSES]
         shared = recorded.intersection(metrics)
         (found.warnings if shared else found.doubts).append(
