@@ -17,15 +17,18 @@ FLOAT32_STEP = float(np.finfo(np.float32).eps)
 
 
 class _FunctionLoss(keras.losses.Loss):
-    """Treats a function as `model.compile` does: flat labels become a column for one output."""
+    """Treats a function as `model.compile` does, which evens out a last axis of 1."""
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:
         super().__init__(name="loss")
         self.function = function
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        if len(y_true.shape) == 1 and y_pred.shape[-1] == 1:
-            y_true = ops.expand_dims(y_true, -1)
+        if len(y_true.shape) == len(y_pred.shape) - 1 and y_pred.shape[-1] == 1:
+            if len(y_true.shape) == 1:
+                y_true = ops.expand_dims(y_true, -1)
+            else:
+                y_pred = ops.squeeze(y_pred, -1)
         return self.function(y_true, y_pred)
 
 
@@ -55,12 +58,18 @@ def gradient_of(loss: Any, batch: Batch) -> Floats:
     return _floats(gradient(_tensor(batch.y_pred)))
 
 
+def one_place(values: Floats, place: tuple[int, ...]) -> Floats:
+    """Returns the direction in which only the value at this place changes."""
+    direction = np.zeros_like(values)
+    direction[place] = 1
+    return direction
+
+
 def slopes(
-    value: Callable[[Batch], float], batch: Batch, place: tuple[int, ...], step: float
+    value: Callable[[Batch], float], batch: Batch, direction: Floats, step: float
 ) -> tuple[float, float]:
-    """Returns the finite differences to the left and to the right of one prediction."""
-    nudge = np.zeros_like(batch.y_pred)
-    nudge[place] = step
+    """Returns the finite differences to the left and to the right of the predictions."""
+    nudge = step * direction
     left, here, right = (value(batch.predicting(batch.y_pred + k * nudge)) for k in (-1, 0, 1))
     return (here - left) / step, (right - here) / step
 

@@ -11,7 +11,7 @@ from keras import layers, losses
 
 from harness.results.records import Conformance
 from harness.testing import formulas
-from harness.testing.computing import gradient_of, path_error, path_of, slopes, value_of
+from harness.testing.computing import gradient_of, one_place, path_error, path_of, slopes, value_of
 from harness.testing.examples import Batch, Descent, Kind, labels_of
 
 TOLERANCE = 1e-4
@@ -100,8 +100,8 @@ def _of_loss(
 ) -> list[float]:
     weighted, expected = _batch(kind, from_logits), partial(_expected, formula)
     cases = weighted, replace(weighted, sample_weight=None), _batch(kind, from_logits, 1e4)
-    places = np.ndindex(weighted.y_pred.shape)
-    differences = np.array([np.mean(slopes(expected, weighted, place, 1e-6)) for place in places])
+    directions = (one_place(weighted.y_pred, place) for place in np.ndindex(weighted.y_pred.shape))
+    differences = np.array([np.mean(slopes(expected, weighted, each, 1e-6)) for each in directions])
     return [
         *(_gap(value_of(loss, batch), expected(batch)) for batch in cases),
         _gap(gradient_of(loss, weighted).ravel(), differences),

@@ -10,16 +10,25 @@ from harness.testing.formulas import Floats, one_hot
 
 Kind = Literal["regression", "binary", "categorical", "sparse"]
 
+MOST_IN_A_SENTENCE = 24
 
-def show(values: ArrayLike) -> str:
-    """Spells the example on one line, in a form that can be pasted into Python."""
+
+def show(values: ArrayLike, most: int = 200) -> str:
+    """Spells the example on one line, in a form that can be pasted into Python.
+
+    Of more than `most` numbers it gives the shape and the range of values.
+    """
     array = np.asarray(values)
+    if array.size > most:
+        found = np.unique(array)
+        held = show(found) if len(found) <= 5 else f"{show(found[0])} to {show(found[-1])}"
+        return f"<shape {array.shape}, with the values {held}>"
     return f"[{', '.join(map(show, array))}]" if array.ndim else f"{float(array):.6g}"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Batch:
-    """Holds labels and predictions, one row an example. Only sparse labels are flat."""
+    """Holds labels and predictions, one row an example."""
 
     y_true: Floats
     y_pred: Floats
@@ -46,7 +55,9 @@ class Batch:
     @property
     def truth(self) -> Floats:
         """Returns the labels in the predictions' shape."""
-        return one_hot(self.y_true, self.y_pred.shape[1]) if self.y_true.ndim == 1 else self.y_true
+        sparse = self.y_true.size < self.y_pred.size
+        true = one_hot(self.y_true, self.y_pred.shape[-1]) if sparse else self.y_true
+        return true.reshape(self.y_pred.shape)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,6 +1,7 @@
 """Reference formulas in float64 NumPy. They import no Keras, and follow it where books differ.
 
-A loss takes one row an example, and gives the batch's value. An update rule takes the first
+A loss takes one row an example, and gives the batch's value. Classes or channels are on the last
+axis, and steps or pixels whose label is `padding` are left out. An update rule takes the first
 weights and one gradient a step, and gives the weights after each step.
 """
 
@@ -22,17 +23,29 @@ def _rows(values: ArrayLike) -> Floats:
     return array.reshape(len(array), -1)
 
 
+def _channels_last(values: ArrayLike) -> Floats:
+    array = np.asarray(values, np.float64)
+    return array if array.ndim > 1 else array[:, None]
+
+
 def _paired(y_true: ArrayLike, y_pred: ArrayLike) -> tuple[Floats, Floats]:
-    true, predicted = _rows(y_true), _rows(y_pred)
-    if true.shape != predicted.shape:
+    true, predicted = _channels_last(y_true), _channels_last(y_pred)
+    if _rows(true).shape != _rows(predicted).shape:
         raise ValueError(f"y_true is {true.shape} and y_pred {predicted.shape}: they must agree.")
-    return true, predicted
+    return true.reshape(predicted.shape), predicted
 
 
-def _batch_mean(losses: Floats, sample_weight: ArrayLike | None) -> float:
-    """Σ wᵢ lᵢ / n. The divisor is the number of rows, not the sum of the weights."""
-    weights = 1.0 if sample_weight is None else np.asarray(sample_weight, np.float64).reshape(-1)
-    return float(np.mean(weights * losses))
+def _kept(true: Floats, padding: float | None) -> NDArray[np.bool_]:
+    if padding is None:
+        return np.ones(true.shape[:-1], bool)
+    return np.asarray(~np.isclose(true, padding, rtol=0, atol=0, equal_nan=True).all(axis=-1))
+
+
+def _batch_mean(losses: Floats, sample_weight: ArrayLike | None, kept: NDArray[np.bool_]) -> float:
+    """Σ wᵢ lᵢ / n. The divisor is the number of kept losses, not the sum of the weights."""
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
+    weights = weights.reshape((*weights.shape, *[1] * losses.ndim)[: losses.ndim])
+    return float(np.sum(weights * losses, where=kept) / max(kept.sum(), 1))
 
 
 def _clipped(probabilities: Floats) -> Floats:
@@ -52,19 +65,34 @@ def sigmoid(logits: ArrayLike) -> Floats:
 
 
 def one_hot(labels: ArrayLike, classes: int) -> Floats:
-    return np.asarray(np.eye(classes)[np.asarray(labels).astype(int).reshape(-1)])
+    positions = np.asarray(labels).astype(int).reshape(-1)
+    rows = np.zeros((len(positions), classes))
+    rows[np.arange(len(positions)), positions] = 1
+    return rows
 
 
-def mse(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+def mse(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    padding: float | None = None,
+) -> float:
     """mean((y - p)²)"""
     true, predicted = _paired(y_true, y_pred)
-    return _batch_mean(np.mean((true - predicted) ** 2, axis=1), sample_weight)
+    losses = np.mean((true - predicted) ** 2, axis=-1)
+    return _batch_mean(losses, sample_weight, _kept(true, padding))
 
 
-def mae(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+def mae(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    padding: float | None = None,
+) -> float:
     """mean(|y - p|)"""
     true, predicted = _paired(y_true, y_pred)
-    return _batch_mean(np.mean(np.abs(true - predicted), axis=1), sample_weight)
+    losses = np.mean(np.abs(true - predicted), axis=-1)
+    return _batch_mean(losses, sample_weight, _kept(true, padding))
 
 
 def binary_crossentropy(
@@ -72,6 +100,7 @@ def binary_crossentropy(
     y_pred: ArrayLike,
     sample_weight: ArrayLike | None = None,
     from_logits: bool = False,
+    padding: float | None = None,
 ) -> float:
     """-mean(y log p + (1 - y) log(1 - p)). Probabilities are clipped, and logits are not."""
     true, predicted = _paired(y_true, y_pred)
@@ -79,7 +108,8 @@ def binary_crossentropy(
         log_yes, log_no = -np.logaddexp(0, -predicted), -np.logaddexp(0, predicted)
     else:
         log_yes, log_no = np.log(_clipped(predicted)), np.log1p(-_clipped(predicted))
-    return _batch_mean(-np.mean(true * log_yes + (1 - true) * log_no, axis=1), sample_weight)
+    losses = -np.mean(true * log_yes + (1 - true) * log_no, axis=-1)
+    return _batch_mean(losses, sample_weight, _kept(true, padding))
 
 
 def categorical_crossentropy(
@@ -87,14 +117,16 @@ def categorical_crossentropy(
     y_pred: ArrayLike,
     sample_weight: ArrayLike | None = None,
     from_logits: bool = False,
+    padding: float | None = None,
 ) -> float:
     """-mean(Σ y log p). Probabilities are divided by their sum and then clipped."""
     true, predicted = _paired(y_true, y_pred)
     if from_logits:
         logs = _log_softmax(predicted)
     else:
-        logs = np.log(_clipped(predicted / predicted.sum(axis=1, keepdims=True)))
-    return _batch_mean(-np.sum(true * logs, axis=1), sample_weight)
+        logs = np.log(_clipped(predicted / predicted.sum(axis=-1, keepdims=True)))
+    losses = -np.sum(true * logs, axis=-1)
+    return _batch_mean(losses, sample_weight, _kept(true, padding))
 
 
 def sparse_categorical_crossentropy(
@@ -102,10 +134,14 @@ def sparse_categorical_crossentropy(
     y_pred: ArrayLike,
     sample_weight: ArrayLike | None = None,
     from_logits: bool = False,
+    padding: float | None = None,
 ) -> float:
     """Computes the cross-entropy with each class given by its position."""
-    true = one_hot(y_true, _rows(y_pred).shape[1])
-    return categorical_crossentropy(true, y_pred, sample_weight, from_logits)
+    predicted = _channels_last(y_pred)
+    labels = np.asarray(y_true, np.float64).reshape(*predicted.shape[:-1], 1)
+    kept = _kept(labels, padding)[..., None]
+    true = one_hot(np.where(kept, labels, 0), predicted.shape[-1]).reshape(predicted.shape)
+    return categorical_crossentropy(true * kept, predicted, sample_weight, from_logits, padding=0)
 
 
 def accuracy(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:

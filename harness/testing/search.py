@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from random import Random
 from typing import Any
 
@@ -61,11 +62,16 @@ class Search:
             return list(kept)
         for name, test in kept.items():
             small = self._find(examples, [test], [Phase.generate, Phase.shrink])
-            example = rough if small is None else small
-            complaint, error = _attempt(test, example)
-            if complaint:
-                raise PropertyError(name, example, complaint) from error
+            _require(name, test, rough if small is None else small)
         raise PropertyError(next(iter(kept)), rough, "it failed once, and not when tried again.")
+
+    def hold_on(self, examples: Iterable[Any], properties: Mapping[str, Property]) -> list[str]:
+        """Does the same as `hold` on fixed examples."""
+        __tracebackhide__ = True
+        kept = [name for name in properties if name not in self.skip]
+        for name, example in product(kept, examples):
+            _require(name, properties[name], example)
+        return kept
 
     def _find(
         self, examples: SearchStrategy[Any], tests: list[Property], phases: list[Phase]
@@ -88,6 +94,13 @@ class Search:
             )
         except NoSuchExample:
             return None
+
+
+def _require(name: str, test: Property, example: Any) -> None:
+    __tracebackhide__ = True
+    complaint, error = _attempt(test, example)
+    if complaint:
+        raise PropertyError(name, example, complaint) from error
 
 
 def _attempt(test: Property, example: Any) -> tuple[str | None, Exception | None]:
