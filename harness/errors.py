@@ -2,8 +2,12 @@
 
 import difflib
 import re
+import sysconfig
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -29,15 +33,41 @@ def unknown(noun: str, name: str, known: Iterable[str]) -> str:
     return f'no {noun} "{name}". Choose from {", ".join(options[:16])}{more}'
 
 
+@cache
+def _libraries() -> tuple[Path, ...]:
+    paths = sysconfig.get_paths()
+    return Path(__file__).parent, *(Path(paths[key]) for key in paths if key != "data")
+
+
+@cache
+def is_library(file: str) -> bool:
+    path = Path(file)
+    installed = {"site-packages", "dist-packages"}.intersection(path.parts)
+    return bool(installed) or any(map(path.is_relative_to, _libraries()))
+
+
+def _place_in_own_code(error: BaseException | None) -> str:
+    """Returns the last line of the user's code on the way to the error, if there is one."""
+    if error is None:
+        return ""
+    lines = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    # An operation of TensorFlow fails long after its line ran, and quotes that line's stack.
+    lines += re.findall(r'(?m)^ *File "(.*)", line (\d+)', str(error))
+    for file, line in reversed(lines):
+        if Path(file).is_absolute() and not is_library(file) and "__autograph" not in file:
+            return f" ({Path(file).name}, line {line})"
+    return _place_in_own_code(error.__cause__)
+
+
 def cause(error: BaseException) -> str:
-    """Returns an exception in one line, without the call details that Keras appends."""
+    """Returns an exception in one line, with its place in the user's code and none in ours."""
     message = str(error).split("Arguments received by")[0].replace("\x1b[1m", "")
     # TensorFlow puts the stack that built an operation before what went wrong in it.
     message = re.sub(
         r'(?m)^ *(File ".*", line \d+.*|Detected at node .* defined at .*)$', "", message
     )
     message = " ".join(message.replace("\x1b[0m", "").split())
-    return f"{type(error).__name__}: {message[:400]}".removesuffix(": ")
+    return f"{type(error).__name__}: {message[:400]}".removesuffix(": ") + _place_in_own_code(error)
 
 
 @contextmanager

@@ -110,7 +110,7 @@ def _of_cell(results: Results, check: Check, cell: Cell, rivals: Sequence[Cell])
 
 def _stopped_before(standing: Standing, epoch: int) -> bool:
     """Tells whether a trial stopped before that epoch, at the target or by a callback."""
-    lengths = (len(t.history["val_loss"]) for t in standing.trials if not t.is_broken)
+    lengths = (max(map(len, t.history.values())) for t in standing.trials if not t.is_broken)
     return any(length < min(epoch, standing.cell.epochs) for length in lengths)
 
 

@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -192,16 +193,21 @@ def edges_of(results: Results, best: Cell, dead: Sequence[DeadAxis] = ()) -> lis
     without_effect = {each.axis for each in dead if best.id in each.twins_of}
     edges = []
     for axis in ("learning_rate", "batch_size", *best.model.arguments):
-        values = [cell.axes[axis] for cell in peers]
+        values = [_value_on(axis, cell) for cell in peers]
         if axis in without_effect or not all(type(v) in (int, float) and v > 0 for v in values):
             continue
         tried = sorted(set(values))
         # A batch cannot hold more than all the training rows.
         most = results.data.rows["train"] if axis == "batch_size" else math.inf
         within = _evident_range(tried) if axis in best.model.arguments else _POSITIVE
-        if edge := _edge(axis, best.axes[axis], tried, most, within):
+        if edge := _edge(axis, _value_on(axis, best), tried, most, within):
             edges.append(edge)
     return edges
+
+
+def _value_on(axis: str, cell: Cell) -> Any:
+    """Returns the number that was seen, where the cell leaves the axis to the user's project."""
+    return getattr(cell, axis) if axis in cell.own else cell.axes[axis]
 
 
 def _evident_range(tried: Sequence[float]) -> tuple[float, float]:
@@ -226,7 +232,7 @@ def _edge(
 
     They are cut down to `most`, and left out unless they lie strictly `within` the two bounds.
     """
-    if len(tried) < 2 or value not in (tried[0], tried[-1]):
+    if len(tried) < 2 or tried[0] <= 0 or value not in (tried[0], tried[-1]):
         return None
     whole = _are_whole(tried)
     longest = _LONGEST_WHOLE_STEP if whole else _LONGEST_STEP

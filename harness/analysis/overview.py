@@ -5,9 +5,17 @@ from functools import cached_property
 from harness.analysis.checks import Verdict, judge_checks, passed
 from harness.analysis.effects import DeadAxis, dead_axes
 from harness.analysis.intervals import MIN_SEEDS
-from harness.analysis.ranking import Standing, comparable_loss, objective_of, rank
+from harness.analysis.ranking import (
+    Standing,
+    comparable_loss,
+    figures_in_use,
+    logged_loss,
+    objective_of,
+    rank,
+    rests_on_a_guess,
+)
 from harness.analysis.ties import tied_with_best
-from harness.results.records import Results
+from harness.results.records import Results, is_loss
 from harness.suite.cells import Cell
 
 _EXPLOSION = 10
@@ -19,6 +27,7 @@ class Overview:
     def __init__(self, results: Results) -> None:
         self.results = results
         self.objective = objective_of(results)
+        self.loss = logged_loss(results)
         self.standings = rank(results)
         first = self.standings[0]
         self.best = first if first.is_usable else None
@@ -78,9 +87,15 @@ class Overview:
             return f"it diverged or failed in {best.broken} of {best.seeds} seeds"
         if not self.objective.is_cost and self.objective.by not in best.final:
             return f"its {self.objective.by}, which ranks the cells, is not a number in any seed"
-        curves = [trial.history["val_loss"] for trial in best.trials if not trial.is_broken]
+        if self.rivals and rests_on_a_guess(self.results):
+            return (
+                f"the model logs no single loss, and {self.objective.by} may not tell how good it "
+                "is. Say in [rank] what does"
+            )
+        curves = [t.history.get(self.loss, [0]) for t in best.trials if not t.is_broken]
         if 2 * sum(0 < _EXPLOSION * curve[0] < curve[-1] for curve in curves) > len(curves):
-            return f"its validation loss grew more than {_EXPLOSION}-fold in training"
+            loss = "validation loss" if self.loss == "val_loss" else self.loss
+            return f"its {loss} grew more than {_EXPLOSION}-fold in training"
         return None
 
     @property
@@ -106,11 +121,18 @@ class Overview:
         named += [criterion.judged_metric] if criterion else []
         recorded = self.best.trials if self.best else []
         names = next((trial.history for trial in recorded if not trial.is_broken), {})
-        others = [name for name in names if name.startswith("val_") and name != "val_loss"]
-        return list(dict.fromkeys([*named, *others, "val_loss", comparable_loss(self.results)]))
+        part = "val_" * self.loss.startswith("val_")
+        if self.results.data.kind == "custom":
+            names = {name: names[name] for name in figures_in_use(self.results) if name in names}
+        others = [
+            n for n in names if n.startswith(part) and not n.startswith("train_") and n != self.loss
+        ]
+        # A loss of one output says less at a glance than its accuracy.
+        others.sort(key=is_loss)
+        return list(dict.fromkeys([*named, *others, self.loss, comparable_loss(self.results)]))
 
     @cached_property
     def main_metrics(self) -> list[str]:
         """Lists the metrics for a sentence or a narrow table, which are never a loss alone."""
-        first = self.metrics[: 2 if self.metrics[0] == "val_loss" else 1]
+        first = self.metrics[: 2 if self.metrics[0] == self.loss else 1]
         return list(dict.fromkeys(first + ([] if self.objective.is_cost else [self.objective.by])))

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Collection, Sequence
 
 from harness.results.criteria import held
-from harness.results.records import TASK_LOSS, Results, Status, TrialResult
+from harness.results.records import TASK_LOSS, Results, Status, TrialResult, is_loss
 from harness.suite.cells import Cell
 from harness.suite.checks import TIMED_MEASURES, Check, Rank
 from harness.suite.judging import subjects_of
@@ -13,6 +13,7 @@ from harness.suite.judging import subjects_of
 _SAME_WEIGHTS = 1e-6
 _ROUNDING = 1e-4
 _BEST_CELLS_TIMED = 2
+_WHOLE_LOSSES = ("val_loss", "loss", "val_total_loss", "total_loss")
 
 
 def figure_of(results: Results, metric: str) -> str:
@@ -41,7 +42,7 @@ def restored_epoch(results: Results, trial: TrialResult) -> int | None:
     """Returns None where nothing was restored, and for weights of no epoch, such as averages."""
     if trial.restored is None or not results.outline.has_callbacks:
         return None
-    if trial.restored_epoch is not None:
+    if trial.restored_epoch is not None or "val_loss" not in trial.restored:
         return trial.restored_epoch
     # Results that hold no epoch still hold its loss.
     loss, curve = trial.restored["val_loss"], trial.history["val_loss"]
@@ -51,7 +52,35 @@ def restored_epoch(results: Results, trial: TrialResult) -> int | None:
 
 def comparable_loss(results: Results) -> str:
     """Names the loss that ranks cells and breaks ties where the suite leaves that open."""
-    return TASK_LOSS if any(t.task_loss is not None for t in results.trials) else "val_loss"
+    if any(trial.task_loss is not None for trial in results.trials):
+        return TASK_LOSS
+    return logged_loss(results)
+
+
+def logged_loss(results: Results) -> str:
+    """Names the loss whose curves are shown. That is `val_loss`, unless a custom task has none."""
+    names = figures_in_use(results) if results.data.kind == "custom" else []
+    return min(
+        names,
+        key=lambda n: (not is_loss(n), not n.startswith("val_"), n not in _WHOLE_LOSSES),
+        default="val_loss",
+    )
+
+
+def figures_in_use(results: Results) -> list[str]:
+    """Lists what each epoch records, but for what is always 0, as a tracker that no step feeds."""
+    histories = [trial.history for trial in results.trials if not trial.is_broken]
+    names = histories[0] if histories else {}
+    return [name for name in names if any(any(each.get(name, ())) for each in histories)]
+
+
+def rests_on_a_guess(results: Results) -> bool:
+    """Tells whether cells are ranked by one of several figures, of which none is the whole loss."""
+    if (objective := objective_of(results)).is_cost or results.outline.rank:
+        return False
+    part = objective.by.startswith("val_")
+    rivals = [n for n in figures_in_use(results) if is_loss(n) and n.startswith("val_") == part]
+    return objective.by not in (*_WHOLE_LOSSES, TASK_LOSS) and rivals != [objective.by]
 
 
 def unlike_losses(results: Results) -> dict[str, str]:

@@ -31,7 +31,8 @@ from harness.results.criteria import held
 from harness.results.outline import cell_table, read_cell
 from harness.results.public_paths import PublicPaths, is_hidden, texts_of, with_texts
 from harness.results.records import Results, TrialResult
-from harness.running.preparation import Draws, make_plan
+from harness.running.preparation import Draws
+from harness.running.reading import make_plan
 from harness.suite.cells import Cell, Trial
 from harness.suite.fields import parse_reference
 from harness.suite.loading import LoadedSuite, load_suite
@@ -115,7 +116,8 @@ def export(
     with scratch_folder() as work, located(results.name):
         made = work / EXPORT_FOLDER
         with start_pool(backend, device, 1, 1, KerasLibrary()) as pool:
-            plan = make_plan(suite, folder, pool, Options(offline=offline, from_python=True))
+            options = Options(offline=offline, from_python=True)
+            plan = make_plan(suite, folder, pool, options, known=results.data.kind != "custom")
             if (suite.task.scale or plan.dataset.default_scale) != results.data.scale:
                 # The default for this data is no longer the one that these results were made with.
                 task = suite.task.model_copy(update={"scale": results.data.scale})

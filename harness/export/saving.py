@@ -37,6 +37,7 @@ from harness.export.needed_code import (
 from harness.export.script import NoScriptError, write_script
 from harness.suite.fields import Code, code_name
 from harness.training.backends.adapter import tensors
+from harness.training.engines.feeds import feed_for
 from harness.training.engines.fit import FitLearner
 from harness.training.engines.recording import Recording
 from harness.training.engines.trainer import Trainer
@@ -63,7 +64,9 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         for model in (plain, scored):
             model.set_weights(trained.get_weights())
         whole = _save(plain, out)
-    recording = Recording(blueprint, cell, draw, FitLearner(blueprint, cell, draw.split, scored))
+    recording = Recording(
+        blueprint, cell, draw, FitLearner(feed_for(blueprint, cell, draw), scored)
+    )
     scores = recording.score("val_", draw.split.validation)
     epochs = len(result.history["val_loss"])
     code, notes = _Code(plan), []
@@ -99,7 +102,7 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         notes=notes,
     )
     if code.references:
-        example = blueprint.task.inputs.scaled(draw.split, draw.split.train[:EXAMPLE_ROWS])
+        example = blueprint.known_task.inputs.scaled(draw.split, draw.split.train[:EXAMPLE_ROWS])
         names = plan.dataset.input_names
         first, second = (_outputs(plain, names, example) for _ in range(2))
         outputs = (
@@ -116,7 +119,7 @@ def around_the_model(
     blueprint: Blueprint, split: Split
 ) -> tuple[list[SavedScaling], dict[str, SavedTarget]]:
     """Returns the scalings of the model's inputs, and how each target's answers are read."""
-    task, targets = blueprint.task, {}
+    task, targets = blueprint.known_task, {}
     for name, objective in task.objectives.items():
         target, scaling = objective.target, objective.scaling(split)
         targets[name] = SavedTarget(

@@ -152,7 +152,7 @@ class _Writer:
         self._blueprint = blueprint
         self._plan = blueprint.plan
         self._cell = cell
-        self._task = blueprint.task
+        self._task = blueprint.known_task
         self._split = split
         self._reference = reference
         self._uses_own_code = False
@@ -273,7 +273,7 @@ class _Writer:
         scaling = ", ".join(
             f"{name}={self._saved(f'{variable}_{name}', value)}"
             for name, value in vars(
-                self._blueprint.task.inputs.scalings(self._split)[index]
+                self._blueprint.known_task.inputs.scalings(self._split)[index]
             ).items()
             if value is not None
         )

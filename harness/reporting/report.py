@@ -195,9 +195,14 @@ def _set_up(results: Results) -> list[str]:
     data = results.data
     rows = listed([f"{count:,} {part}" for part, count in data.rows.items()])
     split = "the same for every seed" if data.fixed_validation else "drawn anew for each seed"
+    split = "those of each trial's call of the loader" if data.from_loader else split
+    validation = f" The validation rows are {split}." * ("validation" in data.rows)
+    scaling = (
+        "They reach Keras untouched" if data.kind == "custom" else f"Input scaling: {data.scale}"
+    )
     lines = [
         *results.outline.notes,
-        f"Rows: {rows}. The validation rows are {split}. Input scaling: {data.scale}.",
+        f"Rows: {rows}.{validation} {scaling}.",
         *results.notes,
         *([data.credit] if data.credit else []),
     ]

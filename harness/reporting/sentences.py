@@ -132,7 +132,7 @@ def _against_divergence(overview: Overview) -> list[str]:
         return []
     dead = (each.axis for each in overview.dead_axes_of(first.cell) if each.whole)
     remedies = [] if "learning_rate" in dead else ["lower learning rates"]
-    if overview.results.data.scale == "none":
+    if overview.results.data.scale == "none" and overview.results.data.kind != "custom":
         remedies.append("scaled inputs, unless the model scales them itself")
     return remedies
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from harness.results.records import Status, TrialResult
+from harness.results.records import Status, TrialResult, is_loss
 from harness.suite.checks import Criterion
 
 History = Mapping[str, Sequence[float]]
@@ -25,7 +25,11 @@ def epochs_to_target(criterion: Criterion, target: float, values: Sequence[float
 
 
 def has_diverged(history: History) -> bool:
-    return not all(map(math.isfinite, (*history["loss"], *history["val_loss"])))
+    """A trial ends when any loss is not finite. Some may be absent, as NaN, from early phases."""
+    last = (values[-1] for name, values in history.items() if is_loss(name))
+    return not all(
+        map(math.isfinite, (*history.get("loss", ()), *history.get("val_loss", ()), *last))
+    )
 
 
 def judge(

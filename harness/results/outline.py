@@ -1,6 +1,7 @@
 """What results keep of their suite, in forms that load whatever today's schema would refuse."""
 
 import json
+from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, Self
 
@@ -18,7 +19,7 @@ from pydantic_core import to_json
 from harness.suite.cells import Cell, Variant
 from harness.suite.checks import Check, Criterion, Rank, Thresholds, Where
 from harness.suite.fields import Spec, code_name, spell
-from harness.suite.judging import Way, direction_of, directions_of, stated_directions
+from harness.suite.judging import Way, by_plain_name, direction_of, directions_of, stated_directions
 from harness.suite.schema import Suite
 from harness.suite.task import Kind
 
@@ -95,6 +96,10 @@ class Outline(Record):
             made_up_rows=suite.task.is_made_up,
         )
 
+    def knowing(self, ways: Mapping[str, Way]) -> Self:
+        """Returns the outline with the directions that a model's own metrics gave."""
+        return self.model_copy(update={"directions": self.directions | by_plain_name(ways)})
+
     @property
     def stops_at_target(self) -> bool:
         return self.criterion is not None and self.criterion.stop
@@ -113,6 +118,7 @@ class _CellFields(Record):
     epochs: int
     own_epochs: bool = False
     included: bool = False
+    own: tuple[str, ...] = ()
 
 
 def read_cell(saved: object) -> Cell:
@@ -128,6 +134,7 @@ def cell_table(cell: Cell) -> dict[str, Any]:
         "arguments": {name: _plain(value) for name, value in cell.model.arguments.items()},
         "own_epochs": cell.own_epochs,
         "included": cell.included,
+        "own": list(cell.own),
     }
     return {
         "id": cell.id,

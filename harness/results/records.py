@@ -18,6 +18,7 @@ from harness.results.outline import Outline, SavedCell, tables_of
 from harness.results.outline import Record as Record
 from harness.suite.cells import Cell, cells_of, select
 from harness.suite.fields import code_name
+from harness.suite.judging import Way
 from harness.suite.schema import Suite
 from harness.suite.task import Kind
 
@@ -30,6 +31,10 @@ Meaning = Literal["probabilities", "logits", "scores", "values"]
 """`scores` are classes' outputs under the user's own loss, which are read as they are."""
 
 T = TypeVar("T", bound=Record)
+
+
+def is_loss(name: str) -> bool:
+    return name == "loss" or name.endswith("_loss")
 
 
 class Status(StrEnum):
@@ -168,6 +173,8 @@ class DataSummary(TargetSummary):
     rows: dict[str, int]
     """This counts the first seed's rows in `train`, `validation` and `test`."""
     fixed_validation: bool
+    from_loader: bool | None = None
+    """It is true where each trial's own call of the loader gave its validation rows."""
     scale: str
     credit: str
     findings: list[Finding]
@@ -202,6 +209,8 @@ class ModelSummary(Record):
     """The builder compiled with this optimizer, loss and metrics. The suite may replace them."""
     loss: str | None = None
     """This describes the loss that the model trained with. Only equal losses can be compared."""
+    directions: dict[str, Way] | None = None
+    """This says which way is better for each figure whose metric told Keras so."""
 
 
 class ProcessTiming(Record):

@@ -13,6 +13,7 @@ import joblib
 from pydantic import BaseModel
 
 from harness.common.digests import digest, file_digest, stamp
+from harness.data.custom import CustomData
 from harness.suite.cells import Cell
 from harness.suite.code import code_of
 from harness.suite.fields import PATH_ARGUMENTS, code_name, leaves
@@ -63,7 +64,9 @@ class Definitions:
         )
 
     def of(self, cell: Cell) -> str:
-        return digest([self.of_model(cell), _described(cell.optimizer), cell.id, cell.epochs])
+        return digest(
+            [self.of_model(cell), _described(cell.optimizer), cell.id, cell.epochs, cell.batch_size]
+        )
 
     def of_objects(self, cell: Cell) -> str:
         """Returns a digest of the cell's objects from Python, and of the caller's values."""
@@ -82,6 +85,8 @@ class Definitions:
         callbacks = self._plan.suite.callback
         if self._plan.stream:
             return "the training rows are streamed"
+        if isinstance(data := self._plan.dataset, CustomData) and data.reloaded:
+            return "each trial calls the loader"
         if any(spec.is_custom for spec in callbacks):
             return "a callback runs your own code"
         if any(key in spec.arguments for spec in callbacks for key in PATH_ARGUMENTS):

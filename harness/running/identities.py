@@ -11,7 +11,7 @@ from harness.running.definitions import Definitions
 from harness.running.preflight import Group, Preflight
 from harness.running.store import Store
 from harness.suite.cells import Cell
-from harness.training.plan import ModelFacts, Stream, Trace
+from harness.training.plan import ModelFacts, Plan, Trace, setting_of
 from harness.workers.dispatch import Workers
 
 
@@ -32,13 +32,13 @@ class Identities:
         preflight: Preflight,
         model_facts: dict[Group, ModelFacts],
         definitions: Definitions,
-        stream: Stream | None,
+        plan: Plan,
         store: Store,
     ) -> None:
         self._preflight = preflight
         self._model_facts = model_facts
         self._definitions = definitions
-        self._stream = stream
+        self._plan = plan
         self._store = store
         self._groups = {c.id: group for group, cells in preflight.groups.items() for c in cells}
         self._seeds = {group: dict(enumerate(each.seeds)) for group, each in model_facts.items()}
@@ -54,6 +54,17 @@ class Identities:
 
     def facts(self, cell: Cell) -> ModelFacts:
         return self._model_facts[self.group(cell)]
+
+    def with_own_rate(self, cell: Cell) -> Cell:
+        """Returns the cell with the rate that was seen, if it leaves that to the project."""
+        if "learning_rate" not in cell.own:
+            return cell
+        rate = self.facts(cell).own_rates[cell.optimizer.label]
+        return dataclasses.replace(cell, learning_rate=rate)
+
+    def _of_setting(self, cell: Cell) -> Trace | None:
+        facts = self.facts(cell)
+        return facts.settings.get(setting_of(cell, facts.axes) or "")
 
     def trace(self, workers: Workers, cells: Sequence[Cell], seeds: Collection[int]) -> None:
         """Has workers build and trace the user's own models for those seeds that are new."""
@@ -82,7 +93,7 @@ class Identities:
 
     def _identify(self, cell: Cell, model: Trace) -> Identity:
         options, facts = self._preflight.options, self.facts(cell)
-        optimizer = facts.rates.get(cell.learning_rate)
+        optimizer = self._of_setting(cell)
         reason = None if options.engine == "fit" else self._reason_for_fit(cell, model)
         if reason and options.engine == "compiled":
             raise InputError(
@@ -116,16 +127,22 @@ class Identities:
         return self._tokens[group]
 
     def _reason_for_fit(self, cell: Cell, model: Trace) -> str | None:
-        if stream := self._stream:
+        if stream := self._plan.stream:
             return (
                 f"its {stream.rows:,} training rows are streamed, since they {stream.reason}; "
                 f"scaling and findings rest on a sample of {len(stream.sample_labels):,}"
             )
         if self._preflight.loaded.suite.callback:
             return "the suite has callbacks"
-        facts = self.facts(cell)
-        traces = (facts.seeds[0], model, facts.rates.get(cell.learning_rate))
-        return next((trace.obstacle for trace in traces if trace and trace.obstacle), None)
+        facts, size = self.facts(cell), cell.batch_size
+        traces = (facts.seeds[0], model, self._of_setting(cell))
+        obstacles = [trace.obstacle for trace in traces if trace and trace.obstacle]
+        counts = map(len, self._preflight.split.parts.values())
+        if facts.needs_whole_batches and any(rows > size and rows % size for rows in counts):
+            obstacles.append(
+                "fit has its own way to weigh a short last batch in each output's loss"
+            )
+        return next(iter(obstacles), None)
 
     def notes(self) -> Iterator[str]:
         """Yields a sentence for each model that `auto` keeps from the compiled engine."""

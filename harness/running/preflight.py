@@ -38,10 +38,6 @@ class Group(NamedTuple):
     scope: Scope | None
 
 
-def group_of(suite: Suite, cell: Cell) -> Group:
-    return Group(cell.model.label, scope_of(suite, cell))
-
-
 def task_for(
     item: Any, call: Callable[[], Any], plan: Path, scope: Scope | None, limit: float
 ) -> Task[Any]:
@@ -62,7 +58,9 @@ class Preflight:
     def __post_init__(self) -> None:
         self.groups: dict[Group, list[Cell]] = {}
         for cell in self.loaded.cells:
-            self.groups.setdefault(group_of(self.loaded.suite, cell), []).append(cell)
+            self.groups.setdefault(
+                Group(cell.model.label, scope_of(self.loaded.suite, cell)), []
+            ).append(cell)
 
     def findings(
         self, workers: Workers, definitions: Definitions, store: Store
@@ -93,7 +91,8 @@ class Preflight:
         work: list[tuple[Group, Callable[[], Any]]] = []
         for group in groups:
             cells = self.groups[group]
-            optimizers = {places[cell.optimizer.label]: cell for cell in reversed(cells)}
+            named = (cell for cell in reversed(cells) if "optimizer" not in cell.own)
+            optimizers = {places[cell.optimizer.label]: cell for cell in named}
             optimizers = dict(sorted(optimizers.items()))
             call = partial(calls.check_model, self.plan, cells, optimizers, self.split)
             work.append((group, call))
@@ -136,11 +135,12 @@ class Preflight:
 
     def _require_metrics(self, facts: ModelFacts) -> None:
         suite = self.loaded.suite
-        known = [prefix + name for prefix in ("val_", "") for name in facts.metrics]
+        known = facts.metrics
         if suite.criterion:
             _require_metric("criterion.metric", suite.criterion.metric, known)
         if self.split.test is not None:
-            known += [f"test_{name}" for name in facts.metrics]
+            scored = [name for name in known if name.startswith("val_")] or known
+            known = [*known, *(f"test_{name.removeprefix('val_')}" for name in scored)]
         for place, metric in suite.metrics_read():
             _require_metric(place, metric, known)
 

@@ -1,18 +1,17 @@
 """Everything between a valid suite and its first trial: data, splits and the preflight."""
 
-import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 
+from harness.data.custom import CustomData
 from harness.data.dataset import Dataset
+from harness.data.findings.custom import summarise_custom
 from harness.data.findings.least_squares import least_squares_error
 from harness.data.findings.summary import summarise
-from harness.data.readers.arrays import dataset_from_arrays, parts_of
-from harness.data.readers.loading import load_dataset
 from harness.data.splitting import is_drawn, make_split
 from harness.errors import InputError, located
 from harness.options import Options
@@ -22,27 +21,21 @@ from harness.running.definitions import Definitions
 from harness.running.dependencies import Dependencies
 from harness.running.identities import Identities
 from harness.running.preflight import Preflight
+from harness.running.reading import make_plan, with_own_batch_size
 from harness.running.store import Store
 from harness.suite.cells import Cell
-from harness.suite.code import all_code
-from harness.suite.fields import code_name
 from harness.suite.judging import refuse_wrong_directions
 from harness.suite.loading import LoadedSuite
 from harness.suite.schema import Suite
 from harness.timing.step_timer import TimedSuite
-from harness.training import calls
-from harness.training.plan import Draw, ModelFacts, Plan, Stream
+from harness.training.plan import Draw, ModelFacts, Stream
 from harness.training.plan_files import (
     UserFiles,
     pack,
-    with_own_code,
-    write_caller,
     write_plan,
     write_sources,
 )
-from harness.usercode.state import Caller, this_caller
 from harness.workers.dispatch import Workers
-from harness.workers.process import Crash
 
 _KEPT_BYTES = 1 << 27
 _LEAST_BYTES_A_DRAW = 4096
@@ -123,16 +116,21 @@ class Prepared:
 
 
 def prepare(loaded: LoadedSuite, pool: Workers, options: Options, store: Store) -> Prepared:
-    suite, dependencies = loaded.suite, Dependencies()
+    dependencies = Dependencies()
     provenance = None if loaded.built_in else provenance_of(loaded.folder, options.out)
     with located(loaded.place):
-        source = make_plan(suite, loaded.folder, pool, options, dependencies)
-        dataset = source.dataset
+        source = make_plan(loaded.suite, loaded.folder, pool, options, dependencies)
+        suite, dataset = source.suite, source.dataset
+        cells = [with_own_batch_size(cell, source) for cell in loaded.cells]
+        loaded = replace(loaded, suite=suite, cells=cells)
         _require_unseen_validation(suite, dataset)
         refuse_wrong_directions(suite, dataset.targets)
         draws = Draws(suite, dataset, range(suite.matrix.seeds), source.stream)
         first = [draws[seed].split for seed in islice(draws, _SEEDS_SUMMARISED)]
-        data = summarise(suite, dataset, first)
+        if isinstance(dataset, CustomData):
+            data = summarise_custom(suite, dataset, first[0])
+        else:
+            data = summarise(suite, dataset, first)
         definitions = Definitions(source)
         plan = write_plan(source, pool.scratch)
         write_sources(plan, dependencies.sources)
@@ -147,7 +145,7 @@ def prepare(loaded: LoadedSuite, pool: Workers, options: Options, store: Store) 
         pool.share(partial(pack, plan, user_files))
         found = preflight.findings(pool, definitions, store)
         write_sources(plan, dependencies.sources)
-        identities = Identities(preflight, found, definitions, source.stream, store)
+        identities = Identities(preflight, found, definitions, source, store)
     warnings = [
         pool.runtime.unused_gpu,
         *(text for each in found.values() for text in each.warnings),
@@ -157,7 +155,7 @@ def prepare(loaded: LoadedSuite, pool: Workers, options: Options, store: Store) 
     data = data.model_copy(update={"findings": [*serious, *data.findings], "digest": mark})
     notes = dict.fromkeys(note for each in found.values() for note in each.notes)
     return Prepared(
-        loaded,
+        replace(loaded, cells=list(map(identities.with_own_rate, loaded.cells))),
         dataset,
         source.stream,
         plan,
@@ -170,31 +168,6 @@ def prepare(loaded: LoadedSuite, pool: Workers, options: Options, store: Store) 
         user_files,
         provenance,
     )
-
-
-def make_plan(
-    suite: Suite,
-    folder: Path,
-    pool: Workers,
-    options: Options,
-    dependencies: Dependencies | None = None,
-) -> Plan:
-    task = suite.task
-    caller = this_caller(all_code(suite), folder) if options.from_python else Caller()
-    if not task.is_loader:
-        return Plan(suite, folder, load_dataset(task, folder, options.offline), caller=caller)
-    with located("task.data"):
-        handed = write_caller(caller, pool.nearby().scratch)
-        call = with_own_code(handed, partial(calls.call_loader, handed, task.data, folder))
-        try:
-            [loaded] = pool.nearby().run_all([call], options.time_limit or math.inf, handed)
-        except Crash as crash:
-            raise InputError(f"{code_name(task.data)}: the loader's process {crash}.") from None
-        given, stream, sets_state, reads = loaded
-        if dependencies:
-            dependencies.add(None, reads)
-        parts = given if "train" in given else parts_of(given)
-        return Plan(suite, folder, dataset_from_arrays(task, parts), stream, sets_state, caller)
 
 
 def _require_unseen_validation(suite: Suite, dataset: Dataset) -> None:

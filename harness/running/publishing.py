@@ -41,11 +41,17 @@ def results_of(
     prepared: Prepared, trials: list[TrialResult], pool: Workers, options: Options
 ) -> Results:
     loaded = prepared.loaded
+    fields = suite_fields(loaded.suite, prepared.data.kinds)
+    # These know the rate and the batch size that the project has.
+    seen = {cell.id: cell for cell in loaded.cells if cell.own}
+    fields["suite_cells"] = [seen.get(cell.id, cell) for cell in fields["suite_cells"]]
+    for found in prepared.model_facts.values():
+        fields["outline"] = fields["outline"].knowing(found.summary.directions or {})
     return Results(
         name=loaded.name,
         label=options.label,
         provenance=prepared.provenance,
-        **suite_fields(loaded.suite, prepared.data.kinds),
+        **fields,
         environment=pool.machine().environment,
         data=prepared.data,
         models={label: found.summary for label, found in prepared.model_facts.items()},

@@ -11,10 +11,11 @@ from typing import Any
 
 from harness.errors import InputError, located, unknown
 from harness.suite.checks import Where
-from harness.suite.fields import Spec, spell, with_arguments
+from harness.suite.fields import OWN, Spec, spell, with_arguments
 from harness.suite.schema import Axes, ModelSpec, Suite
 
 MAX_TRIALS = 1_000_000
+KERAS_BATCH_SIZE = 32
 
 
 @dataclass(frozen=True)
@@ -42,17 +43,23 @@ class Cell:
     """Whether `epochs` differs from the matrix's, and so stands in the id."""
     included: bool = False
     """Whether it comes from `matrix.include`, and so lies outside the grid."""
+    own: tuple[str, ...] = ()
+    """The axes that are left to the user's project.
+
+    The id says "own" for them, so that it outlasts a change of the project. The rate and the batch
+    size above are then those that were seen in it, or stand-ins before it has been looked at.
+    """
 
     @cached_property
     def id(self) -> str:
         pair = f"{self.model.label}/{self.optimizer.label}"
         epochs = f"/epochs={self.epochs}" if self.own_epochs else ""
-        return f"{pair}/lr={self.learning_rate}/bs={self.batch_size}{epochs}"
+        return f"{pair}/lr={self.axes['learning_rate']}/bs={self.axes['batch_size']}{epochs}"
 
     @cached_property
     def step_id(self) -> str:
         """Shared by cells whose steps cost the same: rate and epochs play no part in that."""
-        return f"{self.model.label}/{self.optimizer.label}/bs={self.batch_size}"
+        return f"{self.model.label}/{self.optimizer.label}/bs={self.axes['batch_size']}"
 
     @property
     def is_scheduled(self) -> bool:
@@ -78,7 +85,7 @@ class Cell:
             "learning_rate": self.learning_rate,
             "batch_size": self.batch_size,
             "epochs": self.epochs,
-        }
+        } | dict.fromkeys(self.own, OWN)
 
     def keys_on(self, axis: str) -> set[Hashable]:
         """Returns the keys by which a selection finds this cell on one of its axes."""
@@ -199,8 +206,22 @@ def _block(suite: Suite, axes: Axes, included: bool) -> Iterator[Cell]:
         if count > 1:
             raise InputError(f"{axis} {twice} is listed twice. Remove one.")
     epochs = axes.epochs or matrix.epochs
-    for variant, optimizer, rate, batch_size in itertools.product(variants, *others.values()):
-        yield Cell(variant, optimizer, rate, batch_size, epochs, epochs != matrix.epochs, included)
+    for variant, optimizer, rate, size in itertools.product(variants, *others.values()):
+        given = zip(others, (optimizer.type, rate, size), strict=True)
+        own = tuple(axis for axis, value in given if value == OWN)
+        if own and own[0] != "batch_size":
+            _require_own_optimizer(own[0], optimizer, variant.name, suite.models[variant.name])
+        rate, size = 0.0 if rate == OWN else rate, KERAS_BATCH_SIZE if size == OWN else size
+        yield Cell(variant, optimizer, rate, size, epochs, epochs != matrix.epochs, included, own)
+
+
+def _require_own_optimizer(axis: str, optimizer: Spec, name: str, model: ModelSpec) -> None:
+    if model.builder is None and model.train is None:
+        raise InputError(
+            f"{axis} is missing. Add it: models.{name} has no builder, and so none of its own."
+        )
+    if optimizer.type == OWN and optimizer.arguments:
+        raise InputError(f'optimizer: "{OWN}" takes no arguments. Name the optimizer instead.')
 
 
 def _variants(name: str, model: ModelSpec) -> Iterator[Variant]:

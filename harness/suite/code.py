@@ -25,8 +25,8 @@ def shared_code(suite: Suite) -> list[object]:
 
 
 def model_code(model: ModelSpec) -> list[object]:
-    builder = [] if model.builder is None else [model.builder]
-    return [*builder, *model.custom_objects, *code_in(model.layers)]
+    functions = [code for code in (model.builder, model.train) if code is not None]
+    return [*functions, *model.custom_objects, *code_in(model.layers)]
 
 
 def code_of(suite: Suite, cell: Cell) -> list[object]:

@@ -113,6 +113,10 @@ def keras_directions(metrics: Sequence[Spec]) -> dict[str, Way]:
     }
 
 
+def by_plain_name(ways: Mapping[str, Way]) -> dict[str, Way]:
+    return {_plain(name): way for name, way in ways.items()}
+
+
 def directions_of(task: Task, kinds: Mapping[str, Kind]) -> dict[str, Way]:
     """Returns `keras_directions` for the figures of targets of these kinds."""
     tasks, found = task.for_targets(list(kinds)), dict[str, Way]()
@@ -150,7 +154,9 @@ def stated_directions(
 def direction_of(metric: str, stated: Stated, directions: Mapping[str, Way]) -> Way | None:
     """Asks the suite, then the metric's Keras class, and only then goes by a name of Keras's."""
     said = {_bare(each): way for each, way, _, _ in stated}
-    return said.get(_bare(metric)) or _defined(metric, directions) or _by_name(_bare(metric))
+    name = _bare(metric)
+    by_name = "lower" if name.endswith("_loss") else _by_name(name)
+    return said.get(name) or _defined(metric, directions) or by_name
 
 
 def _directions(suite: Suite, targets: Collection[str]) -> tuple[Stated, dict[str, Way]]:

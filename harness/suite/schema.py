@@ -1,11 +1,11 @@
 """A suite as it stands in its TOML file."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
 
 from harness.suite.checks import Check, Criterion, Rank, Thresholds, Where
-from harness.suite.fields import Code, Count, Many, Spec, Table, as_list
+from harness.suite.fields import OWN, Code, Count, Many, Spec, Table, as_list
 from harness.suite.task import Task
 
 
@@ -14,6 +14,8 @@ class ModelSpec(Table):
 
     layers: Many[Spec] | None = None
     builder: Code | None = None
+    train: Code | None = None
+    """The user's function that replaces the single `fit`."""
     arguments: dict[str, Many[Any]] = Field(default_factory=dict)
     file: str | None = None
     custom_objects: list[str] = Field(default_factory=list)
@@ -68,7 +70,16 @@ def _spread_rates(given: object) -> list[Any]:
     return rates
 
 
-Rates = Annotated[Many[Annotated[float, Field(gt=0)]], BeforeValidator(_spread_rates)]
+def _or_own(number: Any) -> PlainValidator:
+    """Validates anything but "own" as the number alone, so that an error names no second form."""
+    validate = TypeAdapter(number, config=Table.model_config).validate_python
+    return PlainValidator(lambda given: given if str(given) == OWN else validate(given))
+
+
+Own = Literal["own"]
+Rate = Annotated[float | Own, _or_own(Annotated[float, Field(gt=0)])]
+Rates = Annotated[Many[Rate], BeforeValidator(_spread_rates)]
+Sizes = Many[Annotated[int | Own, _or_own(Count)]]
 
 
 class Axes(Table):
@@ -77,15 +88,17 @@ class Axes(Table):
     model: Many[str] | None = None
     optimizer: Many[Spec] | None = None
     learning_rate: Rates | None = None
-    batch_size: Many[Count] | None = None
+    batch_size: Sizes | None = None
     epochs: Count | None = None
 
 
 class Matrix(Table):
+    """An axis that is left out is the project's own."""
+
     model: Many[str] | None = None
-    optimizer: Many[Spec]
-    learning_rate: Rates
-    batch_size: Many[Count]
+    optimizer: Many[Spec] = Field(default=[Spec(type=OWN)])
+    learning_rate: Rates = Field(default=["own"])
+    batch_size: Sizes = Field(default=["own"])
     epochs: Count
     seeds: Count = 5
     include: list[Axes] = Field(default_factory=list)

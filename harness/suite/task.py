@@ -157,11 +157,14 @@ class Task(Table):
     samples: bool | None = None
     """Whether results may hold rows and images of the data. By default only built-in data's do."""
 
-    validation: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.2
     split: Literal["random", "tail", "time"] | None = None
     """By default "time" where the rows are in date order or are overlapping windows."""
     shuffle: bool | None = None
     """Whether each epoch takes the rows in a new order. By default all but a stateful model do."""
+    steps_per_epoch: Count | None = None
+    validation_steps: Count | None = None
+    """These two are as in `fit`, for a custom task's pipelines."""
     split_by_group: Column | None = None
     split_by_time: Column | None = None
     window: Annotated[Count, Field(le=1_000_000)] | None = None
@@ -287,6 +290,9 @@ class Task(Table):
 
     def for_targets(self, names: Sequence[str]) -> dict[str, Self]:
         """Returns the task as each of these targets sees it, with no table by target left."""
+        if self.kind == "custom":
+            # Its tables are by the model's outputs, which Keras alone matches to the targets.
+            return dict.fromkeys(names, self.model_copy(update={"class_weight": None}))
         tables = self._tables_by_target
         for key, table in tables.items():
             if stray := [name for name in table if name not in names]:

@@ -14,15 +14,17 @@ import keras
 import numpy as np
 
 from harness.data.dataset import Split
+from harness.data.nested import unpacked
 from harness.errors import cause
 from harness.results.records import Timing
 from harness.timing.interleaving import Interleaving, joined
 from harness.timing.stopwatch import Stopwatch
 from harness.training.backends import backend
 from harness.training.backends.adapter import switch
+from harness.training.engines.fit import Rehearsal
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.structure import all_layers
-from harness.training.plan import Plan, Step
+from harness.training.plan import Draw, Plan, Step
 
 _TURNS = 2
 _MODELS_AT_ONCE = 12
@@ -52,6 +54,9 @@ class _TimedFit:
     def __init__(self, blueprint: Blueprint, step: Step, split: Split) -> None:
         self._step = step
         self._model = blueprint.compiled_model(step.cell, split)
+        if not self._model.compiled:
+            # Only its `train` function compiles it.
+            self._model = Rehearsal(blueprint, step.cell, Draw(split, None)).learner.model
         self._batch_rows = step.cell.batch_size
         if not blueprint.plan.suite.task.is_made_up:
             self._batch_rows = min(self._batch_rows, len(split.train))
@@ -65,12 +70,12 @@ class _TimedFit:
 
     def take_turn(self, pause: Callable[[int], None] | None) -> None:
         _take_peaks()
-        inputs, labels, *weights = self._data
+        inputs, labels, weights = unpacked(self._data)
         self._ticks.stopwatch.begin_turn(pause)
         self._model.fit(
             inputs,
             labels,
-            sample_weight=weights[0] if weights else None,
+            sample_weight=weights,
             batch_size=self._batch_rows,
             epochs=1_000_000,
             callbacks=[self._ticks],

@@ -2,18 +2,20 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from harness.data.custom import CustomData
 from harness.data.dataset import Split
 from harness.errors import blamed_on
 from harness.results.records import TrialResult
 from harness.suite.cells import Cell
-from harness.suite.code import code_of, scope_of
-from harness.suite.fields import Code, code_name
-from harness.training.plan import Job, ModelFacts, Plan, Stream, Trace
+from harness.suite.code import all_code, code_of, scope_of
+from harness.suite.fields import code_name
+from harness.suite.schema import Suite
+from harness.training.plan import Job, Loaded, ModelFacts, Plan, Trace
 from harness.training.plan_files import read_plan, ready_for_own_code
 from harness.usercode.importing import find_code
 from harness.usercode.reads import Reads
@@ -51,8 +53,8 @@ class Workplace:
             if self.plan.loader_sets_state:
                 from harness.training import loaders
 
-                with blamed_on(f"task.data: {code_name(self.plan.suite.task.data)}"):
-                    loaders.call_loader(self.plan.suite.task.data, self.plan.folder)
+                with _blamed_on_loader(self.plan.suite):
+                    loaders.call_loader(self.plan.suite, self.plan.folder)
         self._clean: object = None
 
     @cached_property
@@ -94,17 +96,43 @@ def workplace(plan: Path, cell: Cell) -> Workplace:
     return _workplaces[0]
 
 
-def call_loader(
-    handed: Path, loader: Code, folder: Path
-) -> tuple[dict[str, Any], Stream | None, bool, Reads]:
-    """Returns the data, its stream, whether the call changed a global, and what it read."""
-    from harness.training import loaders
+def call_loader(handed: Path, suite: Suite, folder: Path, undecided: bool) -> Loaded:
+    """Reads a loader's data. If the task is `undecided`, its models say whether it is custom."""
+    from harness.data.readers.custom import needs_encoding
+    from harness.training import loaders, survey
 
+    loader = suite.task.data
     caller, watcher = ready_for_own_code(handed)
     _import([loader], folder, caller)
     before = present_state(loader), keras_settings()
-    given, stream = loaders.read_loader(loader, folder)
-    return given, stream, (present_state(loader), keras_settings()) != before, watcher.take()
+    with _blamed_on_loader(suite):
+        parts = loaders.call_loader(suite, folder)
+        sets_state = (present_state(loader), keras_settings()) != before
+        undecided = undecided and (suite.task.kind == "custom" or not needs_encoding(parts))
+        data = survey.survey_data(suite, folder, parts) if undecided else None
+    if data is not None and (models := survey.survey_models(suite, folder, data)):
+        return Loaded(watcher.take(), sets_state, data, models)
+    with _blamed_on_loader(suite):
+        if data and data.reloaded and data.reloaded.pipelines:
+            # The survey has moved their shuffling on.
+            parts = loaders.call_loader(suite, folder)
+        parts, stream = loaders.read_parts(parts)
+        notes = loaders.notes_on_one_call(suite, folder)
+    return Loaded(watcher.take(), sets_state, parts=parts, stream=stream, notes=notes)
+
+
+def survey_builders(handed: Path, suite: Suite, folder: Path, sample: CustomData) -> Loaded:
+    """Builds the models for a few rows of arrays, to learn whether the task is custom."""
+    from harness.training.survey import survey_models
+
+    caller, watcher = ready_for_own_code(handed)
+    _import(all_code(suite), folder, caller)
+    models = survey_models(suite, folder, sample)
+    return Loaded(watcher.take(), custom=sample if models else None, models=models or {})
+
+
+def _blamed_on_loader(suite: Suite) -> AbstractContextManager[None]:
+    return blamed_on(f"task.data: {code_name(suite.task.data)}")
 
 
 def check_model(

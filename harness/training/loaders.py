@@ -1,8 +1,8 @@
-"""Calling the user's loader, and streaming what cannot be held."""
+"""Calling the user's loader and, for a known kind of task, holding or streaming its rows."""
 
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,75 +10,97 @@ from typing import Any
 import keras
 import numpy as np
 
-from harness.data.dataset import Array, Split
-from harness.data.targets import Classes
-from harness.errors import InputError, blamed_on, located
-from harness.suite.cells import Cell
-from harness.suite.fields import Code, code_name
+from harness.data.dataset import Array
+from harness.data.readers.parts import parts_in
+from harness.errors import InputError, located
+from harness.suite.cells import KERAS_BATCH_SIZE
+from harness.suite.schema import Suite
 from harness.training import names
-from harness.training.backends.adapter import Batch
-from harness.training.backends.tf_data import batches_of, is_stream
-from harness.training.models.blueprint import Blueprint
+from harness.training.backends import tf_data
+from harness.training.models.calling import named_parameters, required_parameters, taken
+from harness.training.pipelines import is_endless, is_pipeline, one_pass, with_batch_size
 from harness.training.plan import Stream
 
-PARTS = ("train", "validation", "test")
 RESIDENT_BYTES = 2 << 30
 _SAMPLE_BYTES = 1 << 26
 _READ_ROWS = 128
+_CUSTOM = 'To give it to Keras as it is, set kind = "custom".'
 
 
-def call_loader(loader: Code, folder: Path) -> dict[str, Any]:
-    """Returns what the loader returns, by part; or a dictionary with the keys of an .npz file."""
-    function = names.resolve(loader, folder)
-    # Always the same seed: a loader that splits its rows at random must do so alike on each call.
-    keras.utils.set_random_seed(0)
-    given = function()
-    if isinstance(given, Mapping):
-        if "train" in given and not set(given) <= set(PARTS):
-            raise InputError(f"returned the keys {list(given)}. Name them {', '.join(PARTS)}.")
-        return dict(given)
-    if isinstance(given, tuple | list) and len(given) <= 3 and all(map(_is_part, given)):
-        return dict(zip(PARTS, given, strict=False))
-    return {"train": given}
+def call_loader(suite: Suite, folder: Path, **settings: int) -> dict[str, Any]:
+    """Returns the loader's data by part. It gets any of a trial's `seed` and `batch_size`.
+
+    Without a seed it gets 0 each time, so that a random split inside it stays the same.
+    """
+    function = names.resolve(suite.task.data, folder)
+    stand_ins = {"seed": 0, "batch_size": first_batch_size(suite)}
+    required = required_parameters(function)
+    if others := [name for name in required if name not in stand_ins]:
+        raise InputError(f"needs {others[0]}, and a loader gets only batch_size and seed.")
+    given = {name: stand_ins[name] for name in required} | taken(function, settings)
+    keras.utils.set_random_seed(settings.get("seed", 0))
+    return parts_in(function(**given), is_pipeline=is_pipeline)
 
 
-def _is_part(given: object) -> bool:
-    return is_stream(given) or (isinstance(given, tuple | list) and len(given) == 2)
+def notes_on_one_call(suite: Suite, folder: Path) -> tuple[str, ...]:
+    if "seed" not in named_parameters(names.resolve(suite.task.data, folder)):
+        return ()
+    return (
+        "The loader takes a seed, but this kind of task reads its rows once for all seeds. To "
+        'have it called for each, set kind = "custom".',
+    )
 
 
-def read_loader(loader: Code, folder: Path) -> tuple[dict[str, Any], Stream | None]:
-    """Returns the loader's data as arrays. Of training rows that must stream, only a sample."""
-    with blamed_on(code_name(loader)):
-        given = call_loader(loader, folder)
-        if "train" not in given:
-            return given, None
-        parts, stream = {}, None
-        for part, data in given.items():
-            if not _is_part(data):
-                raise InputError(
-                    f"returned {type(data).__name__}. Return (x, y) or a tf.data set, or a "
-                    'dictionary of them with the keys "train", "validation" and "test".'
-                )
-            if not is_stream(data):
-                parts[part] = tuple(data)
+def first_batch_size(suite: Suite) -> int:
+    sizes = (size for size in suite.matrix.batch_size if isinstance(size, int))
+    return next(sizes, KERAS_BATCH_SIZE)
+
+
+def read_parts(given: dict[str, Any]) -> tuple[dict[str, Any], Stream | None]:
+    """Returns each part as `(x, y)`. Of training rows that must stream, only a sample."""
+    parts, stream = {}, None
+    for part, data in given.items():
+        with located(part):
+            if not is_pipeline(data):
+                parts[part] = _pair(data)
                 continue
-            with located(part):
-                parts[part], reason, read = _read(data)
-                if reason and part != "train":
-                    raise InputError(
-                        f"the rows {reason}, so scores could not be compared. Look for "
-                        "augmentation, or for shuffle() before take() or skip()."
-                    )
-                if reason and "validation" not in given:
-                    raise InputError(f"the rows {reason}. Return validation data beside them.")
-            if reason:
-                stream = Stream(read.rows, reason, parts[part][1], f"{read.digest:x}")
-        return parts, stream
+            parts[part], reason, read = _read(data)
+            if reason and part != "train":
+                raise InputError(
+                    f"the rows {reason}, so scores could not be compared. Look for "
+                    "augmentation, or for shuffle() before take() or skip()."
+                )
+            if reason and "validation" not in given:
+                raise InputError(f"the rows {reason}. Return validation data beside them.")
+        if reason:
+            stream = Stream(read.rows, reason, parts[part][1], f"{read.digest:x}")
+    return parts, stream
+
+
+def _pair(given: Any) -> tuple[Any, ...]:
+    if not isinstance(given, tuple | list) or len(given) != 2 or given[1] is None:
+        raise InputError(f"should be pairs of inputs and labels. {_CUSTOM}")
+    return tuple(given)
+
+
+def batches_of(data: Any, size: int, passes: int) -> Iterator[tuple[int, Any]]:
+    """Passes over a pipeline of `(x, y)`, in batches of `size` that each pass numbers from 0."""
+    if is_endless(data):
+        raise InputError(f"its pipeline never ends, or cannot start again. {_CUSTOM}")
+    if tf_data.is_stream(data):
+        _pair(data.element_spec)
+        yield from tf_data.batches_of(data, size, passes)
+        return
+    data = with_batch_size(data, size, len(_pair(next(one_pass(data)))[1]))
+    for _ in range(passes):
+        data.on_epoch_begin()
+        yield from enumerate(one_pass(data))
+        data.on_epoch_end()
 
 
 @dataclass
 class _Pass:
-    """One reading of a `tf.data` set."""
+    """One reading of a pipeline."""
 
     batches: list[Any] = field(default_factory=list)
     rows: int = 0
@@ -92,7 +114,7 @@ def _pass_over(batches: Iterable[Any], kept_bytes: int) -> _Pass:
     read, seen = _Pass(), set[Any]()
     for batch in batches:
         arrays = keras.tree.flatten(batch)
-        labels = _label_keys(arrays[-1])
+        labels = label_keys(arrays[-1])
         classes = set() if labels.dtype.kind == "f" and np.any(labels % 1) else set(labels.tolist())
         if read.size <= kept_bytes or (len(seen) < 1000 and not classes <= seen):
             read.batches.append(batch)
@@ -122,7 +144,7 @@ def _read(data: Any) -> tuple[Any, str | None, _Pass]:
     passes = _two_passes(data)
     read = _pass_over(next(passes, ()), _SAMPLE_BYTES)
     if not read.rows:
-        raise InputError("its tf.data set is empty.")
+        raise InputError("its pipeline is empty.")
     reason = None
     if read.size > RESIDENT_BYTES:
         reason = f"take more than {RESIDENT_BYTES / 2**30:.0f} GiB"
@@ -135,28 +157,7 @@ def _read(data: Any) -> tuple[Any, str | None, _Pass]:
     return arrays, reason, read
 
 
-def _label_keys(labels: Array) -> Array:
+def label_keys(labels: Array) -> Array:
     """Returns one value a row: the label itself, or its position where labels are one-hot."""
     labels = labels.reshape(len(labels), -1)
     return labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
-
-
-def stream_batches(blueprint: Blueprint, split: Split, cell: Cell) -> Iterator[Batch]:
-    """Yields every epoch's batches, from a pipeline that the loader makes anew."""
-    plan, dataset = blueprint.plan, blueprint.plan.dataset
-    assert plan.stream is not None
-    data = call_loader(plan.suite.task.data, plan.folder)["train"]
-    known, first = np.unique(_label_keys(plan.stream.sample_labels), return_index=True)
-    for _, (given, true) in batches_of(data, cell.batch_size, cell.epochs):
-        arrays = [given[n] for n in dataset.input_names or ()] or keras.tree.flatten(given)
-        inputs = [
-            scaling.apply(values.reshape(-1, *like.shape[1:]))
-            for scaling, values, like in zip(
-                blueprint.task.inputs.scalings(split), arrays, dataset.inputs, strict=True
-            )
-        ]
-        [(name, target)] = dataset.targets.items()
-        [true] = keras.tree.flatten(true)
-        if isinstance(target, Classes):
-            true = target.values[first[np.searchsorted(known, _label_keys(true))]]
-        yield dataset.arrange(inputs), *blueprint.batches.labels({name: true}, split, weighted=True)

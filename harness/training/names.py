@@ -94,10 +94,7 @@ def _call(maker: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     try:
         return maker(**arguments)
     except (TypeError, ValueError):
-        known = parameters(maker)
-        for key in arguments:
-            if key not in known:
-                raise InputError(unknown("argument", key, known)) from None
+        _require_known(maker, arguments)
         raise
 
 
@@ -108,11 +105,15 @@ def _call_strictly(maker: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     for warning in said:
         if warning.category is UserWarning:
             raise InputError(f"Keras would ignore this: {warning.message} Change or remove it.")
+    _require_known(maker, arguments)
+    return made
+
+
+def _require_known(maker: Callable[..., Any], arguments: dict[str, Any]) -> None:
     known = parameters(maker)
     for key in arguments:
         if key not in known:
-            raise InputError(unknown("argument", key, known))
-    return made
+            raise InputError(unknown("argument", key, known)) from None
 
 
 def parameters(maker: Callable[..., Any]) -> list[str]:
@@ -145,19 +146,24 @@ def family_of(key: str) -> str:
     return family if family in _FAMILIES else "layer"
 
 
-def make_optimizer(spec: Spec, rate: float, folder: Path) -> keras.Optimizer:
+def make_optimizer(spec: Spec, rate: Any, folder: Path) -> keras.Optimizer:
+    """Takes a number, a model's own schedule, or None for the optimizer's default rate."""
     optimizer = create("optimizer", with_rate(spec, rate), folder)
     if not isinstance(optimizer, keras.Optimizer):
         raise InputError(f"gave {type(optimizer).__name__}, not a keras.Optimizer.")
     return optimizer
 
 
-def with_rate(spec: Spec, rate: float) -> Spec:
+def with_rate(spec: Spec, rate: Any) -> Spec:
     """Returns the optimizer with all the arguments that Keras gets."""
     arguments = spec.arguments
     if "learning_rate" in arguments:
         raise InputError("the rate is an axis of its own. Move it to matrix.learning_rate.")
     schedule = arguments.pop("schedule", None)
+    if schedule is not None and not isinstance(rate, float):
+        raise InputError("schedule: needs a rate to start from. Give matrix.learning_rate.")
+    if rate is None:
+        return spec
     scheduled = rate if schedule is None else _schedule(Spec.model_validate(schedule), rate)
     return Spec(type=spec.type, learning_rate=scheduled, **arguments)
 

@@ -1,13 +1,16 @@
 """What the parent of a run and its workers tell each other."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from harness.data.custom import CustomData
 from harness.data.dataset import Array, Dataset, Split
 from harness.results.records import Engine, ModelSummary, Status, TrialResult
 from harness.suite.cells import Cell, Trial
 from harness.suite.schema import Suite
+from harness.usercode.reads import Reads
 from harness.usercode.state import Caller
 
 
@@ -26,6 +29,34 @@ class Stream:
     """Of one pass over all the rows."""
 
 
+@dataclass(frozen=True)
+class ModelSurvey:
+    """What one build of a model shows of the way in which its project trains it."""
+
+    validates: bool
+    """It is false for a model, such as a GAN, that has no way to score held-out rows."""
+    stateful: bool
+    fixed_batch_size: int | None
+    default_batch_size: int | None
+    """This is the default of its builder's `batch_size`."""
+
+
+Surveys = Mapping[str, ModelSurvey]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What a worker found in the user's data: a custom task's, or else a known kind's `parts`."""
+
+    reads: Reads
+    sets_state: bool = False
+    custom: CustomData | None = None
+    models: Surveys = field(default_factory=dict)
+    parts: dict[str, Any] = field(default_factory=dict)
+    stream: Stream | None = None
+    notes: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     """All that a suite's trials share. Each worker gets it once."""
@@ -37,6 +68,8 @@ class Plan:
     loader_sets_state: bool = False
     """Whether the loader changes a global, so that each worker must call it before it builds."""
     caller: Caller = field(default_factory=Caller)
+    own_batch_sizes: Mapping[str, int] = field(default_factory=dict)
+    """By model's name, the batch size that a custom task's project has."""
 
 
 @dataclass(frozen=True)
@@ -121,13 +154,28 @@ class Trace:
     """Whether training also depends on something that no trace shows."""
 
 
+def setting_of(cell: Cell, axes: Collection[str]) -> str | None:
+    """Names what the user's code may turn into another program, or None if that is nothing.
+
+    `axes` are those that the cell's builder applies itself.
+    """
+    if cell.optimizer.is_custom or {"optimizer", "learning_rate"} & set(axes):
+        parts = [cell.optimizer.label, cell.axes["learning_rate"]]
+    elif {"optimizer", "learning_rate"} & set(cell.own):
+        parts = [cell.optimizer.label, "learning_rate" in cell.own]
+    else:
+        parts = []
+    parts += [cell.batch_size] * ("batch_size" in axes)
+    return repr(parts) if parts else None
+
+
 @dataclass(frozen=True)
 class ModelFacts:
     """What the preflight learnt of a model."""
 
     summary: ModelSummary
     metrics: list[str]
-    """The names that a trial reports, without `val_` or `test_`."""
+    """The names under which a trial reports each epoch, such as `loss` and `val_loss`."""
     multiplications: int
     """Roughly, in one example's forward pass."""
     lanes: int
@@ -141,7 +189,13 @@ class ModelFacts:
     """Whether the model's configuration alone determines its program."""
     repeatable: bool
     """Whether one seed built the same model twice."""
-    rates: dict[float, Trace]
-    """Of the user's own optimizer, at each of its rates."""
+    needs_whole_batches: bool
+    """Whether the compiled engine gives `fit`'s figures only where no batch is short."""
+    axes: list[str]
+    """The axes of the matrix that its builder applies itself."""
+    settings: dict[str, Trace]
+    """By `setting_of`, for the cells whose settings pass through the user's code."""
+    own_rates: dict[str, float]
+    """By optimizer's label, the rate with which a cell starts that leaves it to the project."""
     batch_sizes: dict[int, str]
     """The fingerprint for each, where the backend traces each size anew."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,11 +11,17 @@ from harness.data.dataset import Split
 from harness.errors import InputError, blamed_on, located, unknown
 from harness.results.records import TASK_LOSS, ModelSummary
 from harness.suite.cells import Cell
+from harness.suite.judging import Way
 from harness.training.backends import backend
+from harness.training.custom_task import CustomTask
+from harness.training.engines.fit import Rehearsal
+from harness.training.engines.recording import single_numbers
 from harness.training.models.blueprint import Blueprint
+from harness.training.models.optimizers import first_rate, own_optimizers
+from harness.training.models.structure import fixed_batch_size
 from harness.training.names import lacks_direction, make_callbacks, make_optimizer
-from harness.training.plan import ModelFacts, Plan, Trace
-from harness.training.traces import trace_optimizer, trace_trial, with_stand_in_optimizer
+from harness.training.plan import Draw, ModelFacts, Plan, Trace, setting_of
+from harness.training.traces import trace_setting, trace_trial, with_stand_in_optimizer
 
 _SETS_RATE = keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler
 
@@ -23,7 +30,7 @@ def check_optimizers(plan: Plan, cells: Mapping[str, Cell]) -> None:
     """`cells` holds one for each optimizer, by the optimizer's place in the suite."""
     for place, cell in cells.items():
         with blamed_on(place):
-            optimizer = make_optimizer(cell.optimizer, cell.learning_rate, plan.folder)
+            optimizer = make_optimizer(cell.optimizer, cell.learning_rate or 0.01, plan.folder)
             optimizer.build([keras.Variable(np.ones((2, 2), np.float32))])
 
 
@@ -35,21 +42,22 @@ def check_model(
     The cells have one model. `own_optimizer` is the place of the user's, if they all have that.
     """
     cell, label = cells[0], cells[0].model.label
-    metrics = _metrics(blueprint, cell, split)
-    _check_callbacks(blueprint, cells, metrics)
+    place, axes = blueprint.source.place, blueprint.source.axes
     notes, warnings = list(blueprint.task.notes), list(blueprint.task.warnings)
-    if blueprint.compiled_with is not None:
-        notes.append(
-            f"{label} came compiled. Its jit_compile, steps_per_execution and run_eagerly are "
-            "kept; its optimizer is the suite's."
-        )
+    with blamed_on(place):
+        model = blueprint.compiled_model(cell, split)
+        notes += _notes_on_optimizers(blueprint, model, cells)
+        _require_batch_sizes(blueprint, model, cells, split)
     seeds, stand_in = list[Trace](), with_stand_in_optimizer(cell)
     for seed in (0, 1, 0) if blueprint.has_code else (0, 1):
         yield None
-        with blamed_on(blueprint.source.place):
+        with blamed_on(place):
             its_split = dataclasses.replace(split, seed=seed)
             twice = blueprint.has_code and not seeds
             seeds.append(trace_trial(blueprint, stand_in, its_split, twice=twice))
+    with blamed_on(place):
+        logged = _Logged(blueprint, cells, split, model, seeds[0])
+    _check_callbacks(blueprint, cells, logged.names)
     first, again = seeds[0], seeds[2 if blueprint.has_code else 0]
     same_program = first.runs_python or first.fingerprint == again.fingerprint
     if not (repeatable := same_program and first.start == again.start):
@@ -61,20 +69,26 @@ def check_model(
         )
     if not same_program:
         seeds[0] = dataclasses.replace(first, obstacle="one seed builds different models")
-    rates: dict[float, Trace] = {}
-    for each in {each.learning_rate: each for each in cells if own_optimizer}.values():
+    by_setting = {key: each for each in reversed(cells) if (key := setting_of(each, axes))}
+    settings: dict[str, Trace] = {}
+    for key, each in by_setting.items():
         yield None
-        with blamed_on(str(own_optimizer)):
-            rates[each.learning_rate] = trace_optimizer(blueprint, each, split)
-    if own_optimizer and repeatable:
+        with blamed_on(own_optimizer or place):
+            # The seeds' traces have shown the first cell, if it kept its own optimizer.
+            known = key == setting_of(stand_in, axes) and stand_in is cell and each == cell
+            settings[key] = seeds[0] if known else trace_setting(blueprint, each, split)
+    if own_optimizer and repeatable and not cell.own:
+        rates = {each.learning_rate: settings[key] for key, each in by_setting.items()}
         with located(own_optimizer):
             warnings += _require_rate_used(blueprint, cell, split, rates)
+    with_own_rate = {each.optimizer.label: each for each in cells if "learning_rate" in each.own}
     sizes = {}
     if backend.TRACES_EACH_SIZE and blueprint.has_code:
         for size in {each.batch_size for each in cells}:
             yield None
             rows = min(size, len(blueprint.plan.dataset))
-            sizes[size] = trace_trial(blueprint, stand_in, split, rows).fingerprint
+            sized = dataclasses.replace(stand_in, batch_size=size)
+            sizes[size] = trace_trial(blueprint, sized, split, rows).fingerprint
     yield ModelFacts(
         summary=ModelSummary(
             parameters=blueprint.parameters,
@@ -82,8 +96,9 @@ def check_model(
             outputs=blueprint.task.meaning,
             compiled_with=blueprint.compiled_with,
             loss=blueprint.task.loss_label,
+            directions=logged.directions or None,
         ),
-        metrics=metrics,
+        metrics=logged.names,
         multiplications=blueprint.multiplications,
         lanes=blueprint.lanes,
         notes=notes,
@@ -93,32 +108,129 @@ def check_model(
         and not blueprint.plan.suite.task.has_custom_scoring
         and seeds[0].fingerprint == seeds[1].fingerprint,
         repeatable=repeatable,
-        rates=rates,
+        needs_whole_batches=logged.by_output and not backend.TRACES_EACH_SIZE,
+        axes=axes,
+        settings=settings,
+        own_rates={name: _own_rate(blueprint, each, split) for name, each in with_own_rate.items()},
         batch_sizes=sizes,
     )
 
 
-def _metrics(blueprint: Blueprint, cell: Cell, split: Split) -> list[str]:
-    """Takes a step of each kind, and returns the names that a trial will report."""
-    model = blueprint.compiled_model(cell, split)
-    with blamed_on(blueprint.source.place):
-        backend.step_once(model, blueprint.batches.example(weighted=True), training=True)
-        logs = backend.step_once(model, blueprint.batches.example(weighted=False), training=False)
-        if "loss" not in logs:
-            raise InputError('its test_step reports no "loss". Return one.')
+class _Logged:
+    """Takes a step of each kind, to learn the names under which a trial will report."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        cells: Sequence[Cell],
+        split: Split,
+        model: keras.Model,
+        trace: Trace,
+    ) -> None:
+        task, is_custom = blueprint.task, isinstance(blueprint.task, CustomTask)
+        metrics = len(model.metrics)
+        if blueprint.reason_for_fit or (is_custom and trace.obstacle):
+            # No trace has shown that `fit` can run it, or that its data takes each size.
+            for cell in {each.batch_size: each for each in cells}.values():
+                rehearsal = Rehearsal(blueprint, cell, Draw(split, None))
+            model = rehearsal.learner.model
+            trained, scored = rehearsal.training_logs, rehearsal.validation_logs
+        else:
+            examples = blueprint.batches.examples(cells[0])
+            trained, scored = backend.step_once(model, examples.training, training=True), {}
+            if len(split.validation):
+                scored = backend.step_once(model, examples.scoring, training=False)
+        if not is_custom:
+            _require_usual_logs(scored)
+        if not trained:
+            raise InputError("its train_step reports nothing. Return its losses by name.")
+        if TASK_LOSS.removeprefix("val_") in scored:
+            raise InputError(f"the harness reports {TASK_LOSS} itself. Rename your task_loss.")
+        self.names = [
+            prefix + name
+            for prefix, logs in (("val_", scored), ("", trained))
+            for name in (*map(task.name_of, _names_in(logs)), *task.added_metrics)
+            if logs
+        ]
+        self.by_output = is_custom and len(model.metrics) > metrics
+        """Whether Keras added a loss for each output. It weighs batches by their traced size."""
+        self.directions = _directions(model, trained | scored) if is_custom else {}
+
+
+def _names_in(logs: Mapping[str, Any]) -> list[str]:
+    # JAX gives only the shapes.
+    return list(single_numbers({n: np.zeros(getattr(v, "shape", ())) for n, v in logs.items()}))
+
+
+def _require_usual_logs(logs: Mapping[str, Any]) -> None:
+    if "loss" not in logs:
+        raise InputError('its test_step reports no "loss". Return one, or set kind = "custom".')
     for name, value in logs.items():
-        if f"val_{name}" == TASK_LOSS:
-            raise InputError(f"task.metrics: the harness reports {TASK_LOSS} itself. Rename yours.")
         if getattr(value, "shape", ()) != ():
             raise InputError(
-                f"task.metrics: {name} gives several numbers. "
+                f"the metric {name} gives several numbers. "
                 'Ask for one, as in { type = "F1Score", average = "macro" }.'
             )
-    return [*map(blueprint.task.name_of, logs), *blueprint.task.added_metrics]
 
 
-def _check_callbacks(blueprint: Blueprint, cells: Sequence[Cell], metrics: list[str]) -> None:
-    known = [prefix + name for prefix in ("val_", "") for name in metrics]
+def _directions(model: keras.Model, logs: Mapping[str, Any]) -> dict[str, Way]:
+    """Returns the way in which each figure is better, where its metric tells Keras's callbacks."""
+    metrics = [inner for each in model.metrics for inner in getattr(each, "metrics", [each])]
+    ways: dict[str, Way] = {"up": "higher", "down": "lower"}
+    told = {each.name: ways.get(getattr(each, "_direction", "")) for each in metrics}
+    # With several outputs, Keras may put an output's name before the metric's.
+    return {
+        name: way
+        for logged in logs
+        for own, way in sorted(told.items(), key=lambda pair: len(pair[0]))
+        if way and (logged == own or logged.endswith(f"_{own}"))
+        for name in _names_in({logged: logs[logged]})
+    }
+
+
+def _notes_on_optimizers(
+    blueprint: Blueprint, model: keras.Model, cells: Sequence[Cell]
+) -> Iterator[str]:
+    label, left = cells[0].model.label, {"optimizer", "learning_rate"} - {*blueprint.source.axes}
+    if not any(left - set(cell.own) for cell in cells) or "optimizer" in blueprint.source.axes:
+        return
+    if len(held := own_optimizers(model, blueprint.source.compiled_with(model))) > 1:
+        yield f"{label} has the optimizers {' and '.join(held)}. A cell's settings apply to each."
+    if blueprint.source.spec.train:
+        yield (
+            f"{label} gets a cell's optimizer and rate for its first fit. What its train function "
+            "compiles after that is kept as written."
+        )
+
+
+def _require_batch_sizes(
+    blueprint: Blueprint, model: keras.Model, cells: Sequence[Cell], split: Split
+) -> None:
+    fixed, sizes = fixed_batch_size(model), {cell.batch_size for cell in cells}
+    if fixed is None or not isinstance(blueprint.task, CustomTask):
+        return
+    if sizes != {fixed} and "batch_size" not in blueprint.source.axes:
+        raise InputError(
+            f"takes batches of {fixed} rows only. Leave matrix.batch_size out, or give the "
+            "builder a batch_size parameter."
+        )
+    for part, rows in () if blueprint.reason_for_fit else split.parts.items():
+        if size := next((size for size in sizes if len(rows) % size), None):
+            raise InputError(
+                f"has a fixed batch size, and the {len(rows):,} {part} rows do not divide into "
+                f"batches of {size}. Cut them to a multiple, or choose another size."
+            )
+
+
+def _own_rate(blueprint: Blueprint, cell: Cell, split: Split) -> float:
+    if blueprint.source.spec.train:
+        return Rehearsal(blueprint, cell, Draw(split, None)).first_rate or 0.0
+    model = blueprint.compiled_model(cell, split)
+    own = own_optimizers(model, blueprint.source.compiled_with(model))
+    return first_rate(next(iter(own.values())))
+
+
+def _check_callbacks(blueprint: Blueprint, cells: Sequence[Cell], known: list[str]) -> None:
     directed = blueprint.task.directed
     for callback in make_callbacks(blueprint.plan, "preflight", directed):
         kind, monitor = type(callback), getattr(callback, "monitor", "loss")
@@ -147,7 +259,7 @@ def _require_rate_used(
         raise InputError(f"{problem}, so every rate would train alike. Pass the rate on.")
     halved = dataclasses.replace(cell, learning_rate=cell.learning_rate / 2)
     try:
-        same = trace_optimizer(blueprint, halved, split) in traces
+        same = trace_setting(blueprint, halved, split) in traces
     except Exception:
         return []
     return [f"{problem}, so its cells do not train at lr={cell.learning_rate}."] if same else []

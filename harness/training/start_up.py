@@ -82,6 +82,8 @@ class KerasLibrary:
         if training:
             gc.set_threshold(50_000)
         warnings.filterwarnings("ignore", category=DeprecationWarning)
+        # A `train` function that was written for arrays gets them as a `tf.data` set.
+        warnings.filterwarnings("ignore", "`shuffle=True` was passed")
 
     def gpu_name(self) -> str | None:
         from harness.training.backends import backend

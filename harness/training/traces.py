@@ -1,9 +1,7 @@
 """Fingerprints of what a trial computes, and what keeps it from the compiled engine."""
 
 import dataclasses
-import hashlib
 import random
-from collections.abc import Iterable
 
 import keras
 import numpy as np
@@ -14,8 +12,10 @@ from harness.errors import cause
 from harness.suite.cells import Cell
 from harness.suite.fields import Spec
 from harness.training.backends import backend
+from harness.training.backends.adapter import Examples
 from harness.training.models.blueprint import Blueprint
-from harness.training.models.source import values_of
+from harness.training.models.optimizers import held_optimizers
+from harness.training.models.source import digest_of
 from harness.training.models.structure import configuration, overrides
 from harness.training.names import make_optimizer
 from harness.training.plan import Trace
@@ -29,7 +29,17 @@ _DRAWS = "its steps draw numbers from Python or NumPy, which a trace would freez
 
 def with_stand_in_optimizer(cell: Cell) -> Cell:
     """A model is traced for each seed and an optimizer for each rate, not both for each trial."""
-    return dataclasses.replace(cell, optimizer=Spec(type="sgd"), learning_rate=0.01)
+    if "optimizer" in cell.own:
+        # Its builder may take no other.
+        return cell
+    own = tuple(axis for axis in cell.own if axis != "learning_rate")
+    return dataclasses.replace(cell, optimizer=Spec(type="sgd"), learning_rate=0.01, own=own)
+
+
+def build_logs(model: keras.Model, examples: Examples) -> None:
+    """Builds the loss and the metrics, which cannot be done inside a loop. Ruins the weights."""
+    scores = examples.scoring is not None
+    backend.step_once(model, examples.scoring if scores else examples.training, not scores)
 
 
 def trace_trial(
@@ -37,19 +47,24 @@ def trace_trial(
 ) -> Trace:
     """Builds the trial's model and traces its steps, on batches of `rows` where that matters."""
     model = blueprint.compiled_model(cell, split)
-    start = _digest_of([*model.variables, *model.optimizer.variables])
+    variables = [
+        *model.variables,
+        *(v for o in held_optimizers(model).values() for v in o.variables),
+    ]
+    start = digest_of(variables)
+    if reason := blueprint.reason_for_fit:
+        return Trace("", start, reason, runs_python=True)
     if blueprint.mode == "eager":
         return Trace("", start, "it runs eagerly, or cannot be traced", runs_python=True)
     if own := overrides(model, _LOOPS):
         return Trace("", start, f"it has its own {own[0]}", runs_python=True)
-    example = blueprint.batches.example(weighted=True)
+    examples, count = blueprint.batches.examples(cell), len(model.variables)
     try:
-        # This builds the loss and the metrics.
-        backend.step_once(model, example[:2], training=False)
+        build_logs(model, examples)
         before = _generators()
         traces = [
             backend.fingerprint(
-                model, blueprint.task.unit_variables, example, rows, blueprint.has_code
+                model, blueprint.task.unit_variables, examples, rows, blueprint.has_code
             )
             for _ in range(1 + twice)
         ]
@@ -60,6 +75,10 @@ def trace_trial(
     obstacle = traces[0].obstacle or (_DRAWS if drew else None)
     if resets[0] != resets[1]:
         obstacle = obstacle or "a metric keeps values from one epoch to the next"
+    if len(model.variables) != count or not model.optimizer.built:
+        obstacle = obstacle or "it makes variables in its first step"
+    if any(np.ndim(value) for value in model.get_metrics_result().values()):
+        obstacle = obstacle or "a metric gives several numbers"
     settings = [blueprint.mode, blueprint.settings, resets[0]]
     fingerprint = digest([traces[0].fingerprint, settings])
     return Trace(fingerprint, start, obstacle, traces[0].runs_python or drew)
@@ -71,14 +90,18 @@ def trace_seed(blueprint: Blueprint, cell: Cell, split: Split, plain: Trace | No
     if plain:
         model = blueprint.source.build(split.seed)
         if configuration(model) == blueprint.configuration:
-            return dataclasses.replace(plain, start=_digest_of(model.variables))
+            return dataclasses.replace(plain, start=digest_of(model.variables))
     return trace_trial(blueprint, cell, split)
 
 
-def trace_optimizer(blueprint: Blueprint, cell: Cell, split: Split) -> Trace:
+def trace_setting(blueprint: Blueprint, cell: Cell, split: Split) -> Trace:
     trace = trace_trial(blueprint, cell, split)
+    if not cell.optimizer.is_custom:
+        return trace
     variables, before = blueprint.source.build(split.seed).trainable_variables, _generators()
-    make_optimizer(cell.optimizer, cell.learning_rate, blueprint.plan.folder).build(variables)
+    make_optimizer(cell.optimizer, cell.learning_rate or None, blueprint.plan.folder).build(
+        variables
+    )
     if _generators() != before and not trace.obstacle:
         return dataclasses.replace(trace, obstacle="the optimizer draws numbers when it is made")
     return trace
@@ -89,13 +112,6 @@ def _generators() -> object:
     return random.getstate(), np.asarray(key).tobytes(), rest
 
 
-def _digest_of(variables: Iterable[keras.Variable]) -> str:
-    found = hashlib.sha256()
-    for value in values_of(list(variables)):
-        found.update(np.asarray(value).tobytes())
-    return found.hexdigest()
-
-
 def _values_after_reset(model: keras.Model) -> list[str]:
     """Returns the metrics' values after resets from two different states."""
     digests = []
@@ -103,5 +119,5 @@ def _values_after_reset(model: keras.Model) -> list[str]:
         for variable in model.metrics_variables:
             variable.assign(np.full(variable.shape, filling, variable.dtype))
         model.reset_metrics()
-        digests.append(_digest_of(model.metrics_variables))
+        digests.append(digest_of(model.metrics_variables))
     return digests

@@ -9,30 +9,15 @@ import importlib.util
 import linecache
 import os
 import sys
-import sysconfig
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import decode_source
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from harness.errors import InputError, unknown
+from harness.errors import InputError, is_library, unknown
 from harness.suite.fields import parse_reference
-
-
-@cache
-def _libraries() -> tuple[Path, ...]:
-    paths = sysconfig.get_paths()
-    return Path(__file__).parents[1], *(Path(paths[key]) for key in paths if key != "data")
-
-
-@cache
-def is_library(file: str) -> bool:
-    path = Path(file)
-    installed = {"site-packages", "dist-packages"}.intersection(path.parts)
-    return bool(installed) or any(map(path.is_relative_to, _libraries()))
 
 
 def own_file(module: object) -> Path | None:

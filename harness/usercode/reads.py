@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.common.digests import digest, file_digest, stamp
-from harness.usercode.importing import is_library, take_new_sources
+from harness.errors import is_library
+from harness.usercode.importing import take_new_sources
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/")
 _LARGEST_HASHED = 1 << 26

@@ -9,7 +9,7 @@ import pytest
 from keras import layers, ops
 from support import dense
 
-from harness.training.traces import trace_optimizer, trace_trial
+from harness.training.traces import trace_setting, trace_trial
 
 ON_JAX = keras.backend.backend() == "jax"
 
@@ -65,7 +65,7 @@ def test_a_rate_inside_a_schedule_is_part_of_the_program(bench):
         return keras.optimizers.SGD(schedules.CosineDecay(0.0, 9, 0.0, "", learning_rate, 3))
 
     training = bench(matrix={"optimizer": warm, "learning_rate": [0.01, 0.1]})
-    first, second = (traced(training, cell=cell, trace=trace_optimizer) for cell in (0, 1))
+    first, second = (traced(training, cell=cell, trace=trace_setting) for cell in (0, 1))
     assert first.fingerprint != second.fingerprint
 
 

@@ -78,7 +78,7 @@ def parts_of(
         if len(data) != 2:
             raise InputError(f"should be (x, y), not a tuple of {len(data)}.")
         return {only or "train": (data[0], data[1])}
-    roles = {name: _role(str(name), only or "train") for name in data}
+    roles = {name: role_of(str(name), only or "train") for name in data}
     parts: dict[str, tuple[Any, Any]] = {}
     for part in [only] if only else _PARTS:
         x, y = ([name for name in data if roles[name] == (axis, part)] for axis in "xy")
@@ -99,7 +99,7 @@ def parts_of(
     return parts
 
 
-def _role(name: str, plain: str) -> tuple[str, str] | None:
+def role_of(name: str, plain: str) -> tuple[str, str] | None:
     """Returns ("x", "validation") for x_val, val_x and XValid. A bare x or y is of `plain`."""
     name = re.sub("[ _.-]", "", name.lower())
     for axis, rest in ((name[:1], name[1:]), (name[-1:], name[:-1])):
@@ -283,6 +283,11 @@ def _layout(y: Array) -> str:
 
 def _joined(arrays: list[Array]) -> Array:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def read_target(task: Task, y: Any) -> Target:
+    """Returns the likeliest reading of one array of labels."""
+    return _target(task, _as_labels(y), guess=True)
 
 
 def _target(task: Task, y: Array, guess: bool) -> Target:

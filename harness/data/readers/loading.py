@@ -23,6 +23,7 @@ from harness.data.readers.arrays import (
 )
 from harness.data.readers.assembly import refuse_keys_for_other_data, with_positives
 from harness.data.readers.built_in import EMBEDDED, load_fashion_mnist, made_up_dataset
+from harness.data.readers.parts import parts_in
 from harness.errors import InputError, located, unknown
 from harness.suite.task import Task
 
@@ -36,12 +37,7 @@ def load_dataset(task: Task, folder: Path, offline: bool, guess: bool = False) -
             return made_up_dataset(task)
     if isinstance(task.data, str) and task.data in BUILT_IN:
         return _built_in(task, task.data, offline)
-    given = {"train": task.data, "validation": task.validation_data, "test": task.test_data}
-    sources = {}
-    for part, source in given.items():
-        if source is not None:
-            with located("task.data" if part == "train" else f"task.{part}_data"):
-                sources[part] = _find(source, folder)
+    sources = _sources(task, folder)
     forms = {_form(source) for source in sources.values()}
     if len(forms) > 1:
         raise InputError(f"task: the data mixes {' and '.join(sorted(forms))}. Use one form.")
@@ -55,6 +51,33 @@ def load_dataset(task: Task, folder: Path, offline: bool, guess: bool = False) -
         return dataset_from_images(task, sources)
     with located(task.data if isinstance(task.data, str) else "task.data"):
         return dataset_from_arrays(task, _array_parts(sources), guess)
+
+
+def array_parts(task: Task, folder: Path) -> dict[str, Any] | None:
+    """Returns each part as the user gave it, or None if the data is not all arrays."""
+    if isinstance(task.data, str) and task.data in BUILT_IN:
+        return None
+    sources = _sources(task, folder)
+    if set(map(_form, sources.values())) != {"arrays"}:
+        return None
+    parts: dict[str, Any] = {}
+    for part, source in sources.items():
+        with located(f"task.{'' if part == 'train' else f'{part}_'}data"):
+            found = parts_in(read_array_file(source) if isinstance(source, Path) else source, part)
+            if twice := found.keys() & parts.keys():
+                raise InputError(f"the data has {min(twice)} arrays of its own. Remove this key.")
+        parts |= found
+    return parts
+
+
+def _sources(task: Task, folder: Path) -> dict[str, Any]:
+    given = {"train": task.data, "validation": task.validation_data, "test": task.test_data}
+    sources = {}
+    for part, source in given.items():
+        if source is not None:
+            with located("task.data" if part == "train" else f"task.{part}_data"):
+                sources[part] = _find(source, folder)
+    return sources
 
 
 def _find(source: Any, folder: Path) -> Any:

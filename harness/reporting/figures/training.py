@@ -164,7 +164,10 @@ def _curves(overview: Overview, shown: Sequence[Standing]) -> Picture:
     legend = _legend(overview, shown) + ([("target", _TARGET)] if criterion else [])
     title = "Learning curves: the median over seeds, and a band from quartile to quartile"
     figure = new_figure(key := Key(), title, 3.3, legend)
-    metrics = [overview.metrics[0], "val_loss" if overview.metrics[0] == "loss" else "loss"]
+    metrics = [overview.metrics[0], overview.loss.removeprefix("val_")]
+    if metrics[0] == metrics[1]:
+        others = (name for name in (overview.loss, *overview.metrics) if name != metrics[0])
+        metrics[1] = next(others, metrics[0])
     for axes, metric in zip(figure.subplots(1, 2), metrics, strict=True):
         for index, standing in enumerate(shown):
             _curve(axes, standing, metric, line_style(index))

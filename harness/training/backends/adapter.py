@@ -9,13 +9,31 @@ import keras
 from harness.data.dataset import Array
 from harness.training.plan import Trace
 
-Batch = tuple[Any, ...]
-"""Inputs and labels; in training with class weights, also each row's weight."""
+Batch = Any
+"""What a model's step gets: its inputs, alone or in a tuple with labels and perhaps weights."""
 
 Logs = dict[str, Any]
 
 Mode = Literal["lean", "graph", "xla", "vmap", "eager"]
 """How a model's steps are executed. Modes round differently: see docs/engines.md."""
+
+
+class Examples(NamedTuple):
+    """Holds a batch for each of a model's three steps, or None for a step that is never taken."""
+
+    training: Batch
+    scoring: Batch | None
+    inputs: Any | None
+
+
+class Rows(Protocol):
+    """Makes batches of rows, whose order may change between epochs."""
+
+    rows: Array
+    size: int
+    row_values: int
+
+    def prepare(self, rows: Array) -> Batch: ...
 
 
 class Slab(NamedTuple):
@@ -58,6 +76,8 @@ class Program(Protocol):
 class Adapter(Protocol):
     TRACES_EACH_SIZE: bool
     """Whether a program is made for one batch size, and so may depend on it."""
+    FIT_MODE: Mode
+    """How `model.fit` executes steps by default."""
 
     def configure(self, repeatable: bool, own_code: bool = True) -> None:
         """Must run first. A repeatable process has one thread, and a GPU's exact kernels."""
@@ -79,6 +99,9 @@ class Adapter(Protocol):
     ) -> Mode:
         """Chooses by rule, not by a stopwatch. `work` is an epoch's multiplications, roughly."""
 
+    def as_data(self, model: keras.Model, rows: Rows) -> Any:
+        """Returns what the model's `fit`, `evaluate` and `predict` take in place of arrays."""
+
     def step_once(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, Any]:
         """Returns Keras's logs of one step. This builds the model's loss and metrics."""
 
@@ -86,20 +109,24 @@ class Adapter(Protocol):
         self,
         model: keras.Model,
         units: list[keras.Variable],
-        example: Batch,
+        examples: Examples,
         rows: int | None,
         whole: bool,
     ) -> Trace:
         """Traces the training step on batches of `rows`, or with `whole` all the steps."""
 
     def trace(
-        self, model: keras.Model, units: list[keras.Variable], example: Batch, mode: Mode
+        self, model: keras.Model, units: list[keras.Variable], examples: Examples, mode: Mode
     ) -> Program: ...
 
 
 ALL_CORES = "one a core"
 RUNS_PYTHON = "its steps call back into Python"
 OTHER_LOGS = "its steps report other figures than its metrics"
+
+SLAB_VALUES = 1 << 21
+"""Rows are prepared a slab at a time: small enough for the processor's cache, so that data of any
+size streams through, and large enough that a call for each costs next to nothing."""
 
 LANES = 32
 """Under `vmap`. Unused lanes are padded: another number would change a trial's rounding."""

@@ -19,14 +19,17 @@ from harness.training.backends.adapter import (
     OTHER_LOGS,
     RUNS_PYTHON,
     Batch,
+    Examples,
     Logs,
     Mode,
+    Rows,
     Slab,
     tensors,
 )
 from harness.training.plan import Trace
 
 TRACES_EACH_SIZE = True
+FIT_MODE: Mode = "xla"
 
 # Below this many multiplications an epoch, calls and launches cost more than the arithmetic of
 # all lanes, padding included.
@@ -73,11 +76,34 @@ def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any], w
     return "vmap" if work <= _WORK_FOR_VMAP["gpu" if gpu_name() else "cpu"] else "xla"
 
 
+class _Batches(keras.utils.PyDataset):
+    def __init__(self, rows: Rows) -> None:
+        super().__init__()
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return -(-len(self._rows.rows) // self._rows.size)
+
+    def __getitem__(self, index: int) -> Batch:
+        start = index * self._rows.size
+        return self._rows.prepare(self._rows.rows[start : start + self._rows.size])
+
+
+def as_data(model: keras.Model, rows: Rows) -> Any:
+    if isinstance(rows.prepare(rows.rows[:1]), np.ndarray):
+        # Keras puts a PyDataset's lone array in a tuple, where a step written for arrays gets none.
+        for name in ("train_step", "test_step"):
+            step = partial(getattr(type(model), name), model)
+            setattr(model, name, lambda state, batch, step=step: step(state, batch[0]))
+    return _Batches(rows)
+
+
 def step_once(model: keras.Model, batch: Batch, training: bool) -> dict[str, Any]:
-    inputs, labels, *weights = tensors(batch)
+    inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(tensors(batch))
     outputs = model(inputs)
-    model.compute_loss(inputs, labels, outputs, *weights)
-    model.compute_metrics(inputs, labels, outputs, *weights)
+    given = [inputs, labels, outputs, *([] if weights is None else [weights])]
+    model.compute_loss(*given)
+    model.compute_metrics(*given)
     state = _state(model)
     step = partial(_train_step if training else _test_step, model)
     # Tracing finds the same faults as running would, and compiles nothing.
@@ -86,18 +112,23 @@ def step_once(model: keras.Model, batch: Batch, training: bool) -> dict[str, Any
 
 
 def fingerprint(
-    model: keras.Model, units: list[keras.Variable], example: Batch, rows: int | None, whole: bool
+    model: keras.Model,
+    units: list[keras.Variable],
+    examples: Examples,
+    rows: int | None,
+    whole: bool,
 ) -> Trace:
-    def steps(state: Any, unit_values: list[Any], batch: Batch) -> Any:
+    def steps(state: Any, unit_values: list[Any], given: Examples) -> Any:
         with _holding(units, unit_values):
-            results = [_train_step(model, state, batch)]
-            if whole:
-                results.append(_test_step(model, state, batch[:2]))
-                results.append(_predict_step(model, state[:2], batch[0]))
+            results = [_train_step(model, state, given.training)]
+            if whole and given.scoring is not None:
+                results.append(_test_step(model, state, given.scoring))
+            if whole and given.inputs is not None:
+                results.append(_predict_step(model, state[:2], given.inputs))
         return results
 
     shapes = jax.tree.map(
-        lambda a: jax.ShapeDtypeStruct((rows or len(a), *a.shape[1:]), a.dtype), example
+        lambda a: jax.ShapeDtypeStruct((rows or len(a), *a.shape[1:]), a.dtype), examples
     )
     lowered = jax.jit(steps, keep_unused=True).lower(_state(model), _values(units), shapes)
     text = lowered.as_text()
@@ -108,7 +139,9 @@ def fingerprint(
     return Trace(hashlib.sha256(text.encode()).hexdigest(), "", obstacle, python)
 
 
-def trace(model: keras.Model, units: list[keras.Variable], example: Batch, mode: Mode) -> "Program":
+def trace(
+    model: keras.Model, units: list[keras.Variable], examples: Examples, mode: Mode
+) -> "Program":
     return Program(model, units, mode)
 
 
@@ -190,7 +223,7 @@ class Program:
 
     def _pass(self, loop: Any, slab: Slab | None, epoch: int = 0, epochs: int = 1) -> list[Logs]:
         if slab is None:
-            return []
+            return [{}] * LANES
         lanes = slab.lanes
         if epochs > 1:
             lanes = jax.tree.map(lambda a: a.reshape(epochs, -1, *a.shape[1:])[epoch], lanes)
@@ -199,7 +232,6 @@ class Program:
         return [dict(zip(self._names, figures, strict=True)) for figures in by_lane]
 
     def show(self, lane: int) -> None:
-        self._lane = lane
         for group, values in zip(self._groups, self._state, strict=True):
             for variable, value in zip(group, values, strict=True):
                 variable.assign(np.asarray(value)[lane] if self.mode == "vmap" else value)
@@ -209,22 +241,14 @@ class Program:
             self._shown = [_values(group) for group in self._groups]
         [batch], size, restart, _ = rows
         self._shown, logs = self._evaluate_one(self._shown, batch, restart, size)
-        self._keep(self._shown[1])
         return dict(zip(self._names, np.asarray(logs), strict=True))
 
     def predict_shown(self, inputs: Any) -> Any:
         outputs, others = self._predict(_weights(self._model), inputs)
-        self._keep(others)
-        return keras.tree.map_structure(np.asarray, outputs)
-
-    def _keep(self, others: list[Any]) -> None:
-        """Keeps the untrained variables, which inference changes if it draws Dropout's masks."""
-        for place, (variable, value) in enumerate(zip(self._groups[1], others, strict=True)):
-            if self.mode != "vmap":
-                self._state[1][place] = value
-            elif not np.array_equal(variable.value, value):
-                self._state[1][place] = self._state[1][place].at[self._lane].set(value)
+        # Inference moves these on if it draws Dropout's masks.
+        for variable, value in zip(self._groups[1], others, strict=True):
             variable.assign(value)
+        return jax.tree.map(np.asarray, outputs)
 
     def _stacked(self, lanes: list[Any]) -> Any:
         if self.mode != "vmap":

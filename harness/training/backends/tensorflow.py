@@ -12,11 +12,23 @@ import numpy as np
 import tensorflow as tf
 
 from harness.data.dataset import Array
-from harness.training.backends.adapter import ALL_CORES, Batch, Logs, Mode, Slab, switch, tensors
+from harness.training.backends.adapter import (
+    ALL_CORES,
+    SLAB_VALUES,
+    Batch,
+    Examples,
+    Logs,
+    Mode,
+    Rows,
+    Slab,
+    switch,
+    tensors,
+)
 from harness.training.backends.tensorflow_fingerprint import fingerprint as fingerprint
 from harness.training.backends.tensorflow_loop import Loop, signature_of, traced
 
 TRACES_EACH_SIZE = False
+FIT_MODE: Mode = "graph"
 
 # For small operations Grappler and oneDNN's rewriting cost more than they gain, so `lean` does
 # without them. These operations, and large models, are much faster with them.
@@ -83,12 +95,44 @@ def _uses_onednn() -> bool:
     return any("Mkl" in node.op for graph in ran.partition_graphs for node in graph.node)
 
 
+def as_data(model: keras.Model, rows: Rows) -> Any:
+    """Python prepares many batches at once, and `tf.data` cuts them apart."""
+    size, count = rows.size, len(rows.rows)
+    at_once = size * max(1, SLAB_VALUES // (rows.row_values * size))
+
+    def slabs() -> Iterator[Batch]:
+        order = rows.rows
+        for start in range(0, count, at_once):
+            yield rows.prepare(order[start : start + at_once])
+
+    def batches(*slab: Any) -> Any:
+        def batch(start: Any) -> Batch:
+            cut = keras.tree.map_structure(lambda values: values[start : start + size], slab)
+            # As for arrays, the size is part of a step's trace where all batches have it.
+            for values in keras.tree.flatten(cut) if count % size == 0 else ():
+                values.set_shape([size, *values.shape[1:]])
+            return cut if isinstance(example, tuple) else cut[0]
+
+        length = tf.shape(keras.tree.flatten(slab)[0], tf.int64)[0]
+        return tf.data.Dataset.range(0, length, size).map(_unconverted(batch))
+
+    example = rows.prepare(rows.rows[:1])
+    data = tf.data.Dataset.from_generator(slabs, output_signature=signature_of(example))
+    steps = tf.data.experimental.assert_cardinality(-(-count // size))
+    return data.flat_map(_unconverted(batches)).apply(steps)
+
+
+_unconverted = tf.autograph.experimental.do_not_convert
+
+
 def step_once(model: keras.Model, batch: Batch, training: bool) -> dict[str, Any]:
     return dict((model.train_step if training else model.test_step)(tensors(batch)))
 
 
-def trace(model: keras.Model, units: list[keras.Variable], example: Batch, mode: Mode) -> "Program":
-    return Program(model, [*model.variables, *model.optimizer.variables, *units], example, mode)
+def trace(
+    model: keras.Model, units: list[keras.Variable], examples: Examples, mode: Mode
+) -> "Program":
+    return Program(model, [*model.variables, *model.optimizer.variables, *units], examples, mode)
 
 
 def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any], work: int) -> Mode:
@@ -164,13 +208,14 @@ class Program:
     """A compiled model's steps, traced once. Its weights and the batch size can change."""
 
     def __init__(
-        self, model: keras.Model, state: list[keras.Variable], example: Batch, mode: Mode
+        self, model: keras.Model, state: list[keras.Variable], examples: Examples, mode: Mode
     ) -> None:
         self.model = model
-        self._example = example
+        self._examples = examples
         self._state = state
         self.mode = mode
         steps = [self._step(step) for step in (model.train_step, model.test_step)]
+        steps = steps[: 1 if examples.scoring is None else 2]
         if mode == "lean":
             self._trace_all(_lean, *steps)
             if _is_sequential(self._loop.traced):
@@ -178,7 +223,7 @@ class Program:
             self.mode = "graph"
         elif mode == "graph" and not gpu_name():
             with _in_one_thread():
-                calls = list(map(_as_a_call, steps, (example, example[:2])))
+                calls = list(map(_as_a_call, steps, examples))
             if all(_is_sequential(call, loops=False) for call in calls):
                 # A one-thread loop hands each step to a thread of the pool, and waits. The usual
                 # executor runs it in the loop's own, which is quicker where the pool has no other.
@@ -206,7 +251,7 @@ class Program:
         self._executing = executing
         with executing():
             self._load = traced(load, *(tf.TensorSpec((None,), dtype) for dtype in self._by_dtype))
-            self._loop = Loop(self.model, steps[0], steps[1], self._example)
+            self._loop = Loop(self.model, steps, self._examples)
 
     def executing(self) -> AbstractContextManager[None]:
         return self._executing()
@@ -233,7 +278,7 @@ class Program:
     @cached_property
     def _predict(self) -> Any:
         step = self._step(self.model.predict_step)
-        return traced(lambda inputs: step((inputs,)), signature_of(self._example[0]))
+        return traced(lambda inputs: step((inputs,)), signature_of(self._examples.inputs))
 
     def _step(self, step: Callable[[Any], Any]) -> Any:
         jit = self.mode == "xla" and self.model.jit_compile

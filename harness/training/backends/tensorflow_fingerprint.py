@@ -1,6 +1,5 @@
 """A digest of traced TensorFlow steps that is the same wherever they compute the same."""
 
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from harness.training.backends.adapter import OTHER_LOGS, RUNS_PYTHON, Batch
+from harness.common.digests import digest
+from harness.training.backends.adapter import OTHER_LOGS, RUNS_PYTHON, Batch, Examples
 from harness.training.backends.tensorflow_loop import signature_of, traced
 from harness.training.plan import Trace
 
@@ -17,7 +17,11 @@ _NAMES = ("shared_name", "debug_name", "config_proto", "token")
 
 
 def fingerprint(
-    model: keras.Model, units: list[keras.Variable], example: Batch, rows: int | None, whole: bool
+    model: keras.Model,
+    units: list[keras.Variable],
+    examples: Examples,
+    rows: int | None,
+    whole: bool,
 ) -> Trace:
     def scoring(batch: Batch) -> Any:
         model.reset_metrics()
@@ -27,8 +31,10 @@ def fingerprint(
         model.optimizer.finalize_variable_values(model.trainable_weights)
         return model.predict_step((inputs,))
 
-    steps = [(model.train_step, example), (scoring, example[:2]), (predicting, example[0])]
-    functions = [traced(step, signature_of(given)) for step, given in steps[: 3 if whole else 1]]
+    steps = zip(
+        (model.train_step, scoring, predicting), examples[: 3 if whole else 1], strict=False
+    )
+    functions = [traced(step, signature_of(given)) for step, given in steps if given is not None]
     hasher = _Hasher(
         [*model.variables, *model.optimizer.variables, *model.metrics_variables, *units]
     )
@@ -51,7 +57,7 @@ def _settings() -> list[object]:
 
 
 def _hash(parts: object) -> str:
-    return hashlib.sha256(parts if isinstance(parts, bytes) else repr(parts).encode()).hexdigest()
+    return digest(parts if isinstance(parts, bytes) else repr(parts).encode())
 
 
 def _of_values(tensor: Any) -> object:

@@ -1,13 +1,13 @@
 """The traced loop of the TensorFlow adapter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from harness.training.backends.adapter import Batch, Logs, Slab
+from harness.training.backends.adapter import Batch, Examples, Logs, Slab
 
 
 def signature_of(example: Any) -> Any:
@@ -24,10 +24,11 @@ class Loop:
     def __init__(
         self,
         model: keras.Model,
-        train_step: Callable[[Any], Any],
-        test_step: Callable[[Any], Any],
-        example: Batch,
+        model_steps: Sequence[Callable[[Any], Any]],
+        examples: Examples,
     ) -> None:
+        """Takes the training step and, if there are rows to score, the test step."""
+
         def reset(count: Any) -> tuple[Any]:
             model.reset_metrics()
             return (count - 1,)
@@ -55,9 +56,10 @@ class Loop:
 
             def run_epoch(epoch: Any, figures: Any) -> tuple[Any, Any]:
                 own = [array[epoch * rows : (epoch + 1) * rows] for array in training]
-                steps(train_step, example, own, size, restart)
+                steps(model_steps[0], examples.training, own, size, restart)
                 trained = metrics()
-                steps(test_step, example[:2], scoring, scoring_size, scoring_restart)
+                if scoring:
+                    steps(model_steps[1], examples.scoring, scoring, scoring_size, scoring_restart)
                 return epoch + 1, tf.concat([figures, trained, metrics()], 0)
 
             return tf.while_loop(
@@ -68,7 +70,9 @@ class Loop:
                 parallel_iterations=1,
             )[1]
 
-        parts = [keras.tree.flatten(part) for part in (example, example[:2])]
+        parts: list[Any] = [
+            [] if part is None else keras.tree.flatten(part) for part in examples[:2]
+        ]
         self._no_rows = [[tf.constant(array[:0]) for array in part] for part in parts]
         signature = signature_of(parts[0] + parts[1])
         self.traced = traced(run, tf.TensorSpec((5,), tf.int32), *signature)

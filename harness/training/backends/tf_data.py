@@ -6,11 +6,31 @@ from typing import Any
 
 import keras
 
-from harness.errors import InputError
-
 
 def is_stream(data: object) -> bool:
     return "tensorflow" in sys.modules and isinstance(data, sys.modules["tensorflow"].data.Dataset)
+
+
+def is_endless(stream: Any) -> bool:
+    return bool(stream.cardinality() == sys.modules["tensorflow"].data.INFINITE_CARDINALITY)
+
+
+def _first_sizes(stream: Any) -> set[int | None]:
+    shapes = (spec.shape for spec in keras.tree.flatten(stream.element_spec) if spec is not None)
+    return {0 if shape.rank == 0 else shape[0] if shape.rank else None for shape in shapes}
+
+
+def gives_single_rows(stream: Any) -> bool:
+    """Tells whether its elements cannot be batches: one is a scalar, or their lengths differ."""
+    sizes = _first_sizes(stream)
+    return 0 in sizes or len(sizes - {None}) > 1
+
+
+def with_batch_size(stream: Any, size: int) -> Any:
+    if gives_single_rows(stream):
+        return stream.batch(size)
+    # Batches of one known size are what `drop_remainder` gives, and a model may rely on that.
+    return stream.rebatch(size, drop_remainder=None not in _first_sizes(stream))
 
 
 def batches_of(stream: Any, size: int, passes: int) -> Iterator[tuple[int, Any]]:
@@ -20,12 +40,8 @@ def batches_of(stream: Any, size: int, passes: int) -> Iterator[tuple[int, Any]]
     """
     import tensorflow as tf
 
-    if stream.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise InputError("its tf.data set never ends. Remove repeat().")
-    if not isinstance(stream.element_spec, tuple) or len(stream.element_spec) != 2:
-        raise InputError("its tf.data set should give pairs of inputs and labels.")
     shapes = [spec.shape for spec in keras.tree.flatten(stream.element_spec)]
-    leading = {shape[0] if shape.rank else 0 for shape in shapes}
+    leading = _first_sizes(stream)
     if leading == {None} or (len(leading) == 1 and (shapes[0].rank or 0) > 1):
         stream = stream.unbatch()
     options = tf.data.Options()

@@ -11,17 +11,14 @@ from harness.data.dataset import Array, Split
 from harness.results.records import TrialResult
 from harness.suite.cells import Cell
 from harness.training.backends import backend
-from harness.training.backends.adapter import Logs, Slab
-from harness.training.engines.recording import Recording, looks_between_epochs
-from harness.training.models.batches import epoch_order
+from harness.training.backends.adapter import SLAB_VALUES, Logs, Slab
+from harness.training.engines.recording import Recording, looks_between_epochs, state_kept
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.source import values_of
 from harness.training.names import make_optimizer
 from harness.training.plan import Draw
+from harness.training.traces import build_logs
 
-# Rows are prepared a slab at a time: small enough for the processor's cache, so that data of any
-# size streams through, and large enough that calling the program costs next to nothing.
-_SLAB_VALUES = 1 << 21
 _KEPT_WEIGHT_BYTES = 1 << 25
 
 
@@ -53,8 +50,9 @@ def _slabs(
     whole: bool = False,
 ) -> Iterator[Slab]:
     """Prepares each lane's rows, a slab at a time or `whole`."""
-    count = len(lanes[0][1])
-    batches = max(1, _SLAB_VALUES // (blueprint.batches.row_values * batch_size))
+    if not (count := len(lanes[0][1])):
+        return
+    batches = max(1, SLAB_VALUES // (blueprint.batches.row_values * batch_size))
     size = count if whole else batch_size * batches
     for start in range(0, count, size):
         end = start + size
@@ -83,8 +81,7 @@ class _Lane:
             self._recording.add_epoch(train, validation)
             self._ended = last or self._recording.finished
             if self._ended:
-                mode, optimizer = self._engine.program.mode, self._engine.model.optimizer
-                self.result = self._recording.result("compiled", mode, optimizer)
+                self.result = self._recording.result("compiled", self._engine.program.mode)
 
     def show(self) -> None:
         """Puts this trial's weights in the engine's model."""
@@ -97,13 +94,15 @@ class _Lane:
     def evaluate(self, rows: Array, size: int | None = None) -> dict[str, Any]:
         self.show()
         slabs = _slabs(self._blueprint, [(self._split, rows)], min(size or self._size, len(rows)))
-        return [self._engine.program.evaluate_shown(slab) for slab in slabs][-1]
+        with state_kept(self.model):
+            return [self._engine.program.evaluate_shown(slab) for slab in slabs][-1]
 
     def predict(self, rows: Array) -> Any:
         self.show()
         batches = (rows[start : start + self._size] for start in range(0, len(rows), self._size))
         inputs = (self._blueprint.batches.inputs(self._split, batch) for batch in batches)
-        outputs = [self._engine.program.predict_shown(batch) for batch in inputs]
+        with state_kept(self.model):
+            outputs = [self._engine.program.predict_shown(batch) for batch in inputs]
         return keras.tree.map_structure(lambda *each: np.concatenate(each), *outputs)
 
 
@@ -122,14 +121,28 @@ class CompiledEngine:
             (i for i, v in enumerate(model.optimizer.variables) if v.name == "learning_rate"), None
         )
         self._optimizer_is_constant = not (
-            cell.optimizer.is_custom
+            cell.optimizer.is_custom or self._is_built_whole(cell)
         ) and self._starts_alike_for_all_trials(cell)
-        # This builds the loss and the metrics, which cannot be done inside the loop.
-        backend.step_once(model, blueprint.batches.example(weighted=False), training=False)
-        units = blueprint.task.unit_variables
-        self.program = backend.trace(
-            model, units, blueprint.batches.example(weighted=True), blueprint.mode
+        self._built: dict[tuple[str, int], list[Array]] = {}
+        examples = blueprint.batches.examples(cell)
+        build_logs(model, examples)
+        self.program = backend.trace(model, blueprint.task.unit_variables, examples, blueprint.mode)
+
+    def _is_built_whole(self, cell: Cell) -> bool:
+        """Tells whether only the builder knows the state in which the cell's trials start."""
+        return bool(self._blueprint.source.axes or {"optimizer", "learning_rate"} & set(cell.own))
+
+    def prepare(self, trials: Sequence[tuple[Cell, Draw]]) -> None:
+        """Seeding empties TensorFlow's cache of programs, so this builds a whole job at once."""
+        whole = [(cell, draw.split) for cell, draw in trials if self._is_built_whole(cell)]
+        self._weights.prepare(
+            {draw.split.seed for c, draw in trials if not self._is_built_whole(c)}
         )
+        for cell, split in whole:
+            if (cell.id, split.seed) not in self._built:
+                model = self._blueprint.compiled_model(cell, split)
+                state = [*model.variables, *model.optimizer.variables]
+                self._built[cell.id, split.seed] = values_of(state)
 
     def train(self, trials: Sequence[tuple[Cell, Draw]]) -> list[TrialResult]:
         """Trains at most `Blueprint.lanes` trials, which are alike in `lockstep_key`."""
@@ -142,7 +155,7 @@ class CompiledEngine:
             self.program.load(states)
             epochs = self._epochs(cell, [draw.split for _, draw in trials])
             for epoch, (trained, validated) in enumerate(epochs, start=1):
-                for lane, train, valid in zip(lanes, trained, validated, strict=True):
+                for lane, train, valid in zip(lanes, trained, validated, strict=False):
                     lane.add_epoch(train, valid, last=epoch == cell.epochs)
                 if all(lane.result for lane in lanes):
                     break
@@ -153,29 +166,34 @@ class CompiledEngine:
         """Yields each lane's training and validation logs. Several short epochs make one call."""
         blueprint, run = self._blueprint, self.program.run
         rows, held_out = len(splits[0].train), len(splits[0].validation)
-        fitting = _SLAB_VALUES // (blueprint.batches.row_values * (rows + held_out))
+        fitting = SLAB_VALUES // (blueprint.batches.row_values * (rows + held_out))
         # Lanes would multiply the rows' memory, and they share each call already.
         one_by_one = not fitting or looks_between_epochs(blueprint) or blueprint.lanes > 1
         at_once, slabs = 1 if one_by_one else fitting, partial(_slabs, blueprint, whole=fitting > 0)
         scoring_size = min(blueprint.batches.evaluation_size(cell), held_out)
         validation = partial(slabs, [(split, split.validation) for split in splits], scoring_size)
-        kept = list(validation()) if fitting else None
+        kept = list(validation()) if fitting or not held_out else None
         for first in range(0, cell.epochs, at_once):
             epochs = range(first, min(first + at_once, cell.epochs))
             orders = [
-                (split, np.concatenate([epoch_order(split.train, split.seed, e) for e in epochs]))
+                (
+                    split,
+                    np.concatenate([blueprint.order(split.train, split.seed, e) for e in epochs]),
+                )
                 for split in splits
             ]
-            scoring = iter(kept or validation())
+            scoring = iter(validation() if kept is None else kept)
             for slab in slabs(orders, min(cell.batch_size, rows), weighted=True):
-                logs = run(len(epochs), slab, next(scoring) if slab.is_last else None)
+                logs = run(len(epochs), slab, next(scoring, None) if slab.is_last else None)
             for slab in scoring:
                 logs = [(logs[0][0], run(1, None, slab)[0][1])]
             yield from logs
 
     def _state(self, cell: Cell, draw: Draw) -> list[Array]:
-        weights = self._weights.of(draw.split.seed)
         units = self._blueprint.task.unit_values(draw.split)
+        if self._is_built_whole(cell):
+            return self._built.pop((cell.id, draw.split.seed)) + units
+        weights = self._weights.of(draw.split.seed)
         return weights + self._optimizer_state(cell, weights) + units
 
     def _optimizer_state(self, cell: Cell, weights: list[Array]) -> list[Array]:

@@ -1,101 +1,164 @@
-"""The reference engine: a new model for each trial, and `model.fit`."""
+"""The reference engine: a new model for each trial, and `model.fit` or the user's `train`."""
 
 import re
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import keras
 
-from harness.data.dataset import Array, Split
+from harness.data.dataset import Array
+from harness.errors import InputError
 from harness.results.records import TrialResult
 from harness.suite.cells import Cell
-from harness.training.backends.adapter import Batch
-from harness.training.engines.recording import Recording
-from harness.training.loaders import stream_batches
-from harness.training.models.batches import epoch_order
+from harness.training import names
+from harness.training.backends import backend
+from harness.training.engines.feeds import Feed, feed_for
+from harness.training.engines.recording import Recording, state_kept
 from harness.training.models.blueprint import Blueprint
-from harness.training.names import log_folders, make_callbacks
+from harness.training.models.calling import named_parameters, taken
+from harness.training.models.optimizers import apply_axes, first_rate, settings_of
+from harness.training.models.source import after_each_compile
 from harness.training.plan import Draw
 
-
-class _Batches(keras.utils.PyDataset):
-    """Prepares each batch when it is asked for, so that the data need not fit in memory."""
-
-    def __init__(
-        self, blueprint: Blueprint, split: Split, rows: Array, size: int, weighted: bool = False
-    ) -> None:
-        super().__init__()
-        self.rows = rows
-        self._size = size
-        self._prepare = partial(blueprint.batches.of, split, weighted=weighted)
-
-    def __len__(self) -> int:
-        return -(-len(self.rows) // self._size)
-
-    def __getitem__(self, index: int) -> Batch:
-        return self._prepare(self.rows[index * self._size : (index + 1) * self._size])
+_TRAIN_PARAMETERS = ("model", "data", "validation_data", "epochs", "callbacks")
 
 
 class FitLearner:
     """Asks a compiled model through `evaluate` and `predict`."""
 
-    def __init__(self, blueprint: Blueprint, cell: Cell, split: Split, model: keras.Model) -> None:
+    def __init__(self, feed: Feed, model: keras.Model) -> None:
+        self._feed = feed
         self.model = model
-        size = blueprint.batches.evaluation_size(cell)
-        self.batches = partial(_Batches, blueprint, split, size=size)
 
     def evaluate(self, rows: Array, size: int | None = None) -> Mapping[str, Any]:
-        batches = self.batches(rows, size=size) if size else self.batches(rows)
-        return dict(self.model.evaluate(batches, verbose=0, return_dict=True))
+        data, steps = self._feed.scoring(self.model, rows, size)
+        with state_kept(self.model):
+            return dict(self.model.evaluate(data, steps=steps, verbose=0, return_dict=True))
 
     def predict(self, rows: Array) -> Any:
-        return self.model.predict(self.batches(rows), verbose=0)
+        with state_kept(self.model):
+            return self.model.predict(self._feed.scoring(self.model, rows)[0], verbose=0)
 
 
-class FitTrial:
+class _Training(keras.callbacks.Callback):
+    """Runs a trial's training, and follows it as a callback through all of its calls of `fit`."""
+
+    def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> None:
+        super().__init__()
+        self._blueprint = blueprint
+        self._cell = cell
+        self._split = draw.split
+        # A pass over a training pipeline would move its shuffling on, so scores get their own.
+        scoring = feed_for(blueprint, cell, draw) if blueprint.judges_training_rows else None
+        self._feed = feed_for(blueprint, cell, draw)
+        self.learner = FitLearner(scoring or self._feed, blueprint.compiled_model(cell, draw.split))
+        self._epochs = 0
+
+    def _run(self, callbacks: list[keras.callbacks.Callback]) -> None:
+        model, feed, rows = self.learner.model, self._feed, self._split.validation
+        data = feed.training(model)
+        validation, steps = feed.scoring(model, rows) if len(rows) else (None, None)
+        # First in the list, so that the user's callbacks can monitor all that is recorded.
+        given = model, data, validation, self._cell.epochs, [self, *callbacks]
+        if self._blueprint.source.spec.train is None:
+            settings = dict(zip(_TRAIN_PARAMETERS[2:], given[2:], strict=True)) | feed.settings
+            model.fit(data, **settings, validation_steps=steps, verbose=0)
+        else:
+            self._call_train(*given)
+        if not self._epochs:
+            raise InputError("train: no epoch was recorded. Pass its callbacks to each fit.")
+
+    def _call_train(self, *given: Any) -> None:
+        cell, folder = self._cell, self._blueprint.plan.folder
+        train = names.resolve(self._blueprint.source.spec.train or "", folder)
+        parameters, named = named_parameters(train), "optimizer" not in cell.own
+        rate = None if "learning_rate" in cell.own else cell.learning_rate
+        wanted = named and "optimizer" in parameters
+        optimizer = names.make_optimizer(cell.optimizer, rate, folder) if wanted else None
+        settings = taken(train, settings_of(cell, optimizer))
+
+        def set_first_optimizer(model: keras.Model, compiled: dict[str, Any]) -> None:
+            if not self._epochs:
+                apply_axes(model, compiled, cell, settings, folder)
+
+        if parameters.keys() >= set(_TRAIN_PARAMETERS):
+            settings |= zip(_TRAIN_PARAMETERS, given, strict=True)
+            given = ()
+        keras.config.disable_interactive_logging()
+        try:
+            with after_each_compile(set_first_optimizer):
+                train(*given, **settings)
+        finally:
+            keras.config.enable_interactive_logging()
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._feed.begin_epoch(self._epochs)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._epochs += 1
+        self.learner.model = self.model
+        train = {name: value for name, value in logs.items() if not name.startswith("val_")}
+        validation = {name.removeprefix("val_"): logs[name] for name in logs.keys() - train.keys()}
+        if not validation and len(self._split.validation):
+            validation = dict(self.learner.evaluate(self._split.validation))
+        self._add_epoch(train, validation, logs)
+
+    def _add_epoch(
+        self, train: dict[str, Any], validation: dict[str, Any], logs: dict[str, Any]
+    ) -> None:
+        raise NotImplementedError
+
+
+class FitTrial(_Training):
     """Trains a trial when it is made."""
 
     def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> None:
-        self._blueprint = blueprint
-        self._split = split = draw.split
-        self.model = blueprint.compiled_model(cell, split)
-        learner = FitLearner(blueprint, cell, split, self.model)
-        self.recording = Recording(blueprint, cell, draw, learner)
-        self._train = _Batches(blueprint, split, split.train, cell.batch_size, weighted=True)
-        # First in the list, so that the user's callbacks can monitor all that is recorded.
-        recorder = keras.callbacks.LambdaCallback(
-            on_epoch_begin=self._begin_epoch, on_epoch_end=self._end_epoch
-        )
-        name = re.sub(r"[^\w.=]+", "-", f"{cell.id}/seed={split.seed}")
-        for folder in log_folders(blueprint.plan, name):
+        super().__init__(blueprint, cell, draw)
+        self.recording = Recording(blueprint, cell, draw, self.learner)
+        name = re.sub(r"[^\w.=]+", "-", f"{cell.id}/seed={draw.split.seed}")
+        for folder in names.log_folders(blueprint.plan, name):
             folder.mkdir(parents=True, exist_ok=True)
-        streamed = blueprint.plan.stream is not None
-        if streamed:
-            # More would draw the next epoch's batches from the one generator. It changes no number.
-            self.model.steps_per_execution = 1
-        self.model.fit(
-            stream_batches(blueprint, split, cell) if streamed else self._train,
-            steps_per_epoch=draw.steps_per_epoch(cell.batch_size) if streamed else None,
-            validation_data=learner.batches(split.validation),
-            epochs=cell.epochs,
-            shuffle=False,
-            callbacks=[
-                recorder,
-                *make_callbacks(blueprint.plan, name, blueprint.task.directed),
-            ],
-            verbose=0,
-        )
+        self._run(names.make_callbacks(blueprint.plan, name, blueprint.task.directed))
 
     def result(self) -> TrialResult:
-        mode = {"lean": "graph", "vmap": "xla"}.get(self._blueprint.mode, self._blueprint.mode)
-        return self.recording.result("fit", mode, self.model.optimizer)
+        mode = "eager" if self._blueprint.mode == "eager" else backend.FIT_MODE
+        mode = "xla" if self._blueprint.mode == "xla" else mode
+        result = self.recording.result("fit", mode)
+        return result.model_copy(update={"steps_per_epoch": self._steps})
 
-    def _begin_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
-        self._train.rows = epoch_order(self._split.train, self._split.seed, epoch)
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._steps: int = self.params.get("steps") or self._feed.steps
 
-    def _end_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
-        train = {name: value for name, value in logs.items() if not name.startswith("val_")}
-        validation = {name.removeprefix("val_"): logs[name] for name in logs.keys() - train.keys()}
-        logs.update(self.recording.add_epoch(train, validation))
+    def _add_epoch(
+        self, train: dict[str, Any], validation: dict[str, Any], logs: dict[str, Any]
+    ) -> None:
+        # A `train` function goes on to its next phase, whatever ended the last.
+        if not self.recording.finished:
+            logs.update(self.recording.add_epoch(train, validation))
         self.model.stop_training |= self.recording.finished
+
+
+class Rehearsal(_Training):
+    """Takes one step of each kind in each call of `fit`, to find faults and the logs' names."""
+
+    def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> None:
+        super().__init__(blueprint, cell, draw)
+        self.training_logs: dict[str, Any] = {}
+        self.validation_logs: dict[str, Any] = {}
+        self.first_rate: float | None = None
+        self._run([])
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self.first_rate = self.first_rate or first_rate(self.model.optimizer)
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self.model.stop_training = True
+
+    def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self.model.stop_evaluating = True
+
+    def _add_epoch(
+        self, train: dict[str, Any], validation: dict[str, Any], logs: dict[str, Any]
+    ) -> None:
+        self.training_logs |= train
+        self.validation_logs |= validation

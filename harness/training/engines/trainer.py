@@ -45,8 +45,8 @@ class Trainer:
         draw = job.draws[trial.seed]
         if job.engine == "fit":
             fitted = FitTrial(self.blueprint(trial.cell.model, draw.split), trial.cell, draw)
-            return fitted.result(), fitted.model
-        engine = self._engine_for(job)
+            return fitted.result(), fitted.learner.model
+        engine = self._engine_for(job, [trial])
         [result] = engine.train([(trial.cell, draw)])
         engine.show_first_trial()
         return result, engine.model
@@ -54,7 +54,8 @@ class Trainer:
     def _train(self, job: Job, trials: list[Trial]) -> list[TrialResult]:
         if job.engine == "compiled" and job.program not in self._failed_programs:
             try:
-                return self._engine_for(job).train([(t.cell, job.draws[t.seed]) for t in trials])
+                engine = self._engine_for(job, job.trials if trials[0] is job.trials[0] else [])
+                return engine.train([(t.cell, job.draws[t.seed]) for t in trials])
             except Exception:
                 if not job.may_take_fit:
                     raise
@@ -62,15 +63,14 @@ class Trainer:
                 self._failed_programs.add(job.program)
         return [self.train_one(replace(job, engine="fit"), trial)[0] for trial in trials]
 
-    def _engine_for(self, job: Job) -> CompiledEngine:
+    def _engine_for(self, job: Job, trials: list[Trial]) -> CompiledEngine:
         first = job.trials[0]
         cell, split = first.cell, job.draws[first.seed].split
         blueprint = self.blueprint(cell.model, split)
         weights = self._models[cell.model.label][1]
-        # Seeding empties TensorFlow's cache of programs, so do it for the whole job at once.
-        weights.prepare(job.draws)
         program = cell.program, job.program
         if self._engine is None or self._engine[0] != program:
             self._engine = None
             self._engine = program, CompiledEngine(blueprint, weights, cell, split)
+        self._engine[1].prepare([(trial.cell, job.draws[trial.seed]) for trial in trials])
         return self._engine[1]

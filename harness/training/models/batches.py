@@ -10,7 +10,7 @@ import numpy as np
 
 from harness.data.dataset import Array, Scaling, Split
 from harness.suite.cells import Cell, Variant
-from harness.training.backends.adapter import Batch
+from harness.training.backends.adapter import Batch, Examples
 from harness.training.models.input_scaling import OwnScaling, observe_scaling
 from harness.training.models.outputs import Layout
 from harness.training.objective import Objective
@@ -107,8 +107,10 @@ class Batches:
             )
         return list(map(self._layout.pack, parts))
 
-    def example(self, weighted: bool) -> Batch:
-        return self.of(self._split, self._split.train[:EXAMPLE_ROWS], weighted)
+    def examples(self, cell: Cell | None = None) -> Examples:
+        rows = self._split.train[:EXAMPLE_ROWS]
+        scoring = self.of(self._split, rows)
+        return Examples(self.of(self._split, rows, weighted=True), scoring, scoring[0])
 
     def evaluation_size(self, cell: Cell) -> int:
         """Returns a large size where no score depends on it."""

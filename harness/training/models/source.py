@@ -1,10 +1,12 @@
 """Building a suite's model from layers, a builder or a file, with one seed's weights."""
 
+import hashlib
 import inspect
 import io
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,15 +14,19 @@ from typing import Any
 import keras
 import numpy as np
 
+from harness.data.custom import CustomData
 from harness.data.dataset import Array
+from harness.data.nested import mapped
 from harness.errors import InputError, blamed_on
-from harness.suite.cells import Variant
-from harness.suite.fields import code_name
+from harness.suite.cells import KERAS_BATCH_SIZE, Cell, Variant
+from harness.suite.fields import OWN, code_name
 from harness.suite.loading import MAX_PARAMETERS
 from harness.training import names
 from harness.training.backends.adapter import tensors
+from harness.training.models.calling import AXES, Builder
+from harness.training.models.optimizers import apply_axes, own_optimizers, rate_of, settings_of
 from harness.training.models.outputs import with_heads
-from harness.training.models.structure import learning_weights, summarise_layers
+from harness.training.models.structure import learning_weights, overrides, summarise_layers
 from harness.training.plan import Plan
 from harness.usercode.importing import locate
 
@@ -29,42 +35,50 @@ def values_of(variables: list[keras.Variable]) -> list[Array]:
     return [variable.numpy() for variable in variables]
 
 
+def digest_of(variables: Iterable[keras.Variable]) -> str:
+    found = hashlib.sha256()
+    for value in values_of(list(variables)):
+        found.update(np.asarray(value).tobytes())
+    return found.hexdigest()
+
+
 @contextmanager
-def _noting_compile(noted: dict[int, dict[str, Any]]) -> Iterator[None]:
-    """Notes the arguments of Keras's `compile` by the model's id, since no attribute tells all."""
+def after_each_compile(act: Callable[[keras.Model, dict[str, Any]], None]) -> Iterator[None]:
+    """Passes on each model that Keras compiles, with the arguments, which no attribute tells."""
     original = keras.Model.compile
 
-    def noting(model: keras.Model, *arguments: Any, **keywords: Any) -> None:
+    def compiling(model: keras.Model, *arguments: Any, **keywords: Any) -> None:
         original(model, *arguments, **keywords)
         given = inspect.signature(original).bind(model, *arguments, **keywords).arguments
-        noted[id(model)] = {name: value for name, value in given.items() if value is not model}
+        act(model, {name: value for name, value in given.items() if value is not model})
 
-    noted.clear()
-    keras.Model.compile = noting
+    keras.Model.compile = compiling
     try:
         yield
     finally:
-        del keras.Model.compile
+        keras.Model.compile = original
 
 
 class ModelSource:
     """Builds one variant of a model, as often as asked."""
 
-    def __init__(self, plan: Plan, variant: Variant, example: Any) -> None:
+    def __init__(self, plan: Plan, variant: Variant, example: Any, quiet: bool = False) -> None:
+        """A model that comes unbuilt is built for inputs like `example`, unless that is None."""
         self.spec = plan.suite.models[variant.name]
         self.place = f"models.{variant.name}"
         self._plan = plan
-        self._variant = variant
         self._example = example
-        self._builder = None
-        self._has_built = False
+        self.builder = None
+        reloaded = plan.dataset.reloaded if isinstance(plan.dataset, CustomData) else None
+        self._has_pipelines = bool(reloaded and reloaded.pipelines)
+        self._has_built = quiet
         self._compiled: dict[int, dict[str, Any]] = {}
         self._shared: list[tuple[keras.Variable, Array]] = []
         with blamed_on(f"{self.place}.builder"):
             if self.spec.builder is not None:
-                self._builder = names.resolve(self.spec.builder, plan.folder)
-            if isinstance(self._builder, keras.Model):
-                raise InputError("is a model. Give a function that builds one, for each seed.")
+                function = names.resolve(self.spec.builder, plan.folder)
+                self.builder = Builder(function, variant.arguments)
+        self.axes = self.builder.axes if self.builder else []
 
     def refuse_absurd_size(self) -> None:
         """Judges by shapes, before memory is taken. Only Keras's own layers can be tried so."""
@@ -83,17 +97,63 @@ class ModelSource:
                     "Make it smaller."
                 )
 
-    def build(self, seed: int) -> keras.Model:
-        """Returns what a plain script builds after `keras.utils.set_random_seed(seed)`."""
+    def build(self, seed: int, cell: Cell | None = None) -> keras.Model:
+        """Returns what a plain script builds after `keras.utils.set_random_seed(seed)`.
+
+        A model that comes compiled has the cell's optimizer and rate. With no cell, a builder
+        gets only the settings that it has no default for.
+        """
         for variable, value in self._shared:
             variable.assign(value)
+        axes = self._axes_of(cell)
+        self._compiled.clear()
         with self._own_policy(clear_session=True):
-            with _noting_compile(self._compiled):
-                model = self._construct(seed)
-            if not model.built:
-                with blamed_on(self.place):
-                    model(tensors(self._example))
+            with after_each_compile(lambda model, given: self._compiled.update({id(model): given})):
+                model = self._construct(seed, axes)
+            with blamed_on(self.place):
+                # A pipeline's rows may differ in their shape, which only `fit` sees.
+                if not (cell and self._has_pipelines):
+                    self._complete(model)
+                if cell and model.compiled:
+                    applied = [axis for axis in self.axes if axis in axes]
+                    apply_axes(model, self.compiled_with(model), cell, applied, self._plan.folder)
         return model
+
+    def _complete(self, model: keras.Model) -> None:
+        if model.built or self._example is None:
+            return
+        if not isinstance(self._plan.dataset, CustomData):
+            model(tensors(self._example))
+        elif overrides(model, ["call"]):
+            # No operation runs, so no state moves. Only its steps may know what `call` takes.
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                model(mapped(_symbolic, self._example))
+
+    def _axes_of(self, cell: Cell | None) -> dict[str, Any]:
+        """Returns the settings that the builder is to get."""
+        if not (self.builder and self.axes):
+            return {}
+        required = [axis for axis in self.axes if axis in self.builder.required]
+        if cell is None:
+            sizes = (size for size in self._plan.suite.matrix.batch_size if size != OWN)
+            stand_ins = keras.optimizers.SGD(), 0.01, next(sizes, KERAS_BATCH_SIZE)
+            return {axis: stand_ins[AXES.index(axis)] for axis in required}
+        for axis in set(required) & set(cell.own) - {"batch_size"}:
+            raise InputError(
+                f"matrix.{axis} is missing. Add it: the builder of {self.place} has no default."
+            )
+        if "optimizer" not in self.axes or "optimizer" in cell.own:
+            return settings_of(cell, None)
+        rate = self._own_rate if "learning_rate" in cell.own else cell.learning_rate
+        return settings_of(cell, names.make_optimizer(cell.optimizer, rate, self._plan.folder))
+
+    @cached_property
+    def _own_rate(self) -> Any:
+        """Returns None where the builder has no optimizer of its own."""
+        if self.builder is None or "optimizer" in self.builder.required:
+            return None
+        model = self.build(seed=0)
+        return next(map(rate_of, own_optimizers(model, self.compiled_with(model)).values()), None)
 
     def compiled_with(self, model: keras.Model) -> dict[str, Any]:
         """Returns what Keras's `compile` was given for the model that was built last."""
@@ -146,27 +206,23 @@ class ModelSource:
         finally:
             keras.config.set_dtype_policy(policy)
 
-    def _construct(self, seed: int) -> keras.Model:
+    def _construct(self, seed: int, axes: dict[str, Any]) -> keras.Model:
         if self.spec.file is not None:
             with blamed_on(f"{self.place}.file"):
                 return self._from_file(seed)
         keras.utils.set_random_seed(seed)
-        if self._builder is None:
+        if self.builder is None:
             return self._from_layers()
         dataset = self._plan.dataset
-        shapes, units = dataset.input_shapes, dataset.units
         # What a builder prints, such as a summary, is shown once.
         output = redirect_stdout(io.StringIO()) if self._has_built else nullcontext()
         self._has_built = True
         with blamed_on(f"{self.place}.builder"), output:
-            model = self._builder(shapes, units, **self._variant.arguments)
-            if not isinstance(model, keras.Model):
-                raise InputError(f"returned {type(model).__name__}. Return a keras.Model.")
-        return model
+            return self.builder(dataset.input_shapes, dataset.units, axes)
 
     def _from_layers(self, same_names: bool = False) -> keras.Model:
         dataset = self._plan.dataset
-        if len(dataset.inputs) > 1 or dataset.input_names:
+        if len(dataset.row_shapes) > 1 or dataset.input_names:
             raise InputError(f"{self.place}: the data has several inputs. Use a builder.")
         [shape] = dataset.row_shapes
         layers = []
@@ -206,6 +262,12 @@ class ModelSource:
         if path.suffix != ".keras" or not path.is_file():
             raise InputError(f"no .keras file {self.spec.file}. Paths are relative to the suite.")
         return load_saved(path, custom_objects, 'Name it: custom_objects = ["file.py:Class"].')
+
+
+def _symbolic(values: Array) -> keras.KerasTensor:
+    return keras.KerasTensor(
+        (None, *values.shape[1:]), "string" if values.dtype == object else values.dtype
+    )
 
 
 def load_saved(path: Path, custom_objects: list[Any], remedy: str) -> keras.Model:

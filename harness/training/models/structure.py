@@ -63,6 +63,22 @@ def overrides(model: keras.Model, methods: Iterable[str]) -> list[str]:
     ]
 
 
+def is_stateful(model: keras.Model) -> bool:
+    """Tells whether a recurrent layer carries its state from one batch to the next."""
+    return any(getattr(layer, "stateful", False) for layer in walk(model, opens=lambda _: True))
+
+
+def can_score(model: keras.Model) -> bool:
+    """Returns False for a model, such as a GAN, that only its own `train_step` gives a loss."""
+    own_steps = overrides(model, ("train_step", "test_step"))
+    return own_steps != ["train_step"] or model.loss is not None
+
+
+def fixed_batch_size(model: keras.Model) -> int | None:
+    inputs = keras.tree.flatten(getattr(model, "inputs", None) or [])
+    return next((each.shape[0] for each in inputs if each is not None and each.shape[0]), None)
+
+
 def learning_weights(model: keras.Model) -> set[int]:
     """Returns the ids of the weights of each layer that has a trainable one of its own.
 
