@@ -17,8 +17,10 @@ from harness.analysis.ranking import (
 from harness.analysis.ties import tied_with_best
 from harness.results.records import Results, is_loss
 from harness.suite.cells import Cell
+from harness.suite.target_names import figure_prefixes
 
 _EXPLOSION = 10
+_MOST_TARGETS = 4
 
 
 class Overview:
@@ -135,4 +137,9 @@ class Overview:
     def main_metrics(self) -> list[str]:
         """Lists the metrics for a sentence or a narrow table, which are never a loss alone."""
         first = self.metrics[: 2 if self.metrics[0] == self.loss else 1]
+        for prefix in list(figure_prefixes(self.results.data.targets or ()).values())[
+            :_MOST_TARGETS
+        ]:
+            own = [name for name in self.metrics if name.startswith(f"val_{prefix}")]
+            first += sorted(own, key=lambda name: name.endswith("_loss"))[:1]
         return list(dict.fromkeys(first + ([] if self.objective.is_cost else [self.objective.by])))

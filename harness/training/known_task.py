@@ -16,6 +16,7 @@ from harness.errors import located
 from harness.results.records import Meaning
 from harness.suite.cells import Variant
 from harness.suite.target_names import figure_prefixes, output_keys
+from harness.training.metrics import MeanLoss
 from harness.training.models.batches import EXAMPLE_ROWS, Batches, Inputs
 from harness.training.models.outputs import layout_of, probe, require_scorable, require_shape
 from harness.training.models.structure import is_plain_chain, overrides, summarise_layers
@@ -107,6 +108,7 @@ class KnownTask:
         if len(parts) == 1:
             return next(iter(parts.values()))
         for name, part in parts.items():
+            part["weighted_metrics"].append(MeanLoss(part["loss"]))
             if self.layout.logged[name] is None:
                 # Keras would log the figures of outputs that have no names all alike.
                 prefix = self.prefixes[name]
@@ -123,6 +125,8 @@ class KnownTask:
         """Returns the name of the figure that Keras logs under this one."""
         starts = {f"{key}_": self.prefixes[n] for n, key in self.layout.logged.items() if key}
         if len(self.objectives) > 1:
+            if logged.endswith(MeanLoss.NAME):
+                logged = logged.removesuffix(MeanLoss.NAME) + "loss"
             # The longest comes first, since dense_1_loss also starts with dense_.
             for start in sorted(starts, key=len, reverse=True):
                 if logged.startswith(start):

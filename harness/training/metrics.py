@@ -68,6 +68,30 @@ class AdaptedMetric(keras.metrics.Metric):
         self._metric.reset_state()
 
 
+class MeanLoss(keras.metrics.Mean):
+    """Tracks one output's loss by rows. Keras's tracker may count a short batch as a full one."""
+
+    NAME = "loss_by_rows"
+
+    def __init__(self, loss: Callable[..., Any]) -> None:
+        super().__init__(name=self.NAME)
+        takes_weights = isinstance(loss, keras.losses.Loss)
+
+        # As an attribute, a loss that is a layer would bring its variables, which Keras resets.
+        def of_batch(true: Any, given: Any, weights: Any) -> Any:
+            if takes_weights:
+                return loss(true, given, weights)
+            values = loss(*(ops.cast(each, self.dtype) for each in (true, given)))
+            values = ops.mean(values, axis=tuple(range(1, len(values.shape))))
+            return ops.mean(values if weights is None else values * ops.cast(weights, self.dtype))
+
+        self._of_batch = of_batch
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        loss = self._of_batch(y_true, y_pred, sample_weight)
+        super().update_state(loss, sample_weight=ops.shape(y_pred)[0])
+
+
 def as_columns(true: Any, given: Any) -> Any:
     # Keras would take a batch of flat outputs for one row, and weigh every batch alike.
     return true[:, None], given[:, None]

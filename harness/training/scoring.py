@@ -9,9 +9,10 @@ import numpy as np
 
 from harness.data.dataset import Array, Split
 from harness.data.samples import binned, edges_of, keeps_samples
-from harness.data.targets import Labels, Target
+from harness.data.targets import Labels
 from harness.results.records import Predictions
-from harness.training.metrics import exact_aucs, whole_loss, whole_metrics
+from harness.training.metrics import MeanLoss, exact_aucs, whole_loss, whole_metrics
+from harness.training.objective import Objective
 from harness.training.own_scoring import by_target
 from harness.training.plan import Plan
 
@@ -28,13 +29,17 @@ def shortest(value: Any) -> float:
     return float(str(np.float32(value)))
 
 
-def predictions_of(plan: Plan, target: Target, split: Split, answers: Array) -> Predictions:
-    """Records a target's decoded outputs for the test rows, or else the validation rows."""
+def predictions_of(plan: Plan, objective: Objective, split: Split, outputs: Array) -> Predictions:
+    """Records a target's answers for the test rows, or else for the validation rows."""
+    target, answers = objective.target, objective.answers(outputs, split)
     classes = len(target.classes)
     part: Literal["validation", "test"] = "validation" if split.test is None else "test"
     rows = split.parts[part]
     if isinstance(target, Labels):
-        given, has = answers > 0.5, target.values[rows].astype(bool)
+        given, has = (
+            target.given(answers, objective.output.meaning),
+            target.values[rows].astype(bool),
+        )
         counts = [each.sum(axis=0) for each in (given & has, given & ~has, ~given & has)]
         return Predictions(part=part, labels=np.transpose(counts).tolist())
     true = target.first_values(rows)
@@ -95,7 +100,9 @@ class Scorer:
 
     def in_units(self, logs: Mapping[str, Any]) -> dict[str, Any]:
         """Returns Keras's logs under the targets' names, with each loss in its target's units."""
-        logs = {self._task.name_of(name): value for name, value in logs.items()}
+        # A loss by rows comes last, and so replaces Keras's figure of the same name.
+        names = sorted(logs, key=lambda name: name.endswith(MeanLoss.NAME))
+        logs = {self._task.name_of(name): logs[name] for name in names}
         factors = self._loss_factors.items()
         return logs | {name: float(logs[name]) * by for name, by in factors if name in logs}
 
@@ -138,7 +145,7 @@ class Scorer:
         rows = split.validation if split.test is None else split.test
         outputs = self._task.layout.unpack(self._learner.predict(rows))
         found = {
-            name: predictions_of(plan, each.target, split, each.answers(outputs[name], split))
+            name: predictions_of(plan, each, split, outputs[name])
             for name, each in self._objectives.items()
         }
         first = next(iter(found.values()))

@@ -84,12 +84,27 @@ class Subclassed(keras.Model):
 @pytest.mark.parametrize(("builder", "place"), [(in_order, 1), (by_name, 0), (Subclassed, 1)])
 def test_a_list_of_outputs_is_matched_by_name_or_else_by_order(builder, place):
     y = {"a": PRICE, "b": 10 * X[:, 1]}
-    trained = Trained(y, builder, "compiled", loss={"b": "mae"}, loss_weights={"b": 3})
+    trained = Trained(
+        y, builder, "compiled", loss={"b": "mae"}, loss_weights={"b": 3}, validation=0.3
+    )
+    # The 18 validation rows are a batch of 16 and a batch of 2.
     scalings, final = trained.split.target_scalings, trained.final
     mae = np.abs(scalings["b"].undo(trained.outputs[place][:, 0]) - y["b"][trained.rows]).mean()
     assert [final["val_b_mae"], final["val_b_loss"]] == pytest.approx([mae, mae], rel=1e-4)
     total = final["val_a_loss"] / scalings["a"].scale ** 2 + 3 * mae / scalings["b"].scale
     assert final["val_loss"] == pytest.approx(total, rel=1e-4)
+
+
+def test_the_targets_losses_add_up_to_the_whole_whatever_the_batches_and_weights():
+    def entropy(true, given):
+        return keras.losses.sparse_categorical_crossentropy(true, given, from_logits=True)
+
+    y, loss = {"a": SPECIES, "b": X[:, 0] > 0.5}, {"a": entropy}
+    final = Trained(y, by_name, loss=loss, class_weight="balanced", validation=0.3).final
+    for part in ("", "val_"):
+        assert final[f"{part}a_loss"] + final[f"{part}b_loss"] == pytest.approx(
+            final[f"{part}loss"], 1e-5
+        )
 
 
 def test_labels_score_alike_as_logits_and_as_probabilities():

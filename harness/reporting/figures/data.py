@@ -234,16 +234,20 @@ def _labels(outcomes: list[list[int]], labels: Sequence[str], source: str) -> Pi
     shown = np.sort(np.argsort(-(counts[:, 0] + counts[:, 2]), kind="stable")[:_MOST_CLASSES])
     names, room, _ = _ticks([labels[index] for index in shown], key := Key())
     which = "Each label" if len(shown) == len(labels) else f"The {len(shown)} commonest labels"
-    words = {"given rightly": 0, "missed": 2, "given wrongly": 1}
+    words = {
+        "given rightly": (0, COLOURS[0]),
+        "missed": (2, "#aaaaaa"),
+        "given wrongly": (1, COLOURS[1]),
+    }
     legend = [
-        (word, point_style(index) | {"marker": "s", "markersize": 9})
-        for index, word in enumerate(words)
+        (word, point_style(0) | {"marker": "s", "markersize": 9, "color": colour})
+        for word, (_, colour) in words.items()
     ]
-    title = f"{which}, given above 0.5: {source}"
+    title = f"{which}: {source}"
     figure = new_figure(key, title, 1.3 + 0.22 * len(shown), legend, left=0.4 + room)
     axes, start = figure.subplots(), np.zeros(len(shown))
-    for index, column in enumerate(words.values()):
-        axes.barh(range(len(shown)), counts[shown, column], left=start, color=COLOURS[index])
+    for column, colour in words.values():
+        axes.barh(range(len(shown)), counts[shown, column], left=start, color=colour)
         start += counts[shown, column]
     axes.set_yticks(range(len(shown)), names)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
