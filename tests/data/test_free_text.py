@@ -64,6 +64,13 @@ def test_words_are_found_in_any_script(cell, terms):
     assert set(vocabulary(*read([cell, cell, ".", None] * 5, text="note"))) == {".", *terms}
 
 
+def test_curly_quotes_and_split_accents_change_no_feature():
+    notes = [f"{note} isn't a caf\u00e9" for note in MESSAGES]
+    typeset = [note.replace("'", "\u2019").replace("\u00e9", "e\u0301") for note in notes]
+    plain, other = (split.inputs(data, split.train) for data, split in map(read, (notes, typeset)))
+    np.testing.assert_array_equal(plain, other)
+
+
 def test_text_without_spaces_is_found_to_be_free_text():
     notes = ["".join(map(chr, 0x4E00 + GENERATOR.integers(50, size=12))) for _ in range(60)]
     assert len(read(notes, {"legs": [2, 4, 9] * 20})[0].texts) == 1

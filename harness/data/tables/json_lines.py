@@ -85,6 +85,8 @@ def read_json_lines(
 
 
 def _record(number: int, line: str) -> dict[str, Any]:
+    if line.lstrip().startswith("["):
+        raise InputError(f"line {number} is not an object, but starts a list. {_FORM}")
     try:
         record = json.loads(line.rstrip(), strict=False)
     except json.JSONDecodeError as error:

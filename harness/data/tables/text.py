@@ -19,6 +19,7 @@ _CHARACTERS_AT_ONCE = 1_000_000
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 # Where spaces do not part a script's words, each character is one, and pairs find the longer ones.
 _WORD = rf"[{_UNSPACED}]\pM*|[^\PL{_UNSPACED}](?:[^\PL{_UNSPACED}]|\pM)*|\pN+|[\pP\pS]"
+_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _LONG_NUMBER = re.compile(r"\d{5,}")
 
 
@@ -32,7 +33,7 @@ def mean_words(text: pd.Series) -> float:
 
 def lengths(text: pd.Series) -> Array:
     """Returns the logarithm of each cell's characters, which TF-IDF alone would lose."""
-    return np.asarray(np.log1p(text.str.len().fillna(0).to_numpy(float)))
+    return np.asarray(np.log1p([len(cell) for block in _blocks(text) for cell in _folded(block)]))
 
 
 def training_corpus(text: pd.Series, training_rows: int, most: int) -> Corpus:
@@ -50,7 +51,7 @@ def weighted_like(text: pd.Series, column: ColumnEncoding) -> SparseRows:
 
 def _corpus(text: pd.Series, least_rows_of_pair: int) -> Corpus:
     numbers: dict[str, int] = {}
-    blocks = [_counted(block, numbers) for block in _blocks(text.fillna(""))]
+    blocks = [_counted(block, numbers) for block in _blocks(text)]
     sizes, codes, counts = map(np.concatenate, zip(*blocks, strict=True))
     del blocks
     terms, codes = pd.factorize(codes)
@@ -69,14 +70,20 @@ def _corpus(text: pd.Series, least_rows_of_pair: int) -> Corpus:
 
 
 def _blocks(text: pd.Series) -> Iterator[pd.Series]:
+    text = text.fillna("")
     blocks = np.cumsum(text.str.len().to_numpy() + 1) // _CHARACTERS_AT_ONCE
     return (block for _, block in text.groupby(blocks))
 
 
+def _folded(text: pd.Series) -> list[str]:
+    """Returns the cells with one spelling of each letter, quotation mark and dash."""
+    plain = (unicodedata.normalize("NFKC", cell).casefold() for cell in text.tolist())
+    return [cell if cell.isascii() else cell.translate(_TYPED) for cell in plain]
+
+
 def _counted(text: pd.Series, numbers: dict[str, int]) -> tuple[Array, Array, Array]:
     """Returns how many terms each row has, their codes and counts. It numbers any new word."""
-    folded = [unicodedata.normalize("NFKC", cell).casefold() for cell in text.tolist()]
-    parted = pc.replace_substring_regex(pa.array(folded, pa.large_string()), _WORD, r" \0 ")
+    parted = pc.replace_substring_regex(pa.array(_folded(text), pa.large_string()), _WORD, r" \0 ")
     cut = pc.utf8_split_whitespace(parted)
     found = pc.list_flatten(cut).dictionary_encode()
     own = [
