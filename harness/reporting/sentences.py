@@ -18,6 +18,7 @@ from harness.analysis.ranking import (
     running_means,
     unlike_losses,
 )
+from harness.reporting.forecasts import against_repeating
 from harness.reporting.plain import (
     MOST_LISTED,
     count,
@@ -111,6 +112,7 @@ def statements(overview: Overview) -> list[Statement]:
         tie = ", tied with the best" if overview.has_enough_seeds and overview.tied[place] else ""
         where = f"{recipe.cell.id} ranks {place + 1} of {len(overview.standings)}{tie}."
         said.append(("The recipe", f"{where} It {figures(overview, recipe)}."))
+    said += against_repeating(overview)
     said += about_the_figures(overview)
     if best is None or overview.objection:
         if remedies := _against_divergence(overview):

@@ -182,6 +182,8 @@ class DataSummary(TargetSummary):
     """This tells apart data that was given in Python, and so has no name."""
     targets: dict[str, TargetSummary] | None = None
     """This describes each target, where there are several."""
+    repeating: list[dict[str, float]] | None = None
+    """In a forecast, this holds for each target the scores of repeating its last value."""
 
     @property
     def kinds(self) -> dict[str, Kind] | Kind:

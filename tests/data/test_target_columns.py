@@ -51,3 +51,11 @@ def test_each_target_has_its_own_kind_and_a_row_needs_them_all():
 def test_a_target_that_is_named_twice_is_refused():
     with pytest.raises(InputError, match='names "sold" twice'):
         read(["sold", 1], sold=["no", "yes"] * 6)
+
+
+def test_a_frame_of_words_beside_a_frame_of_targets_is_a_table():
+    x = pd.DataFrame({"town": ["Oslo", "Lima", "Lima"] * 4})
+    y = pd.DataFrame({"price": [0.5 + row for row in range(12)], "tags": TAGS})
+    dataset = load_dataset(Task(data=(x, y)), Path(), True)
+    assert dataset.feature_names == ("town=Lima", "town=Oslo")
+    assert dataset.targets["tags"].values.tolist() == FLAGS

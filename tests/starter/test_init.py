@@ -9,6 +9,7 @@ from PIL import Image
 from harness.data.readers.loading import load_dataset
 from harness.data.splitting import make_split
 from harness.errors import InputError
+from harness.reporting.report import render_report
 from harness.starter.initialising import initialise
 from harness.suite.loading import load_suite
 
@@ -205,10 +206,15 @@ def test_text_and_several_targets_give_a_suite_that_trains(run):
     assert [trial.final_value("val_sold_pr_auc") for trial in run(suite).trials] == [1, 1]
 
 
-def test_a_forecast_has_to_beat_repeating_the_last_value():
+def test_a_forecast_has_to_beat_repeating_the_last_value(run):
     days = pd.date_range("2024-01-01", periods=60)
     pd.DataFrame({"day": days, "units": 7 * np.arange(60)}).to_csv("sales.csv", index=False)
     _, suite = init("sales.csv", "units", "window=4", "horizon=2")
     assert suite["task"]["split_by_time"] == "day"
     assert suite["criterion"] == {"metric": "val_mae", "at_most": 10.4}
     assert dataset_of("suite.toml").input_shapes == (4, 1)
+    del suite["models"]["mlp"]
+    suite["matrix"] |= {"learning_rate": [1e-6, 0.03], "seeds": 1}
+    report, _ = render_report(run(suite))
+    assert "Repeating the last value gives a validation MAE of 10.5 " in report
+    assert "10.50, which 1 of 2 cells beat" in report

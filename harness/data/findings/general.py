@@ -7,12 +7,14 @@ import numpy as np
 from harness.data.dataset import PART_WORDS, Dataset, Split
 from harness.data.findings import leaks
 from harness.data.findings.least_squares import stable_rate_bound
+from harness.data.findings.repeating import repeated_answer
 from harness.data.labels import listed
 from harness.data.splitting import is_drawn
 from harness.data.targets import (
     ERRORS_OF_QUANTITIES,
     SCORES_OF_CLASSES,
     Classes,
+    ConstantAnswer,
     Quantities,
     Target,
     about,
@@ -39,9 +41,11 @@ def find(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> list[Findin
     ]
     findings = [Finding(text=text, serious=True) for text in doubts]
     for name, target in dataset.targets.items():
+        constant = target.constant_answer(tasks[name], splits[:_SEEDS_FOR_BASELINE])
+        answers = [repeated_answer(dataset, name, splits[0].validation), constant]
         found = [
             *_meaningless_metrics(suite, tasks[name], prefixes[name], target, splits[0]),
-            _baseline(suite, tasks[name], prefixes[name], target, splits[:_SEEDS_FOR_BASELINE]),
+            *(_baseline(suite, prefixes[name], answer) for answer in answers if answer),
         ]
         findings += (
             Finding(text=about(name, tasks, each.text), serious=each.serious) for each in found
@@ -122,10 +126,8 @@ def _meaningless_metrics(
         yield Finding(text=f"{text}.", serious=name in judged)
 
 
-def _baseline(
-    suite: Suite, task: Task, prefix: str, target: Target, splits: Sequence[Split]
-) -> Finding:
-    constant, criterion = target.constant_answer(task, splits), suite.criterion
+def _baseline(suite: Suite, prefix: str, constant: ConstantAnswer) -> Finding:
+    criterion = suite.criterion
     metric = criterion and without_prefix(criterion.metric, prefix)
     if criterion and criterion.relative_to is None and metric in constant.scores:
         margin = constant.scores[metric] - criterion.bound

@@ -6,6 +6,7 @@ from harness.data.dataset import Array, Dataset, Encoding
 from harness.data.labels import figure
 from harness.data.sliding import SlidingWindows
 from harness.data.targets import ConstantAnswer
+from harness.suite.target_names import figure_prefixes
 
 
 def repeated_answer(dataset: Dataset, name: str, validation: Array) -> ConstantAnswer | None:
@@ -28,3 +29,12 @@ def repeated_answer(dataset: Dataset, name: str, validation: Array) -> ConstantA
         f"and an MSE of {figure(mse)}."
     )
     return ConstantAnswer({"val_mae": mae, "val_mse": mse}, text)
+
+
+def repeated_scores(dataset: Dataset, validation: Array) -> list[dict[str, float]]:
+    """Returns those scores for each target, under the names that its trials give them."""
+    return [
+        {key.replace("val_", f"val_{prefix}"): score for key, score in answer.scores.items()}
+        for name, prefix in figure_prefixes(dataset.targets).items()
+        if (answer := repeated_answer(dataset, name, validation))
+    ]

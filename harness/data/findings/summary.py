@@ -13,6 +13,7 @@ from sklearn.feature_selection import f_classif, f_regression
 
 from harness.data.dataset import Array, Dataset, Split
 from harness.data.findings.general import find
+from harness.data.findings.repeating import repeated_scores
 from harness.data.samples import binned, edges_of, keeps_samples
 from harness.data.splitting import is_drawn
 from harness.data.targets import Classes, Labels, Quantities, Target
@@ -39,6 +40,7 @@ def summarise(suite: Suite, dataset: Dataset, splits: Sequence[Split]) -> DataSu
         scale=suite.task.scale or dataset.default_scale,
         credit=dataset.credit,
         findings=find(suite, dataset, splits),
+        repeating=repeated_scores(dataset, first.validation) or None,
     )
 
 

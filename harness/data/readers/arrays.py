@@ -116,12 +116,12 @@ def _describes(name: str, values: Any) -> bool:
 def dataset_from_arrays(task: Task, parts: Parts, guess: bool = False) -> Dataset:
     """Takes for each `x` an array, a tuple, list or dictionary of arrays, or a DataFrame."""
     parts = {part: parts[part] for part in _PARTS if part in parts}
-    x, y = parts["train"]
-    if hasattr(x, "columns") and not isinstance(y, Mapping) and np.shape(y)[1:] in ((), (1,)):
+    if hasattr(parts["train"][0], "columns"):
         from harness.data.tables.reading import dataset_from_tables, frames_with_targets
 
-        frames, name = frames_with_targets(parts)
-        return dataset_from_tables(task.model_copy(update={"target": name}), frames, guess)
+        if tables := frames_with_targets(parts):
+            frames, target = tables
+            return dataset_from_tables(task.model_copy(update={"target": target}), frames, guess)
     refuse_keys_for_other_data(task, "arrays")
     names = input_names(parts["train"][0])
     inputs, labels = {}, {}

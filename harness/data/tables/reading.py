@@ -73,18 +73,33 @@ def dataset_from_tables(task: Task, sources: Mapping[str, Any], guess: bool) -> 
     return dataset
 
 
-def frames_with_targets(parts: Mapping[str, tuple[Any, Any]]) -> tuple[dict[str, Any], str]:
-    """Returns each `(DataFrame, y)` pair as one table, and the name of its target."""
+def frames_with_targets(
+    parts: Mapping[str, tuple[Any, Any]],
+) -> tuple[dict[str, Any], list[str]] | None:
+    """Returns each `(DataFrame, y)` pair as one table, and the names of its targets.
+
+    Numbers alone, with several values in each row of `y`, are arrays and give None.
+    """
     x, y = parts["train"]
-    name = str(getattr(y, "name", None) or "y")
-    if name in x.columns:
-        raise InputError(f'x holds the target "{name}" too. Drop it from x.')
+    given = list(y.values()) if isinstance(y, Mapping) else [y]
+    if hasattr(y, "columns") and y.shape[1] > 1:
+        given = [values for _, values in y.items()]
+    if any(np.shape(values)[1:] not in ((), (1,)) for values in given):
+        return None
+    several = isinstance(y, Mapping) or len(given) > 1
+    types = [*x.dtypes, *(np.asarray(values).dtype for values in given)]
+    if several and all(each.kind in "biuf" for each in types):
+        return None
+    names = list(map(str, y)) if several else [str(getattr(y, "name", None) or "y")]
+    if held := [name for name in names if name in x.columns]:
+        raise InputError(f'x holds the target "{held[0]}" too. Drop it from x.')
     frames = {}
     for part, (x, y) in parts.items():
-        if len(x) != len(y) or not hasattr(x, "columns"):
+        columns = {str(name): values for name, values in y.items()} if several else {names[0]: y}
+        if any(len(x) != len(each) for each in columns.values()) or not hasattr(x, "columns"):
             raise InputError(f"{part} data: x should be a DataFrame with a row for each label.")
-        frames[part] = x.assign(**{name: np.asarray(y).reshape(len(y))})
-    return frames, name
+        frames[part] = x.assign(**{n: np.asarray(v).reshape(len(x)) for n, v in columns.items()})
+    return frames, names
 
 
 def _read(task: Task, sources: Mapping[str, Any], guess: bool) -> Dataset:
