@@ -91,10 +91,17 @@ class PositionProperties:
         """
         layout, row = self.layout, batch.rows([0])
         if layout.padding is not None:
-            return [layout.padded(row, np.ones(row.y_pred.shape[:-1], bool))]
-        empty = replace(row, y_true=layout.row("empty", "mixed", 0)[0][None])
-        exact = [] if self.of.not_finite(layout.perfect(batch)) else [layout.perfect(empty)]
-        return [empty, *exact] if math.isfinite(self.of.value(batch)) else []
+            pairs = [(batch, layout.padded(row, np.ones(row.y_pred.shape[:-1], bool)))]
+        else:
+            empty = replace(row, y_true=layout.row("empty", "mixed", 0)[0][None])
+            pairs = [(batch, empty), (layout.perfect(batch), layout.perfect(empty))]
+        return [emptied for mixed, emptied in pairs if self._bears(mixed)]
+
+    def _bears(self, batch: Batch) -> bool:
+        try:
+            return not self.of.not_finite(batch)
+        except Exception:
+            return False
 
     def finite_when_empty(self, empty: Batch) -> str | None:
         complaint = self.of.not_finite(empty)

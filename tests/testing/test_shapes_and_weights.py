@@ -136,6 +136,8 @@ FAULTS = {
         IMAGE | {"shape": (48, 48, 3)},
         "gradient",
     ),
+    "computed in NumPy": (lambda y, p: np.square(np.asarray(y - p)), MASK, "gradient"),
+    "no clip": (lambda y, p: -ops.sum(y * ops.log(p), -1), ONE_HOT, "finite at the extremes"),
     "mean of the batch": (lambda y, p: ops.mean(dice(y, p)), MASK | ROWS, "zero weight"),
     "mean of flat rows": (
         lambda y, p: ops.mean(ops.square(y - p)),
