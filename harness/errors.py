@@ -18,6 +18,10 @@ class DataUnavailableError(InputError):
     """A built-in data set is neither on this machine nor reachable."""
 
 
+class MissingAxisError(InputError):
+    """The matrix leaves an axis to a project that has no setting of its own for it."""
+
+
 def unknown(noun: str, name: str, known: Iterable[str]) -> str:
     """Say that there is no `noun` called `name`, and suggest what was meant."""
     spellings = {option.lower(): option for option in known}
@@ -56,7 +60,7 @@ def _place_in_own_code(error: BaseException | None) -> str:
     for file, line in reversed(lines):
         if Path(file).is_absolute() and not is_library(file) and "__autograph" not in file:
             return f" ({Path(file).name}, line {line})"
-    return _place_in_own_code(error.__cause__)
+    return _place_in_own_code(error.__cause__ or error.__context__)
 
 
 def cause(error: BaseException) -> str:

@@ -20,6 +20,7 @@ from harness.suite.cells import Cell
 from harness.suite.target_names import figure_prefixes
 
 _EXPLOSION = 10
+_MOST_MAIN_METRICS = 4
 _MOST_TARGETS = 4
 
 
@@ -80,6 +81,11 @@ class Overview:
         return sum(self.tied[place] for place in self.rivals)
 
     @cached_property
+    def is_guess(self) -> bool:
+        """Tells whether the figure that orders the cells is only one of several losses."""
+        return bool(self.best and self.rivals and rests_on_a_guess(self.results))
+
+    @cached_property
     def objection(self) -> str | None:
         """Says why the best cell, though no other is better, should not be taken."""
         best = self.best
@@ -89,10 +95,11 @@ class Overview:
             return f"it diverged or failed in {best.broken} of {best.seeds} seeds"
         if not self.objective.is_cost and self.objective.by not in best.final:
             return f"its {self.objective.by}, which ranks the cells, is not a number in any seed"
-        if self.rivals and rests_on_a_guess(self.results):
+        if self.is_guess:
             return (
-                f"the model logs no single loss, and {self.objective.by} may not tell how good it "
-                "is. Say in [rank] what does"
+                f"the model logs no single loss, and the cells stand in the order of "
+                f"{self.objective.by}, which may not tell how good they are. Name a figure that "
+                "does in [rank]"
             )
         curves = [t.history.get(self.loss, [0]) for t in best.trials if not t.is_broken]
         if 2 * sum(0 < _EXPLOSION * curve[0] < curve[-1] for curve in curves) > len(curves):
@@ -136,6 +143,8 @@ class Overview:
     @cached_property
     def main_metrics(self) -> list[str]:
         """Lists the metrics for a sentence or a narrow table, which are never a loss alone."""
+        if self.results.data.kind == "custom" and rests_on_a_guess(self.results):
+            return self.metrics[:_MOST_MAIN_METRICS]
         first = self.metrics[: 2 if self.metrics[0] == self.loss else 1]
         for prefix in list(figure_prefixes(self.results.data.targets or ()).values())[
             :_MOST_TARGETS

@@ -114,8 +114,22 @@ def time(
 
 
 @command()
+@taking("backend")
 def init(
-    data: Annotated[Path, typer.Argument(help="A table, an .npz file or a folder of images.")],
+    options: Options,
+    data: Annotated[
+        Path | None, typer.Argument(help="A table, an .npz file or a folder of images.")
+    ] = None,
+    builder: Annotated[
+        str | None, typer.Option(metavar="FILE:NAME", help="Your function that builds a model.")
+    ] = None,
+    loader: Annotated[
+        str | None, typer.Option(metavar="FILE:NAME", help="Your function that returns the data.")
+    ] = None,
+    train: Annotated[
+        str | None, typer.Option(metavar="FILE:NAME", help="Your function that calls fit.")
+    ] = None,
+    epochs: Annotated[int | None, typer.Option(min=1, help="With --builder: your epochs.")] = None,
     target: Annotated[
         list[str] | None,
         typer.Option(help="A column to predict: its name, or position from 0. Repeat it for more."),
@@ -131,10 +145,24 @@ def init(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing suite.")] = False,
 ) -> None:
-    """Read your data, say what was understood, and write a suite for it."""
-    from harness.starter.initialising import initialise
+    """Read your data or your project, say what was understood, and write a suite for it."""
+    if (data is None) == (loader is None):
+        raise InputError("give either a data file, or --loader FILE:NAME with --builder FILE:NAME.")
+    if builder is None:
+        if data is None or train or epochs:
+            raise InputError("--loader, --train and --epochs go with --builder FILE:NAME. Add it.")
+        from harness.starter.initialising import initialise
 
-    print(initialise(data, target, out, settings or [], force))
+        print(initialise(data, target, out, settings or [], force))
+        return
+    from harness.starter.project import initialise_project
+
+    task = {
+        "data": loader or str(data),
+        "target": target[0] if target and not target[1:] else target,
+    }
+    model, options = {"builder": builder, "train": train}, dataclasses.replace(options, jobs=1)
+    print(initialise_project(task, model, epochs, out, settings or [], force, options))
 
 
 @command("list")

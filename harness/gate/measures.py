@@ -72,6 +72,9 @@ def compared_metrics(results: Results) -> list[str]:
     named.add(outline.criterion.judged_metric if outline.criterion else None)
     recorded = dict.fromkeys(name for trial in results.trials for name in trial.final)
     replaced = "val_loss" if TASK_LOSS in recorded else None
+    if not any(name.startswith("val_") for name in recorded):
+        # With no validation rows, only the figures of training can show a change.
+        named |= {name for name in recorded if not name.startswith(("train_", "test_"))}
     return [
         name for name in recorded if (name.startswith("val_") and name != replaced) or name in named
     ]

@@ -51,13 +51,18 @@ def pair_up(base: Results, head: Results) -> Pairing:
 def _changed_compiles(base: Results, head: Results) -> Iterator[str]:
     """Warns of a changed `compile()` in a builder: the suite overrides it, so no trial shows it."""
 
-    def replaced(model: ModelSummary) -> dict[str, str]:
+    own = {cell.model.label for cell in head.cells if {"optimizer", "learning_rate"} <= {*cell.own}}
+
+    def replaced(label: str, model: ModelSummary) -> dict[str, str]:
         # In results that describe no loss, the suite replaced everything.
-        kept = {"loss", "loss_weights", "metrics"} - head.suite["task"].keys() if model.loss else ()
+        kept = (
+            {"loss", "loss_weights", "metrics"} - head.suite["task"].keys() if model.loss else set()
+        )
+        kept |= {"optimizer"} if label in own else set()
         return {key: each for key, each in (model.compiled_with or {}).items() if key not in kept}
 
     changes = {
-        label: _differences(replaced(base.models[label]), replaced(model))
+        label: _differences(replaced(label, base.models[label]), replaced(label, model))
         for label, model in head.models.items()
         if label in base.models
     }

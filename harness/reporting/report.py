@@ -161,7 +161,9 @@ def _legend(overview: Overview) -> str:
 
 
 def _what_mattered(overview: Overview) -> list[str]:
-    results, blocks = overview.results, []
+    results, blocks = overview.results, list[str]()
+    if overview.is_guess:
+        return blocks
     if found := variation(results, overview.standings):
         objective = overview.objective
         what = "reaching and holding the target" if objective.is_cost else objective.by

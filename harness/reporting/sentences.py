@@ -105,17 +105,14 @@ def statements(overview: Overview) -> list[Statement]:
     """Says which cell to take, how surely, and what to do next."""
     best, recipe = overview.best, overview.recipe
     said = [_recommendation(overview)]
-    if best and overview.rivals and overview.has_enough_seeds:
+    if best and overview.rivals and overview.has_enough_seeds and not overview.is_guess:
         said.append(_confirmation(overview))
-    if recipe and recipe is not best:
-        place = overview.standings.index(recipe)
-        tie = ", tied with the best" if overview.has_enough_seeds and overview.tied[place] else ""
-        where = f"{recipe.cell.id} ranks {place + 1} of {len(overview.standings)}{tie}."
-        said.append(("The recipe", f"{where} It {figures(overview, recipe)}."))
+    if recipe and len(overview.standings) > 1:
+        said.append(("The recipe", _against_recipe(overview, recipe)))
     said += against_repeating(overview)
     said += about_the_figures(overview)
     if best is None or overview.objection:
-        if remedies := _against_divergence(overview):
+        if not overview.is_guess and (remedies := _against_divergence(overview)):
             said.append(("Try next", f"{', or '.join(remedies)}."))
     elif edges := edges_of(overview.results, best.cell, overview.dead_axes):
         advice = (_beyond(edge, edge.axis in best.cell.model.arguments) for edge in edges)
@@ -124,6 +121,21 @@ def statements(overview: Overview) -> list[Statement]:
         first = failed[0]
         said.append(("First error", f"{first.cell}, seed {first.seed}: {first.error}"))
     return said
+
+
+def _against_recipe(overview: Overview, recipe: Standing) -> str:
+    """Says whether any cell beats what the user has now."""
+    if recipe is overview.best and not overview.is_guess:
+        return f"no cell beats {recipe.cell.id}."
+    place = overview.standings.index(recipe)
+    where = f"{recipe.cell.id} ranks {place + 1} of {len(overview.standings)}"
+    if overview.objection or not (overview.best and overview.has_enough_seeds):
+        where += ", and no cell is shown to beat it"
+    elif overview.tied[place]:
+        where += ", tied with the best, so no cell is shown to beat it"
+    else:
+        where += ", and the best cell beats it"
+    return f"{where}. It {figures(overview, recipe)}."
 
 
 def _against_divergence(overview: Overview) -> list[str]:
@@ -152,6 +164,8 @@ def _recommendation(overview: Overview) -> Statement:
         return "No cell to recommend", "every trial diverged or failed."
     sentence = f"{name_of(overview, best.cell)} {figures(overview, best)}."
     rivals = len(overview.rivals)
+    if overview.is_guess:
+        return "No cell to recommend", f"{overview.objection}."
     label = "Recommended" if rivals else "All cells are alike" if cells > 1 else "The only cell"
     if not overview.has_enough_seeds:
         label = "Leading, but no winner" if rivals else label
@@ -286,7 +300,8 @@ def name_of(overview: Overview, cell: Cell) -> str:
             change: dict[str, Any] = {found.axis: "any" if found.whole else label}
             if found.axis in cell.model.arguments:
                 change = {"model": Variant(shown.model.name, shown.model.arguments | change)}
-            shown = replace(shown, **change)
+            own = tuple(axis for axis in shown.own if axis != found.axis)
+            shown = replace(shown, own=own, **change)
     return shown.id
 
 

@@ -11,6 +11,7 @@ from harness.running.definitions import Definitions
 from harness.running.preflight import Group, Preflight
 from harness.running.store import Store
 from harness.suite.cells import Cell
+from harness.suite.fields import OWN
 from harness.training.plan import ModelFacts, Plan, Trace, setting_of
 from harness.workers.dispatch import Workers
 
@@ -153,4 +154,5 @@ class Identities:
             if reason := self._reason_for_fit(cell, self.facts(cell).seeds[0]):
                 optimizers.setdefault((cell.model.label, reason), {})[cell.optimizer.label] = None
         for (model, reason), names in optimizers.items():
-            yield f"{model} with {', '.join(names)} trains through model.fit: {reason}."
+            listed = ", ".join("its own optimizer" if name == OWN else name for name in names)
+            yield f"{model} with {listed} trains through model.fit: {reason}."

@@ -20,28 +20,24 @@ from harness.starter.account import account_of
 from harness.starter.baseline import measure_baseline
 from harness.starter.proposal import propose_matrix, suite_text
 from harness.suite.loading import suite_from_tables
-from harness.suite.task import Task
+from harness.suite.task import SOURCE_KEYS, Task
 
-_PATH_KEYS = ("data", "validation_data", "test_data")
 _LIST_KEYS = ("drop", "numbers", "categories", "dates", "text", "missing", "metrics")
-_TEXT_KEYS = (*_PATH_KEYS, "sheet", "positive", "separator", "date_format", "decimal", "encoding")
+_TEXT_KEYS = (*SOURCE_KEYS, "sheet", "positive", "separator", "date_format", "decimal", "encoding")
 
 
 def initialise(
     data: Path, target: str | list[str] | None, out: Path, settings: list[str], force: bool
 ) -> str:
     """Writes the suite, and returns what to tell the user."""
-    if out.suffix != ".toml":
-        raise InputError(f"--out: {out} should end in .toml.")
-    if out.exists() and not force:
-        raise InputError(f"{out} exists. Choose another --out, or replace it with --force.")
+    require_new_suite(out, force)
     given: dict[str, Any] = {"data": str(data)} | ({} if target is None else {"target": target})
-    chosen = _parsed(settings)
+    chosen = parsed_settings(settings)
     for key, option in (("data", "init's first argument"), ("target", "--target")):
         if key in given and key in chosen:
             raise InputError(f"--set: {key} is given by {option} too. Keep one.")
     given |= chosen
-    for key in _PATH_KEYS:
+    for key in SOURCE_KEYS:
         if key in given:
             if not Path(given[key]).exists():
                 raise InputError(f"{given[key]}: no such file or folder.")
@@ -57,9 +53,9 @@ def initialise(
             rarer = as_read.classes[np.bincount(as_read.values).argmin()]
             dataset = with_positive_second(dataset, rarer, name=name)
     keys = _task_keys(given, task, dataset)
-    for key in _PATH_KEYS:
+    for key in SOURCE_KEYS:
         if key in keys:
-            keys[key] = _relative(Path(keys[key]), out)
+            keys[key] = relative_to_suite(Path(keys[key]), out)
     task = _validated(keys)
     first = make_split(task, dataset, 0)
     matrix = propose_matrix(dataset, len(first.train))
@@ -72,16 +68,27 @@ def initialise(
     suite = suite_from_tables(str(out), tomllib.loads(text), None).suite
     notes = (note for note in dataset.notes if not isinstance(note, Restatement))
     findings = find(suite, replace(dataset, notes=tuple(notes)), splits)
+    return f"{account_of(dataset, first, findings, baselines)}\n\n{write_suite(out, text)}"
+
+
+def require_new_suite(out: Path, force: bool) -> None:
+    if out.suffix != ".toml":
+        raise InputError(f"--out: {out} should end in .toml.")
+    if out.exists() and not force:
+        raise InputError(f"{out} exists. Choose another --out, or replace it with --force.")
+
+
+def write_suite(out: Path, text: str) -> str:
+    """Returns what to tell the user."""
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"{out}: cannot be written: {error.strerror}.") from None
-    account = account_of(dataset, first, findings, baselines)
-    return f"{account}\n\nWrote {out}. Next: harness run {shlex.quote(str(out))}"
+    return f"Wrote {out}. Next: harness run {shlex.quote(str(out))}"
 
 
-def _parsed(settings: list[str]) -> dict[str, Any]:
+def parsed_settings(settings: list[str]) -> dict[str, Any]:
     """Reads each value as TOML, or else as text. A key that takes a list may be repeated."""
     keys: dict[str, Any] = {}
     for setting in settings:
@@ -115,7 +122,7 @@ def _validated(keys: dict[str, Any]) -> Task:
     return suite_from_tables("--set", tables, None).suite.task
 
 
-def _relative(path: Path, out: Path) -> str:
+def relative_to_suite(path: Path, out: Path) -> str:
     # `run` starts from the suite's real folder. The file's own name may be a link, and stays.
     real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     relative = Path(os.path.relpath(real, out.resolve().parent)).as_posix()
@@ -151,7 +158,7 @@ def _task_keys(given: dict[str, Any], task: Task, dataset: Dataset) -> dict[str,
     for given_as, name in zip(task.target_columns, encoding.target_names, strict=False):
         if dataset.targets[name].classes and set(task.categories) & {given_as, name}:
             keys["categories"] = [*keys.get("categories", []), _column(encoding, name)]
-    return {key: given[key] for key in _PATH_KEYS if key in given} | keys | own
+    return {key: given[key] for key in SOURCE_KEYS if key in given} | keys | own
 
 
 def _target_keys(task: Task, dataset: Dataset) -> dict[str, Any]:

@@ -139,20 +139,20 @@ _SPLIT_HINTS = [
 
 def _value(value: Any) -> str:
     if isinstance(value, dict):
-        return f"{{ {', '.join(_pair(key, item) for key, item in value.items())} }}"
+        return f"{{ {', '.join(toml_pair(key, item) for key, item in value.items())} }}"
     if isinstance(value, list):
         return f"[{', '.join(map(_value, value))}]"
     return tomli_w.dumps({"v": value}).removeprefix("v = ").rstrip("\n")
 
 
-def _pair(key: str, value: Any) -> str:
+def toml_pair(key: str, value: Any) -> str:
     return tomli_w.dumps({key: 0}).removesuffix("0\n") + _value(value)
 
 
 def _lines(table: Mapping[str, Any]) -> list[str]:
     comments = _COMMENTS | (_FORECAST_COMMENTS if "window" in table else {})
     return [
-        _pair(key, value) + (f"  # {comments[key]}" if key in comments else "")
+        toml_pair(key, value) + (f"  # {comments[key]}" if key in comments else "")
         for key, value in table.items()
     ]
 
@@ -161,11 +161,10 @@ def suite_text(
     title: str, task: dict[str, Any], dataset: Dataset, matrix: dict[str, Any], baseline: Baseline
 ) -> str:
     lines = ["# Written by `harness init`. Its guesses stand here: change any that are wrong."]
-    lines += [_pair("title", title), "", "[task]", *_lines(task)]
+    lines += [toml_pair("title", title), "", "[task]", *_lines(task)]
     if "scale" not in task:
-        lines.append(
-            f"# {_pair('scale', dataset.default_scale)}  # the default; standard, pixels or none"
-        )
+        default = toml_pair("scale", dataset.default_scale)
+        lines.append(f"# {default}  # the default; standard, pixels or none")
     if (
         "target" in task
         and "validation" in task

@@ -79,10 +79,8 @@ class CustomTask:
         """Whether the loss that Keras logs holds penalties on the weights."""
         self._outputs = getattr(model, "output", None)
         compiled = compiled_with(model) or {}
-        labels = [compiled.get("loss"), compiled.get("loss_weights")]
-        self.loss_label = (
-            None if plan.suite.task.loss else " by ".join(filter(None, labels)) or None
-        )
+        label = " by ".join(compiled[key] for key in ("loss", "loss_weights") if key in compiled)
+        self.loss_label = "the suite's" if plan.suite.task.loss else label or "its own"
 
     def compile_arguments(self, own: Mapping[str, Any]) -> dict[str, Any]:
         """Returns nothing where the suite names nothing, so that the model stays as compiled."""

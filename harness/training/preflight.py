@@ -11,13 +11,14 @@ from harness.data.dataset import Split
 from harness.errors import InputError, blamed_on, located, unknown
 from harness.results.records import TASK_LOSS, ModelSummary
 from harness.suite.cells import Cell
+from harness.suite.fields import OWN
 from harness.suite.judging import Way
 from harness.training.backends import backend
 from harness.training.custom_task import CustomTask
 from harness.training.engines.fit import Rehearsal
 from harness.training.engines.recording import single_numbers
 from harness.training.models.blueprint import Blueprint
-from harness.training.models.optimizers import first_rate, own_optimizers
+from harness.training.models.optimizers import own_optimizers, type_and_rate
 from harness.training.models.structure import fixed_batch_size
 from harness.training.names import lacks_direction, make_callbacks, make_optimizer
 from harness.training.plan import Draw, ModelFacts, Plan, Trace, setting_of
@@ -82,6 +83,9 @@ def check_model(
         with located(own_optimizer):
             warnings += _require_rate_used(blueprint, cell, split, rates)
     with_own_rate = {each.optimizer.label: each for each in cells if "learning_rate" in each.own}
+    own = {name: _own_optimizer(blueprint, each, split) for name, each in with_own_rate.items()}
+    if OWN in own:
+        notes.append(f"{label}'s own optimizer is {own[OWN][0]}, at a rate of {own[OWN][1]:g}.")
     sizes = {}
     if backend.TRACES_EACH_SIZE and blueprint.has_code:
         for size in {each.batch_size for each in cells}:
@@ -111,7 +115,7 @@ def check_model(
         needs_whole_batches=logged.by_output and not backend.TRACES_EACH_SIZE,
         axes=axes,
         settings=settings,
-        own_rates={name: _own_rate(blueprint, each, split) for name, each in with_own_rate.items()},
+        own_rates={name: rate for name, (_, rate) in own.items()},
         batch_sizes=sizes,
     )
 
@@ -222,12 +226,13 @@ def _require_batch_sizes(
             )
 
 
-def _own_rate(blueprint: Blueprint, cell: Cell, split: Split) -> float:
+def _own_optimizer(blueprint: Blueprint, cell: Cell, split: Split) -> tuple[str, float]:
+    """Returns the type and the first rate of the optimizer with which the cell starts."""
     if blueprint.source.spec.train:
-        return Rehearsal(blueprint, cell, Draw(split, None)).first_rate or 0.0
+        return Rehearsal(blueprint, cell, Draw(split, None)).first_optimizer
     model = blueprint.compiled_model(cell, split)
     own = own_optimizers(model, blueprint.source.compiled_with(model))
-    return first_rate(next(iter(own.values())))
+    return type_and_rate(next(iter(own.values())))
 
 
 def _check_callbacks(blueprint: Blueprint, cells: Sequence[Cell], known: list[str]) -> None:

@@ -55,7 +55,7 @@ def test_an_augmented_set_streams_through_fit_repeatably_with_its_own_labels(run
     assert run(suite(loader_of(augmenter()))).trials == [trial]
 
 
-def test_a_set_too_large_to_hold_leaves_only_a_sample_that_has_every_class(monkeypatch, tmp_path):
+def test_a_set_too_large_to_hold_leaves_only_a_sample_that_has_every_class(monkeypatch):
     import tensorflow as tf
 
     from harness.training import loaders
@@ -64,7 +64,7 @@ def test_a_set_too_large_to_hold_leaves_only_a_sample_that_has_every_class(monke
     monkeypatch.setattr(loaders, "_SAMPLE_BYTES", 1)
     labels = np.repeat([0, 1], [900, 100])
     train = tf.data.Dataset.from_tensor_slices((np.ones((1000, 3), "float32"), labels))
-    parts, stream = loaders.read_loader(lambda: (train, train.take(5)), tmp_path)
+    parts, stream = loaders.read_parts({"train": train, "validation": train.take(5)})
     assert stream.rows == 1000
     assert len(parts["train"][0]) == 128 + 104 and set(parts["train"][1]) == {0, 1}
 

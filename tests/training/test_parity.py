@@ -131,7 +131,7 @@ def test_a_batch_larger_than_the_data_on_a_program_traced_with_a_small_one(bench
 
 
 def test_data_that_takes_several_slabs(bench, monkeypatch):
-    monkeypatch.setattr("harness.training.engines.compiled._SLAB_VALUES", 6 * 20)
+    monkeypatch.setattr("harness.training.engines.compiled.SLAB_VALUES", 6 * 20)
     monkeypatch.setattr("harness.training.models.batches._EVALUATION_ROWS", 8)
     assert_parity(bench, criterion={"metric": "loss", "at_most": 0.1})
 

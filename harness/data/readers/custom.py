@@ -157,7 +157,9 @@ def _as_numbers(values: Any) -> Array:
         codes = [
             numbers.setdefault(tuple(row), len(numbers)) for row in values.reshape(len(values), -1)
         ]
-        return np.array(codes)[:, np.newaxis]
+        # Texts that seldom repeat do not do so by chance, as the values of one feature may.
+        features = 4 if 4 * len(numbers) > len(values) else 1
+        return np.random.default_rng(0).random((len(numbers), features))[codes]
     values = values.astype(np.uint8) if values.dtype.kind == "b" else values
     return np.asarray(values[:, np.newaxis] if values.ndim == 1 else values)
 

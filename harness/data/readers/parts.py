@@ -122,7 +122,7 @@ def _readings(given: tuple[Any, ...]) -> Iterator[list[Any]]:
 
 
 def _is_pair(given: Any) -> bool:
-    return isinstance(given, list) and len(given) == 2
+    return isinstance(given, list) and len(given) == 2 and all(hasattr(x, "shape") for x in given)
 
 
 def _are_alike(parts: Sequence[Any]) -> bool:

@@ -16,7 +16,7 @@ from harness.training.engines.feeds import Feed, feed_for
 from harness.training.engines.recording import Recording, state_kept
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.calling import named_parameters, taken
-from harness.training.models.optimizers import apply_axes, first_rate, settings_of
+from harness.training.models.optimizers import apply_axes, settings_of, type_and_rate
 from harness.training.models.source import after_each_compile
 from harness.training.plan import Draw
 
@@ -145,11 +145,12 @@ class Rehearsal(_Training):
         super().__init__(blueprint, cell, draw)
         self.training_logs: dict[str, Any] = {}
         self.validation_logs: dict[str, Any] = {}
-        self.first_rate: float | None = None
+        self.first_optimizer = "", 0.0
         self._run([])
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self.first_rate = self.first_rate or first_rate(self.model.optimizer)
+        if not self._epochs:
+            self.first_optimizer = type_and_rate(self.model.optimizer)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self.model.stop_training = True

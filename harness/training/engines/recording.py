@@ -14,6 +14,7 @@ from harness.results.records import Engine, Status, TrialResult, is_loss
 from harness.suite.cells import Cell
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.source import digest_of, values_of
+from harness.training.models.structure import recurrent_states
 from harness.training.plan import Draw
 from harness.training.scoring import Learner, shortest
 
@@ -30,7 +31,7 @@ def looks_between_epochs(blueprint: Blueprint) -> bool:
 @contextmanager
 def state_kept(model: keras.Model) -> Iterator[None]:
     """Undoes what inference does to a recurrent state or a seed, which training must not feel."""
-    variables = model.non_trainable_variables
+    variables = [*model.non_trainable_variables, *recurrent_states(model)]
     before = values_of(variables)
     yield
     for variable, value in zip(variables, before, strict=False):

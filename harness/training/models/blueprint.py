@@ -9,7 +9,7 @@ import keras
 from harness.data.custom import CustomData
 from harness.data.dataset import Array, Split
 from harness.data.nested import unpacked
-from harness.errors import InputError, blamed_on
+from harness.errors import InputError, MissingAxisError, blamed_on
 from harness.suite.cells import Cell, Variant
 from harness.suite.code import is_own, shared_code
 from harness.training.backends import backend
@@ -148,7 +148,7 @@ class Blueprint:
             rate = None if "learning_rate" in cell.own else cell.learning_rate
             return make_optimizer(cell.optimizer, rate, self.plan.folder)
         if self.source.spec.train is None:
-            raise InputError(
+            raise MissingAxisError(
                 f"matrix.optimizer is missing. Add it: {self.source.place} does not come compiled, "
                 "and so has none of its own."
             )

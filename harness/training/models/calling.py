@@ -72,8 +72,12 @@ class Builder:
         given |= self._arguments | {axis: axes[axis] for axis in self.axes if axis in axes}
         if self._tuned:
             given["hp"] = self._hyperparameters()
-        by_position = [n for n in given if self._is_positional(n)]
-        first = list(sizes.values()) if self._takes_any else [given.pop(n) for n in by_position]
+        by_position = [n for n, p in self._parameters.items() if p.kind is p.POSITIONAL_ONLY]
+        first = (
+            list(sizes.values())
+            if self._takes_any
+            else [given.pop(n, self._parameters[n].default) for n in by_position]
+        )
         try:
             built = self._function(*first, **given)
         except (TypeError, ValueError) as error:
@@ -85,9 +89,6 @@ class Builder:
                 "goes in the model's arguments."
             ) from error
         return _the_model(built)
-
-    def _is_positional(self, name: str) -> bool:
-        return name in self._parameters and self._parameters[name].kind is Parameter.POSITIONAL_ONLY
 
     def _hyperparameters(self) -> Any:
         """Returns KerasTuner's defaults, but for the values that the suite gives."""

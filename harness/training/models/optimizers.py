@@ -37,6 +37,10 @@ def first_rate(optimizer: keras.Optimizer) -> float:
     return float(f"{float(optimizer.learning_rate):.7g}")
 
 
+def type_and_rate(optimizer: keras.Optimizer) -> tuple[str, float]:
+    return type(getattr(optimizer, "inner_optimizer", optimizer)).__name__, first_rate(optimizer)
+
+
 def settings_of(cell: Cell, optimizer: keras.Optimizer | None) -> dict[str, Any]:
     """Returns what the user's functions may ask for by name, of all that the cell settles."""
     rate = None if "learning_rate" in cell.own else cell.learning_rate

@@ -17,7 +17,7 @@ import numpy as np
 from harness.data.custom import CustomData
 from harness.data.dataset import Array
 from harness.data.nested import mapped
-from harness.errors import InputError, blamed_on
+from harness.errors import InputError, MissingAxisError, blamed_on
 from harness.suite.cells import KERAS_BATCH_SIZE, Cell, Variant
 from harness.suite.fields import OWN, code_name
 from harness.suite.loading import MAX_PARAMETERS
@@ -139,7 +139,7 @@ class ModelSource:
             stand_ins = keras.optimizers.SGD(), 0.01, next(sizes, KERAS_BATCH_SIZE)
             return {axis: stand_ins[AXES.index(axis)] for axis in required}
         for axis in set(required) & set(cell.own) - {"batch_size"}:
-            raise InputError(
+            raise MissingAxisError(
                 f"matrix.{axis} is missing. Add it: the builder of {self.place} has no default."
             )
         if "optimizer" not in self.axes or "optimizer" in cell.own:

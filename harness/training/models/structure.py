@@ -68,6 +68,14 @@ def is_stateful(model: keras.Model) -> bool:
     return any(getattr(layer, "stateful", False) for layer in walk(model, opens=lambda _: True))
 
 
+def recurrent_states(model: keras.Model) -> list[keras.Variable]:
+    """Returns the states of stateful layers, which Keras may leave out of `model.variables`."""
+    layers = (layer for layer in walk(model, lambda _: True) if getattr(layer, "stateful", False))
+    states = (each for layer in layers for each in keras.tree.flatten(getattr(layer, "states", [])))
+    found = {id(each): each for each in states if isinstance(each, keras.Variable)}
+    return [each for key, each in found.items() if key not in set(map(id, model.variables))]
+
+
 def can_score(model: keras.Model) -> bool:
     """Returns False for a model, such as a GAN, that only its own `train_step` gives a loss."""
     own_steps = overrides(model, ("train_step", "test_step"))
