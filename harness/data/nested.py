@@ -19,12 +19,17 @@ def mapped(function: Callable[[Any], Any], nested: Any) -> Any:
     return None if nested is None else function(nested)
 
 
-def arrays_in(nested: Any) -> Iterator[Any]:
+def by_path(nested: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Yields each array with the keys and positions that lead to it."""
     if isinstance(nested, Mapping | tuple | list):
-        for each in nested.values() if isinstance(nested, Mapping) else nested:
-            yield from arrays_in(each)
+        for step, each in nested.items() if isinstance(nested, Mapping) else enumerate(nested):
+            yield from (((step, *path), values) for path, values in by_path(each))
     elif nested is not None:
-        yield nested
+        yield (), nested
+
+
+def arrays_in(nested: Any) -> Iterator[Any]:
+    return (values for _, values in by_path(nested))
 
 
 def unpacked(batch: Any) -> tuple[Any, Any, Any]:

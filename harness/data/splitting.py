@@ -1,4 +1,7 @@
-"""Which rows train and which validate, and the inputs' scaling, fitted on those that train."""
+"""Which rows train and which validate, and the inputs' scaling, fitted on those that train.
+
+Every worker imports this and few call it, so scikit-learn is imported late.
+"""
 
 import math
 from collections.abc import Iterator
@@ -6,8 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import train_test_split
-from sklearn.preprocessing import StandardScaler
 
 from harness.data.dataset import Array, Dataset, KeyNeededError, Scaling, Split
 from harness.data.sliding import SlidingWindows
@@ -68,6 +69,8 @@ def _divide(task: Task, dataset: Dataset, seed: int) -> tuple[Array, Array]:
     groups = dataset.copies if dataset.groups is None else dataset.groups
     fewest = min(train_count, len(rows) - train_count)
     if groups is None and counts.min() > 1 and len(counts) <= fewest:
+        from sklearn.model_selection import train_test_split
+
         train, validation = train_test_split(
             rows, train_size=train_count, stratify=strata, random_state=seed
         )
@@ -149,6 +152,8 @@ def _fit_table(values: Array, indicators: Array, train: Array, scale: str) -> Sc
     rows, such as a category that they lack, is divided by infinity: the model cannot have
     learnt what it means.
     """
+    from sklearn.preprocessing import StandardScaler
+
     # A few columns at a time, since partial_fit never recovers from a block that is all gaps.
     step = max(8, _VALUES_AT_ONCE // len(train))
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -172,8 +177,10 @@ def _like(values: Array, **vectors: Array) -> Scaling:
     return Scaling(**{name: vector.astype(dtype) for name, vector in vectors.items()})
 
 
-def _fit_scaler(values: Array, train: Array) -> StandardScaler:
+def _fit_scaler(values: Array, train: Array) -> Any:
     """Returns the mean and deviation of each feature on the last axis."""
+    from sklearn.preprocessing import StandardScaler
+
     scaler = StandardScaler()
     rows_at_once = max(1, _VALUES_AT_ONCE // values[0].size)
     for start in range(0, len(train), rows_at_once):

@@ -11,10 +11,13 @@ from typing import cast
 
 from pydantic import ValidationError
 
-from harness.analysis.ranking import best_cell, comparable_loss
+from harness.analysis.ranking import best_cell, comparable_loss, logged_loss
 from harness.common.folders import scratch_folder
+from harness.data.custom import CustomData
+from harness.data.nested import unpacked
 from harness.data.readers.loading import BUILT_IN
 from harness.errors import InputError, located, unknown
+from harness.export.custom_rows import saved_inputs
 from harness.export.manifest import (
     CODE_FOLDER,
     MANIFEST_FILE,
@@ -112,6 +115,7 @@ def export(
     if isinstance(builder, str) and ":" not in builder:
         raise InputError(f"{builder} was defined in Python. Call export() on that run's result.")
     backend = cast(Backend, results.environment["backend"])
+    loss = logged_loss(results)
     device: Device = "cpu" if results.environment["device"] == "cpu" else "auto"
     with scratch_folder() as work, located(results.name):
         made = work / EXPORT_FOLDER
@@ -125,7 +129,7 @@ def export(
             draws = Draws(plan.suite, plan.dataset, [trial.seed], plan.stream)
             job = Job([Trial(cell, trial.seed)], draws, trial.engine, cost=0).packed()
             handed = write_plan(plan, pool.scratch)
-            call = with_own_code(handed, partial(_train_and_save, handed, job, work))
+            call = with_own_code(handed, partial(_train_and_save, handed, job, work, loss))
             trained, scalings, targets = pool.ask(call, handed)
         notes = trained.notes
         if (work / REHEARSAL_FILE).is_file():
@@ -133,10 +137,10 @@ def export(
             with start_pool(backend, device, 1, 1, KerasLibrary()) as pool:
                 notes += pool.ask(partial(copy_needed, work, made / CODE_FOLDER))
         notes += _keep_rows(made, with_data or bool(plan.dataset.credit))
-        recorded = trial.final_value("val_loss")
+        recorded = trial.final_value(loss)
         if not math.isclose(trained.last_val_loss, recorded, rel_tol=1e-4):
             notes.append(
-                f"This is not the run's trial, whose val_loss was {recorded:.6g}: the data, the "
+                f"This is not the run's trial, whose {loss} was {recorded:.6g}: the data, the "
                 "code, the machine or a library differs. The scores above are this model's own."
             )
         paths = PublicPaths(suite, folder)
@@ -145,7 +149,10 @@ def export(
                 "An argument names a path outside the project, which is written as <outside>. "
                 f"Put the path back where you find that in {MANIFEST_FILE} or the script."
             )
-        split = draws[trial.seed].split
+        split, data = draws[trial.seed].split, plan.dataset
+        inputs = (
+            saved_inputs(unpacked(data.parts["train"])[0]) if isinstance(data, CustomData) else []
+        )
         if plan.dataset.texts:
             notes.append(f"{MANIFEST_FILE} holds the vocabulary: words from your training rows.")
         copied = sorted(filter(Path.is_file, (made / CODE_FOLDER).rglob("*")))
@@ -155,9 +162,10 @@ def export(
             cell=paths.text(cell.id),
             seed=trial.seed,
             trained=paths.within(trained),
-            encoding=split.encoding(plan.dataset),
+            encoding={} if inputs else split.encoding(data),
             input_scalings=scalings,
             targets=targets,
+            inputs=inputs,
             code=[path.relative_to(made).as_posix() for path in copied],
         )
         _require_new(out)
@@ -170,7 +178,7 @@ def export(
 
 
 def _train_and_save(
-    plan: Path, job: Job, out: Path
+    plan: Path, job: Job, out: Path, loss: str
 ) -> tuple[Trained, list[SavedScaling], dict[str, SavedTarget]]:
     """Runs in a worker. Returns also how the model's inputs are scaled and its outputs read."""
     from harness.export.saving import around_the_model, train_and_save
@@ -178,7 +186,7 @@ def _train_and_save(
     [trial] = job.trials
     trainer, split = workplace(plan, trial.cell).trainer, job.draws[trial.seed].split
     blueprint = trainer.blueprint(trial.cell.model, split)
-    return train_and_save(trainer, job, out), *around_the_model(blueprint, split)
+    return train_and_save(trainer, job, out, loss), *around_the_model(blueprint, split)
 
 
 def _keep_rows(made: Path, wanted: bool) -> list[str]:

@@ -17,6 +17,7 @@ FORMAT_VERSION = 2
 MANIFEST_FILE = "export.json"
 MODEL_FILE = "model.keras"
 WEIGHTS_FILE = "model.weights.h5"
+PARTS_FOLDER = "parts"
 CODE_FOLDER = "code"
 SCRIPT_FOLDER = "retrain"
 SCRIPT_FILE = "train.py"
@@ -52,10 +53,35 @@ class SavedTarget(Record):
     scaling: SavedScaling | None = None
 
 
+class SavedInput(Record):
+    """Describes one of the arrays that a custom task's model takes."""
+
+    path: list[str | int]
+    """These keys and positions lead to it, where there are several."""
+    shape: list[int]
+    dtype: str
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.path))
+
+    @property
+    def is_named(self) -> bool:
+        return any(isinstance(step, str) for step in self.path)
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype == "object"
+
+
 class Builder(Record):
     function: str
     outputs: Any
     arguments: dict[str, Any]
+    input_shapes: list[list[int]] | None = None
+    """These are in the order in which Keras flattens the inputs."""
+    axes: dict[str, Any] = Field(default_factory=dict)
+    seed: int = 0
 
 
 class Trained(Record):
@@ -66,6 +92,12 @@ class Trained(Record):
     scores: dict[str, float]
     """The saved weights score these on the trial's validation and test rows."""
     last_val_loss: float
+    """It tells the trial from the run's. With no validation rows, it is a loss of training."""
+    batch_size: int | None = None
+    """A custom task's model is asked through `model.predict`, in batches of this size."""
+    runs_eagerly: bool = False
+    parts: list[str] = Field(default_factory=list)
+    """A model that cannot predict, such as a GAN, is saved as the models within it: these files."""
     custom_objects: list[str] = Field(default_factory=list)
     builder: Builder | None = None
     """This is the code that the .keras file needs, where it does not load on its own."""
@@ -83,8 +115,14 @@ class Manifest(Record):
     input_scalings: list[SavedScaling]
     targets: dict[str, SavedTarget]
     """A custom task has none, since its outputs are not interpreted."""
+    inputs: list[SavedInput] = Field(default_factory=list)
+    """Only a custom task has these, in place of an encoding."""
     code: list[str] = Field(default_factory=list)
     """These are the user's files that were copied, by their paths within the export."""
+
+    @property
+    def is_custom(self) -> bool:
+        return not self.targets
 
     def __str__(self) -> str:
         scores = ", ".join(f"{name} {value:.6g}" for name, value in self.trained.scores.items())

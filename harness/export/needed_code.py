@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.data.dataset import Array
 from harness.export.manifest import CODE_FOLDER, Trained
 from harness.usercode.importing import local_modules
 from harness.usercode.reads import Watcher
@@ -28,8 +27,7 @@ class Rehearsal:
     places: Mapping[Path, str]
     """This says where in `code/` the files of those references go."""
     trained: Trained
-    input_names: tuple[str, ...] | None
-    example: list[Array]
+    example: Any
     outputs: Any
     """The trained model gives these for the example. They are None if they differ each time."""
 

@@ -3,7 +3,7 @@
 import json
 import warnings
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,11 @@ import typer
 from harness.analysis.frames import as_csv
 from harness.common.streams import STDERR, STDOUT, redirected
 from harness.data.dataset import Array
+from harness.data.nested import by_path
 from harness.data.readers.loading import read_new_rows
-from harness.data.targets import PREDICTION, Classes, Labels, Quantities, Target
+from harness.data.targets import PREDICTION, Classes, Labels, Quantities, Target, columns_of
 from harness.errors import InputError
+from harness.export.custom_rows import custom_rows
 from harness.export.manifest import SavedTarget, read_manifest
 from harness.training.start_up import KerasLibrary
 from harness.workers.local import start_pool
@@ -46,16 +48,39 @@ def _predicted(
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Returns the answers, and the column that names the rows if there is one."""
     manifest = read_manifest(folder)
+    if parts := manifest.trained.parts:
+        raise InputError(
+            f"{folder}: the model cannot predict as a whole. Load the part that you want "
+            f"with keras.saving.load_model: {', '.join(parts)}."
+        )
     own = manifest.trained.builder or manifest.trained.custom_objects or custom_objects
     with start_pool(manifest.backend, "cpu", 1, 1, KerasLibrary(own_code=bool(own))) as pool:
-        inputs, names = read_new_rows(data, manifest.encoding)
-        outputs = pool.ask(partial(_outputs, folder.resolve(), manifest, inputs, custom_objects))
+        inputs, names = (
+            (custom_rows(data, manifest.inputs), None)
+            if manifest.is_custom
+            else read_new_rows(data, manifest.encoding)
+        )
+        call = partial(_outputs, folder.resolve(), manifest, inputs, custom_objects)
+        outputs, output_names = pool.ask(call)
     found: dict[str, Array] = {}
+    for name, values in _by_name(outputs, output_names) if manifest.is_custom else ():
+        found |= {name: values} if whole else columns_of(name, values)
     for name, saved in manifest.targets.items():
         given = outputs if saved.output is None else outputs[saved.output]
         found |= _answers(name * (len(manifest.targets) > 1), saved, given, whole)
     column = manifest.encoding.get("name_column") or "file"
     return found, {} if names is None else {column: np.array(names)}
+
+
+def _by_name(outputs: Any, output_names: list[str]) -> Iterator[tuple[str, Array]]:
+    """Yields a custom task's outputs as they are, each under its key or its layer's name."""
+    for path, values in by_path(outputs):
+        name = ".".join(map(str, path)) or PREDICTION
+        if path and isinstance(path[0], int):
+            is_flat = len(path) == 1 and len(output_names) == len(outputs)
+            name = output_names[path[0]] if is_flat else f"output_{name}"
+        is_text = values.dtype.kind in "OS"
+        yield name, np.char.decode(values.astype(bytes), errors="replace") if is_text else values
 
 
 def _answers(name: str, saved: SavedTarget, outputs: Array, whole: bool) -> dict[str, Array]:
@@ -77,9 +102,9 @@ def _answers(name: str, saved: SavedTarget, outputs: Array, whole: bool) -> dict
 
 def _outputs(*arguments: Any) -> Any:
     """Runs in a worker."""
-    from harness.export import saving
+    from harness.export import loading
 
-    return saving.predict(*arguments)
+    return loading.predict(*arguments)
 
 
 def write_predictions(folder: Path, data: Path, out: Path | None) -> None:

@@ -1,11 +1,10 @@
-"""Saving a trained model, and loading it to predict."""
+"""Saving a trained model in a form that loads again, with the names of the code that it needs."""
 
 import os
 import re
 import runpy
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,16 @@ import keras
 import numpy as np
 
 from harness.common.streams import STDOUT, redirected
-from harness.data.dataset import Array, Split, arrange
+from harness.data.dataset import Array, Split
 from harness.errors import InputError, blamed_on, cause
+from harness.export.loading import load, model_file, outputs_of
 from harness.export.manifest import (
     CODE_FOLDER,
     MODEL_FILE,
+    PARTS_FOLDER,
     SCRIPT_FILE,
     WEIGHTS_FILE,
     Builder,
-    Manifest,
     SavedScaling,
     SavedTarget,
     Trained,
@@ -35,40 +35,49 @@ from harness.export.needed_code import (
     place_of,
 )
 from harness.export.script import NoScriptError, write_script
+from harness.results.records import TASK_LOSS, TrialResult
 from harness.suite.fields import Code, code_name
-from harness.training.backends.adapter import tensors
-from harness.training.engines.feeds import feed_for
-from harness.training.engines.fit import FitLearner
-from harness.training.engines.recording import Recording
+from harness.training.engines.recording import state_kept
 from harness.training.engines.trainer import Trainer
+from harness.training.known_task import KnownTask
 from harness.training.models.batches import EXAMPLE_ROWS
 from harness.training.models.blueprint import Blueprint
-from harness.training.models.source import load_saved
+from harness.training.models.optimizers import settings_of
+from harness.training.models.structure import overrides
 from harness.training.plan import Job, Plan
 from harness.usercode.importing import find_code, local_modules, own_file, own_modules
 
-_PREDICTED_ROWS = 256
 
-
-def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
+def train_and_save(trainer: Trainer, job: Job, work: Path, loss: str) -> Trained:
     """Fills the export's folder in `work`, and leaves a `Rehearsal` if that needs any code."""
     (out := work / EXPORT_FOLDER).mkdir()
     [trial] = job.trials
     plan, cell, draw = trainer.plan, trial.cell, job.draws[trial.seed]
     blueprint = trainer.blueprint(cell.model, draw.split)
     with blamed_on(cell.id):
-        result, trained = trainer.train_one(job, trial)
-        # Two new models: one is saved without the harness's metrics, the other scores the weights.
-        plain = blueprint.source.build(trial.seed)
-        scored = blueprint.compiled_model(cell, draw.split)
-        for model in (plain, scored):
-            model.set_weights(trained.get_weights())
-        whole = _save(plain, out)
-    recording = Recording(
-        blueprint, cell, draw, FitLearner(feed_for(blueprint, cell, draw), scored)
-    )
-    scores = recording.score("val_", draw.split.validation)
-    epochs = len(result.history["val_loss"])
+        result, model = trainer.train_one(job, trial)
+        epochs = max(map(len, result.history.values()))
+        saved = Trained(
+            epoch=result.restored_epoch or epochs,
+            scores=_scores(result),
+            last_val_loss=result.final_value(loss),
+        )
+        if isinstance(blueprint.task, KnownTask):
+            # The trained model holds the harness's metrics, and its layers may be rearranged.
+            weights, model = model.get_weights(), blueprint.source.build(trial.seed, cell)
+            model.set_weights(weights)
+        else:
+            asking = {"batch_size": cell.batch_size, "runs_eagerly": bool(model.run_eagerly)}
+            saved = saved.model_copy(update=asking)
+        example = blueprint.batches.inputs(draw.split, draw.split.train[:EXAMPLE_ROWS])
+        if not overrides(model, ("call", "predict_step")):
+            return _save_parts(model, out, saved, "it has no call()")
+        try:
+            outputs = _steady_outputs(model, example, saved)
+        except Exception as error:
+            # Its own steps may take a batch apart in another way than `fit` would.
+            return _save_parts(model, out, saved, f"its own inputs gave {cause(error)}")
+        whole = _save(model, out)
     code, notes = _Code(plan), []
     try:
         rehearsed = work / REHEARSAL_FOLDER
@@ -78,48 +87,87 @@ def train_and_save(trainer: Trainer, job: Job, work: Path) -> Trained:
         notes.append(f"No training script is written: {error}.")
     if not whole:
         notes.append(f"The model lacks get_config(), so {WEIGHTS_FILE} stands for {MODEL_FILE}.")
-    builder = None
-    custom_objects: list[str] = []
-    if not _loads(out / MODEL_FILE, {}):
-        own = _own_objects(plain, plan.folder) if whole else {}
+
+    def loads(*objects: Any) -> bool:
+        loaded = _loaded(out / MODEL_FILE, {code_name(each): each for each in objects})
+        with suppress(Exception):
+            return loaded is not None and _agree(outputs_of(loaded, example, saved), outputs)
+        return False
+
+    needs: dict[str, Any] = {}
+    if not loads():
+        own = _own_objects(model, plan.folder) if whole else {}
         function = plan.suite.models[cell.model.name].builder
-        if own and _loads(out / MODEL_FILE, {code_name(each): each for each in own.values()}):
-            custom_objects = [str(code.reference(reference)) for reference in own]
+        if own and loads(*own.values()):
+            needs["custom_objects"] = [str(code.reference(reference)) for reference in own]
         elif function and (reference := code.reference(_by_name(function))):
-            units = plan.dataset.units
-            builder = Builder(function=reference, outputs=units, arguments=cell.model.arguments)
+            needs["builder"] = Builder(
+                function=reference,
+                outputs=plan.dataset.units,
+                arguments=cell.model.arguments,
+                input_shapes=[list(each.shape[1:] or (1,)) for each in keras.tree.flatten(example)],
+                axes=settings_of(cell, None),
+                seed=trial.seed,
+            )
         notes.append(
             f"The model needs your code, which is copied to {CODE_FOLDER}/."
-            if builder or custom_objects
+            if needs
             else "The model needs classes that are in no file: give them as custom_objects."
         )
-    saved = Trained(
-        epoch=result.restored_epoch or epochs,
-        scores=scores | result.test,
-        last_val_loss=result.final_value("val_loss"),
-        builder=builder,
-        custom_objects=custom_objects,
-        notes=notes,
-    )
+    saved = saved.model_copy(update=needs | {"notes": notes})
     if code.references:
-        example = blueprint.known_task.inputs.scaled(draw.split, draw.split.train[:EXAMPLE_ROWS])
-        names = plan.dataset.input_names
-        first, second = (_outputs(plain, names, example) for _ in range(2))
-        outputs = (
-            first if all(map(np.array_equal, *map(keras.tree.flatten, (first, second)))) else None
-        )
-        rehearsal = Rehearsal(
-            plan.folder, code.references, code.places, saved, names, example, outputs
-        )
+        rehearsal = Rehearsal(plan.folder, code.references, code.places, saved, example, outputs)
         (work / REHEARSAL_FILE).write_bytes(cloudpickle.dumps(rehearsal))
     return saved
+
+
+def _scores(result: TrialResult) -> dict[str, float]:
+    """Returns the final weights' figures: those of training where no rows are held out."""
+    final = {name: value for name, value in result.final.items() if name != TASK_LOSS}
+    return {n: value for n, value in final.items() if n.startswith(("val_", "test_"))} or final
+
+
+def _steady_outputs(model: keras.Model, example: Any, saved: Trained) -> Any:
+    """Returns None for a model that answers differently each time."""
+    with state_kept(model):
+        first, second = (outputs_of(model, example, saved) for _ in range(2))
+    return first if all(map(np.array_equal, *map(keras.tree.flatten, (first, second)))) else None
+
+
+def _agree(outputs: Any, expected: Any) -> bool:
+    def close(found: Array, wanted: Array) -> bool:
+        if wanted.dtype.kind != "f":
+            return np.array_equal(found, wanted)
+        return np.allclose(found, wanted, 0.01, 1e-3 * wanted.std(), equal_nan=True)
+
+    return expected is None or all(map(close, *map(keras.tree.flatten, (outputs, expected))))
+
+
+def _save_parts(model: keras.Model, out: Path, saved: Trained, reason: str) -> Trained:
+    """Saves the models within one that cannot predict, such as a GAN."""
+    held = {
+        n: each for n, each in vars(model).items() if isinstance(each, keras.Model) and each.built
+    }
+    if not held:
+        raise InputError(f"the model holds no other model to export, and cannot predict: {reason}.")
+    (out / PARTS_FOLDER).mkdir()
+    for name, part in held.items():
+        _save(part, out / PARTS_FOLDER, name)
+    files = sorted(f"{PARTS_FOLDER}/{path.name}" for path in (out / PARTS_FOLDER).iterdir())
+    note = (
+        f"The model cannot predict: {reason}. The models within it are saved, as "
+        f"{', '.join(files)}. Load them with Keras, with any classes of yours as custom_objects."
+    )
+    return saved.model_copy(update={"parts": files, "notes": [note]})
 
 
 def around_the_model(
     blueprint: Blueprint, split: Split
 ) -> tuple[list[SavedScaling], dict[str, SavedTarget]]:
     """Returns the scalings of the model's inputs, and how each target's answers are read."""
-    task, targets = blueprint.known_task, {}
+    task, targets = blueprint.task, {}
+    if not isinstance(task, KnownTask):
+        return [], {}
     for name, objective in task.objectives.items():
         target, scaling = objective.target, objective.scaling(split)
         targets[name] = SavedTarget(
@@ -143,17 +191,15 @@ def rehearse(rehearsal: Rehearsal, work: Path) -> list[str]:
         return find(f"{file}:{name}")
 
     trained, script = rehearsal.trained, work / REHEARSAL_FOLDER / SCRIPT_FILE
-    names, example = rehearsal.input_names, rehearsal.example
-    outputs: Any = rehearsal.outputs
-    expected = rehearsal.outputs
+    example, outputs = rehearsal.example, rehearsal.outputs
     notes = []
     try:
         with Path(os.devnull).open("wb") as nowhere, redirected(STDOUT, nowhere.fileno()):
             for reference in rehearsal.references:
                 find(reference)
             if trained.builder or trained.custom_objects:
-                model = _load(_model_file(work / EXPORT_FOLDER), trained, find, names, example)
-                outputs = _outputs(model, names, example)
+                model = load(model_file(work / EXPORT_FOLDER), trained, find, example)
+                outputs = outputs_of(model, example, trained)
             if script.is_file():
                 runpy.run_path(str(script), {"own": own})
     except (Exception, SystemExit) as error:
@@ -161,8 +207,7 @@ def rehearse(rehearsal: Rehearsal, work: Path) -> list[str]:
             f"{CODE_FOLDER}/ may lack a module. Trying the export on a few rows, without your "
             f"loader, gave {cause(error)}"
         ]
-    pairs = zip(keras.tree.flatten(outputs), keras.tree.flatten(expected), strict=False)
-    if expected is not None and not all(np.allclose(a, b, 0.01, 1e-3 * b.std()) for a, b in pairs):
+    if not _agree(outputs, rehearsal.outputs):
         raise InputError(
             "with your code as it is in its files, the saved model gives other answers than it was "
             "trained to. A setting that a script or the loader changed would be missing. Put it in "
@@ -171,19 +216,14 @@ def rehearse(rehearsal: Rehearsal, work: Path) -> list[str]:
     return notes
 
 
-def _outputs(model: keras.Model, input_names: Sequence[str] | None, inputs: list[Array]) -> Any:
-    # Left to itself, a layer that augments would do so here too.
-    outputs = model(tensors(arrange(input_names, inputs)), training=False)
-    return keras.tree.map_structure(keras.ops.convert_to_numpy, outputs)
-
-
-def _save(model: keras.Model, out: Path) -> bool:
+def _save(model: keras.Model, out: Path, name: str = "model") -> bool:
     """Tells whether the whole model could be saved, rather than its weights alone."""
+    whole, weights = (out / file.replace("model", name) for file in (MODEL_FILE, WEIGHTS_FILE))
     try:
-        model.save(out / MODEL_FILE)
+        model.save(whole)
     except (NotImplementedError, TypeError):
-        (out / MODEL_FILE).unlink(missing_ok=True)
-        model.save_weights(out / WEIGHTS_FILE)
+        whole.unlink(missing_ok=True)
+        model.save_weights(weights)
         return False
     return True
 
@@ -223,19 +263,18 @@ def _by_name(code: Code) -> Code:
     return f"{file}:{name}" if file and getattr(module, name, None) is code else code
 
 
-def _loads(path: Path, custom_objects: dict[str, Any]) -> bool:
+def _loaded(path: Path, custom_objects: dict[str, Any]) -> keras.Model | None:
     # Classes that the user registered are known here, and will not be elsewhere.
     registered = keras.saving.get_custom_objects()
     known = dict(registered)
     registered.clear()
     registered.update(pair for pair in known.items() if pair[1] in custom_objects.values())
     try:
-        keras.saving.load_model(path, custom_objects, compile=False)
+        return keras.saving.load_model(path, custom_objects, compile=False)
     except Exception:
-        return False
+        return None
     finally:
         registered.update(known)
-    return True
 
 
 def _own_objects(model: keras.Model, folder: Path) -> dict[str, Any]:
@@ -254,49 +293,3 @@ def _own_objects(model: keras.Model, folder: Path) -> dict[str, Any]:
         and getattr(member, "__module__", None) == module
         and hasattr(member, "__name__")
     }
-
-
-def _model_file(folder: Path) -> Path:
-    return folder / (WEIGHTS_FILE if (folder / WEIGHTS_FILE).is_file() else MODEL_FILE)
-
-
-def _load(
-    path: Path,
-    trained: Trained,
-    find: Callable[[str], Any],
-    input_names: Sequence[str] | None,
-    example: list[Array],
-    custom_objects: Sequence[Any] = (),
-) -> keras.Model:
-    if not path.is_file():
-        raise InputError("is missing. Export the model again.")
-    if trained.builder is None:
-        found = [*map(find, trained.custom_objects), *custom_objects]
-        return load_saved(path, found, "Give it in custom_objects.")
-    shape = arrange(input_names, [values.shape[1:] for values in example])
-    build = find(trained.builder.function)
-    model = build(shape, trained.builder.outputs, **trained.builder.arguments)
-    model(tensors(arrange(input_names, example)))
-    model.load_weights(path)
-    return model
-
-
-def predict(
-    folder: Path, manifest: Manifest, inputs: tuple[Any, ...], custom_objects: Sequence[Any]
-) -> Any:
-    scalings = [saved.restored() for saved in manifest.input_scalings]
-    input_names = manifest.encoding["input_names"]
-
-    def batch(start: int) -> list[Array]:
-        rows = np.arange(start, min(start + _PREDICTED_ROWS, len(inputs[0])))
-        scaled = [scaling.apply(inputs[index][rows]) for index, scaling in enumerate(scalings)]
-        for words in inputs[len(scalings) :]:
-            scaled[0] = words.after(scaled[0], rows)
-        return scaled
-
-    find = partial(find_code, folder=folder / CODE_FOLDER)
-    with blamed_on(str(path := _model_file(folder))):
-        model = _load(path, manifest.trained, find, input_names, batch(0), custom_objects)
-        starts = range(0, len(inputs[0]), _PREDICTED_ROWS)
-        parts = [_outputs(model, input_names, batch(start)) for start in starts]
-        return keras.tree.map_structure(lambda *each: np.concatenate(each), *parts)

@@ -20,9 +20,11 @@ from harness.suite.cells import Cell
 from harness.suite.fields import PATH_ARGUMENTS, Code, Spec, code_name, is_reference, is_spec
 from harness.suite.target_names import output_keys
 from harness.training import names
+from harness.training.known_task import KnownTask
 from harness.training.metrics import AdaptedMetric
 from harness.training.models.batches import epoch_order
 from harness.training.models.blueprint import Blueprint
+from harness.training.models.optimizers import rate_of, settings_of
 from harness.training.names import with_own_paths, with_rate
 from harness.training.objective import EXACT_METRICS, Objective
 from harness.training.own_scoring import path_of_loss
@@ -65,7 +67,7 @@ def batch(rows):
 
 def batches():
     for epoch in range(EPOCHS):
-        order = epoch_order(train, SEED, epoch)
+        order = {order}
         for start in range(0, len(order), BATCH_SIZE):
             yield batch(order[start : start + BATCH_SIZE])
 
@@ -106,6 +108,10 @@ class NoScriptError(Exception):
     """The message says why no script can be written."""
 
 
+class _Source(str):
+    """Code that stands among the user's values."""
+
+
 def write_script(
     blueprint: Blueprint,
     cell: Cell,
@@ -120,6 +126,8 @@ def write_script(
     The short form trains for one epoch on a few rows, and is given `own` by whoever runs it.
     """
     plan, split = blueprint.plan, draw.split
+    if not isinstance(blueprint.task, KnownTask) or blueprint.source.spec.train:
+        raise NoScriptError("your own project is the script, with the settings of this cell")
     if plan.stream:
         raise NoScriptError("the data is streamed")
     writer = _Writer(blueprint, cell, split, reference, PublicPaths(plan.suite, plan.folder))
@@ -152,7 +160,8 @@ class _Writer:
         self._blueprint = blueprint
         self._plan = blueprint.plan
         self._cell = cell
-        self._task = blueprint.known_task
+        assert isinstance(blueprint.task, KnownTask)
+        self._task = blueprint.task
         self._split = split
         self._reference = reference
         self._uses_own_code = False
@@ -183,7 +192,6 @@ class _Writer:
         ordered = [objectives[name] for name in task.layout.places]
         count = len(dataset.inputs)
         variables = [f"x{index}" if count > 1 else "x" for index in range(count)]
-        optimizer = with_rate(self._cell.optimizer, self._cell.learning_rate)
         specs = [self._callback(spec) for spec in self._plan.suite.callback]
         callbacks = ", ".join(self._object("callback", spec) for spec in specs)
         logs = [spec.arguments["filename"] for spec in specs if "filename" in spec.arguments]
@@ -197,10 +205,11 @@ class _Writer:
         parts = {
             "prepare": "\n".join(self._prepare(v, i, rows) for i, v in enumerate(variables)),
             "inputs": _spell(dataset.arrange(variables)),
+            "order": "epoch_order(train, SEED, epoch)" if self._blueprint.shuffles else "train",
             "labels": ", ".join(labels),
             "policy": f"keras.config.set_dtype_policy({policy!r})\n" if policy else "",
             "model": self._model(),
-            "optimizer": self._object("optimizer", optimizer),
+            "optimizer": "model.optimizer" if self._keeps_optimizer else self._optimizer(),
             "loss": self._to_compile(list(map(self._loss, ordered))),
             "metrics": self._to_compile(list(map(self._metrics, ordered))),
             "settings": "".join(f"\n    {key}={value}," for key, value in settings.items()),
@@ -260,6 +269,8 @@ class _Writer:
         return Spec(**dict(spec) | {key: moved(own[key]) for key in PATH_ARGUMENTS if key in own})
 
     def _literal(self, value: Any) -> str:
+        if isinstance(value, _Source):
+            return value
         value = str(value) if isinstance(value, Path) else value
         return repr(self._paths.within(value) if isinstance(self._paths, PublicPaths) else value)
 
@@ -272,9 +283,7 @@ class _Writer:
         raw = self._saved(variable, self._plan.dataset.inputs[index][rows])
         scaling = ", ".join(
             f"{name}={self._saved(f'{variable}_{name}', value)}"
-            for name, value in vars(
-                self._blueprint.known_task.inputs.scalings(self._split)[index]
-            ).items()
+            for name, value in vars(self._task.inputs.scalings(self._split)[index]).items()
             if value is not None
         )
         lines = [f"    {variable} = Scaling({scaling}).apply({raw}[rows])"]
@@ -292,19 +301,50 @@ class _Writer:
             code = "model = keras.Sequential([\n" + "".join(f"    {s},\n" for s in layers) + "])"
             return code + self._heads() if len(dataset.targets) > 1 else code
         if isinstance(spec.builder, str):
-            arguments = [repr(shape), str(dataset.units)]
-            given = self._cell.model.arguments
-            arguments += [_keyword(key, self._literal(value)) for key, value in given.items()]
-            return (
-                f"model = {self._own(spec.builder)}({', '.join(arguments)})\n"
-                "if not model.built:\n    model(batch(train[:4])[0])"
-            )
+            return self._built(spec.builder)
+        if self._keeps_optimizer:
+            raise NoScriptError("the optimizer is the builder's, and that is in no file")
         self.starts_from_file = True
         known = ", ".join(f"{c.rpartition(':')[2]!r}: {self._own(c)}" for c in spec.custom_objects)
         return (
             "# The trial's first weights. Dropout will draw other masks than the trial's.\n"
             f'model = keras.saving.load_model(HERE / "start.keras", {{{known}}}, compile=False)'
         )
+
+    def _built(self, function: str) -> str:
+        builder, cell, dataset = self._blueprint.source.builder, self._cell, self._plan.dataset
+        assert builder is not None
+        named = "optimizer" in builder.axes and "optimizer" not in cell.own
+        axes = settings_of(cell, _Source(self._optimizer()) if named else None)
+        first, given = builder.arguments(dataset.input_shapes, dataset.units, axes)
+        if "hp" in given and "hp" not in cell.model.arguments:
+            raise NoScriptError("the builder needs KerasTuner")
+        arguments = [*map(self._literal, first)]
+        arguments += (_keyword(key, self._literal(value)) for key, value in given.items())
+        lines = [f"model = {self._own(function)}({', '.join(arguments)})"]
+        if (
+            self._keeps_optimizer
+            and not named
+            and "learning_rate" not in (*cell.own, *builder.axes)
+        ):
+            lines.append(f"model.optimizer.learning_rate = {cell.learning_rate!r}")
+        return "\n".join([*lines, "if not model.built:\n    model(batch(train[:4])[0])"])
+
+    @property
+    def _keeps_optimizer(self) -> bool:
+        """Tells whether the model comes with the optimizer that it is to train with."""
+        settled = "optimizer" in (*self._cell.own, *self._blueprint.source.axes)
+        return settled and self._blueprint.compiled_with is not None
+
+    def _optimizer(self) -> str:
+        cell = self._cell
+        rate: Any = cell.learning_rate
+        by_builder = "learning_rate" in self._blueprint.source.axes and not self._keeps_optimizer
+        if ("learning_rate" in cell.own or by_builder) and not cell.is_scheduled:
+            rate = rate_of(self._blueprint.compiled_model(cell, self._split).optimizer)
+        if not isinstance(rate, float):
+            raise NoScriptError("the suite's optimizer follows the builder's schedule")
+        return self._object("optimizer", with_rate(cell.optimizer, rate))
 
     def _heads(self) -> str:
         targets = self._plan.dataset.targets

@@ -1,4 +1,3 @@
-import contextlib
 import io
 import json
 import runpy
@@ -22,13 +21,7 @@ from harness.running.preparation import Draws, make_plan
 
 OWN = Path(__file__).parents[1] / "training" / "own_code.py"
 
-
-@pytest.fixture(autouse=True)
-def _one_worker_for_all(pool, monkeypatch):
-    for module in ("exporting", "predicting"):
-        monkeypatch.setattr(
-            f"harness.export.{module}.start_pool", lambda *_, **__: contextlib.nullcontext(pool)
-        )
+pytestmark = pytest.mark.usefixtures("one_worker_for_all")
 
 
 @pytest.fixture
@@ -54,7 +47,7 @@ def exported(run, suite, folder, **choice):
     result = Result(run(suite), Path.cwd())
     manifest = result.export(folder, with_data=True, **choice)
     [trial] = [t for t in result.raw.by_cell[manifest.cell] if t.seed == manifest.seed]
-    plan = make_plan(result.raw.live_suite, Path.cwd(), None, Options(offline=True))
+    plan = make_plan(result.raw.live_suite, Path.cwd(), None, Options(offline=True), known=True)
     rows = Draws(result.raw.live_suite, plan.dataset, [trial.seed])[trial.seed].split.validation
     return result, manifest, trial, rows
 
@@ -280,6 +273,30 @@ def build(shape, outputs):
     model.compile("sgd", losses, {"a": 5.0, "b": 0.1}, {"a": ["mse"], "b": [quartic]})
     return model
 """
+
+
+SETTINGS = """
+import keras
+
+def build(batch_size, width=3):
+    layers = [keras.layers.Dense(width + batch_size // 8, "tanh"), keras.layers.Dense(3, "softmax")]
+    model = keras.Sequential([keras.Input((13,)), *layers])
+    model.compile(keras.optimizers.SGD(0.2, momentum=0.5), "sparse_categorical_crossentropy")
+    return model
+"""
+
+
+@pytest.mark.parametrize("named", [{"learning_rate": 0.03}, {"optimizer": "rmsprop"}])
+def test_the_script_calls_the_builder_and_keeps_its_settings_as_the_trial_did(
+    run, tmp_path, capsys, named
+):
+    (tmp_path / "settings.py").write_text(SETTINGS)
+    suite = tables(
+        {"shuffle": False}, models={"net": {"builder": f"{tmp_path / 'settings.py'}:build"}}
+    )
+    suite["matrix"] = {"batch_size": 16, "epochs": 2, "seeds": 1} | named
+    trial = exported(run, suite, tmp_path / "m")[2]
+    assert retrained_loss(tmp_path / "m", capsys) == pytest.approx(trial.final["val_loss"], 1e-4)
 
 
 def test_the_script_trains_with_the_builders_own_losses_and_weights(run, tmp_path, capsys):

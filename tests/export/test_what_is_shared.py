@@ -100,7 +100,7 @@ def test_an_export_names_no_path_outside_the_project(exported):
 def test_predict_prints_csv_alone_and_calls_scores_scores(exported, command, tmp_path):
     out = shutil.copytree(exported[0], tmp_path / "model")
     saved = json.loads((out / "export.json").read_text())
-    saved["trained"]["outputs"] = "scores"
+    next(iter(saved["targets"].values()))["meaning"] = "scores"
     (out / "export.json").write_text(json.dumps(saved))
     np.save(tmp_path / "x.npy", np.ones((2, 3)))
     done = command("predict", out, "x.npy")

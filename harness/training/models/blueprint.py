@@ -91,13 +91,6 @@ class Blueprint:
         return mode, settings
 
     @property
-    def known_task(self) -> KnownTask:
-        """Returns the task, for code that has no way to serve a custom one."""
-        if not isinstance(self.task, KnownTask):
-            raise InputError("a custom task cannot be exported.")
-        return self.task
-
-    @property
     def lanes(self) -> int:
         """Returns how many trials the compiled engine trains at once."""
         return LANES if self.mode == "vmap" else 1

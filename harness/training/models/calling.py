@@ -65,8 +65,10 @@ class Builder:
         size = parameters["batch_size"].default if "batch_size" in parameters else None
         self.default_batch_size = size if isinstance(size, int) else None
 
-    def __call__(self, shape: Any, outputs: Any, axes: Mapping[str, Any]) -> keras.Model:
-        """Builds a model. `axes` may hold an optimizer, a learning rate and a batch size."""
+    def arguments(
+        self, shape: Any, outputs: Any, axes: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Returns what the function is called with, by position and by name."""
         sizes = dict(zip(_DOCUMENTED, (shape, outputs), strict=True))
         given = {name: sizes[meaning] for name, meaning in self._sized.items()}
         given |= self._arguments | {axis: axes[axis] for axis in self.axes if axis in axes}
@@ -78,6 +80,12 @@ class Builder:
             if self._takes_any
             else [given.pop(n, self._parameters[n].default) for n in by_position]
         )
+        return first, given
+
+    def __call__(self, shape: Any, outputs: Any, axes: Mapping[str, Any]) -> keras.Model:
+        """Builds a model. `axes` may hold an optimizer, a learning rate and a batch size."""
+        sizes = dict(zip(_DOCUMENTED, (shape, outputs), strict=True))
+        first, given = self.arguments(shape, outputs, axes)
         try:
             built = self._function(*first, **given)
         except (TypeError, ValueError) as error:
