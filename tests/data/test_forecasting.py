@@ -96,3 +96,8 @@ def test_new_rows_give_the_last_window_of_each_series():
     assert windows[..., 0].tolist() == [[-729, -784, -841], [729, 784, 841]]
     with pytest.raises(InputError, match=r"row 31 .* has 2 rows with a target.*the last 3"):
         read_new_rows(SHOPS[:32], encoding)
+
+
+def test_years_order_a_table_that_has_no_dates():
+    frame = pd.DataFrame({"year": range(1990, 2020), "units": SALES["units"]})
+    assert read(frame[::-1])[0].inputs[0][1].tolist() == [[1], [4], [9]]

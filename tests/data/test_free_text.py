@@ -123,3 +123,7 @@ def test_text_that_spilt_into_nameless_columns_is_left_out(tmp_path):
     dataset = load_dataset(Task(data="spam.csv", target="v1"), tmp_path, True)
     assert len(dataset) == 60
     assert list(dataset.encoding["left_out"]) == ["Unnamed: 2", "Unnamed: 3", "Unnamed: 4"]
+
+
+def test_sentences_that_repeat_are_still_free_text():
+    assert len(read(MESSAGES[:25] * 2 + MESSAGES[:10])[0].texts) == 1

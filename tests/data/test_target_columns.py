@@ -59,3 +59,13 @@ def test_a_frame_of_words_beside_a_frame_of_targets_is_a_table():
     dataset = load_dataset(Task(data=(x, y)), Path(), True)
     assert dataset.feature_names == ("town=Lima", "town=Oslo")
     assert dataset.targets["tags"].values.tolist() == FLAGS
+
+
+def test_cells_that_all_have_two_labels_are_still_lists():
+    assert read("tags", tags=["a|b", "b|c", "a|c"] * 4).only_target.classes == ("a", "b", "c")
+
+
+def test_columns_of_zeros_and_ones_are_binary_targets_even_if_called_multilabel():
+    frame = pd.DataFrame(FLAGS, columns=["big", "old", "red"]).assign(size=[1.5, 2, 9] * 4)
+    dataset = load_dataset(Task(data=frame, target=["big", "old"], kind="multilabel"), Path(), True)
+    assert [target.kind for target in dataset.targets.values()] == ["binary", "binary"]

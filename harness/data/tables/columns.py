@@ -29,6 +29,7 @@ _DATE_REMEDY = "Mend it, set date_format, or list the column in categories."
 _LARGEST = 1e37
 """Near where single precision ends. Some programs write such a number for a gap."""
 _WORDS_OF_FREE_TEXT = 4
+_WORDS_OF_A_SENTENCE = 6
 _NAME_OF_TEXT = re.compile(
     r"(?i:(\b|_)(text|title|headline|subject|message|comment|review|description|query)s?(\b|_))"
 )
@@ -268,14 +269,15 @@ def _plan_categories(reader: Reader, name: str, chosen: bool, notes: list[str]) 
     present = reader.text(name).dropna()
     distinct = present.nunique()
     seldom = distinct > len(present) / 2 and (distinct > 20 or distinct == len(present) > 5)
-    if seldom or distinct > MAX_CATEGORIES:
+    if seldom or distinct > 20:
         words = mean_words(present)
         if chosen and seldom and words >= _WORDS_OF_FREE_TEXT:
             raise InputError(
                 f'categories: "{name}" is free text: its {len(present):,} cells hold '
                 f"{distinct:,} different texts. List it in text instead."
             )
-        wordy = words >= (1.5 if _NAME_OF_TEXT.search(name) else _WORDS_OF_FREE_TEXT)
+        least = 1.5 if _NAME_OF_TEXT.search(name) else _WORDS_OF_FREE_TEXT
+        wordy = words >= (least if seldom or distinct > MAX_CATEGORIES else _WORDS_OF_A_SENTENCE)
         # An export holds the vocabulary, so people's names get there only on request.
         if not chosen and wordy and not _NAME_OF_PEOPLE.fullmatch(name):
             return ColumnEncoding(name=name, type="text")

@@ -12,7 +12,7 @@ from harness.data.labels import figure, listed
 from harness.data.sliding import SlidingWindows
 from harness.data.splitting import latest_rows
 from harness.data.tables.columns import ID_NAME, Files, Reader, categories_of
-from harness.data.tables.related_rows import require_filled, times_of
+from harness.data.tables.related_rows import TIME_NAME, require_filled, times_of
 from harness.data.targets import Labels, Target
 from harness.errors import InputError, located
 from harness.suite.task import Task
@@ -30,6 +30,7 @@ def find_order(reader: Reader, task: Task, roles: dict[str, str]) -> dict[str, s
         names = (name for name in table.columns if roles.get(name) in (None, "dates", "drop"))
         dated = [n for n in names if roles.get(n) == "dates" or reader.type_of(n) == "date"]
         dated = [name for name in dated if roles.get(name) != "drop"] or dated
+        dated = dated or _numbered_times(reader, roles)
         if len(dated) > 1:
             raise KeyNeededError(
                 f"has several columns of dates ({listed(dated)}). Set split_by_time to the one "
@@ -43,9 +44,17 @@ def find_order(reader: Reader, task: Task, roles: dict[str, str]) -> dict[str, s
     if task.split_by_group is None and times.duplicated().any():
         others = (name for name in table.columns if name != time and roles.get(name) != "target")
         naming = [name for name in others if _names_series(reader, name, times)]
-        if len(naming) == 1:
+        # A shop's id and its name part the rows in the same way, and either serves.
+        if len({pd.factorize(table.columns[name])[0].tobytes() for name in naming}) == 1:
             keys["split_by_group"] = naming[0]
     return keys
+
+
+def _numbered_times(reader: Reader, roles: dict[str, str]) -> list[str]:
+    """Returns the first column of numbers, such as years, that is named like a time and unique."""
+    named = (n for n in reader.table.columns if TIME_NAME.search(n) and roles.get(n) != "target")
+    numbers = (name for name in named if reader.type_of(name) == "number")
+    return [name for name in numbers if reader.table.columns[name].is_unique][:1]
 
 
 def _names_series(reader: Reader, name: str, times: pd.Series) -> bool:
@@ -109,14 +118,12 @@ class Timeline:
     def _refuse_repeats(self) -> None:
         repeats = np.flatnonzero(self._continues & (np.diff(self.times) == 0))
         if len(repeats) and self.forecast.time:
-            series = self.forecast.series
-            remedy = "If the table holds several series, set split_by_group to the column that "
-            remedy += "names them. Otherwise keep"
-            raise (InputError if series else KeyNeededError)(
+            raise KeyNeededError(
                 f"{self.place(repeats[0])} and {self.place(repeats[0] + 1)} have the same "
                 f"{listed(self.forecast.order)} "
-                f"(rows that repeat a time: {len(repeats):,}). {'Keep' if series else remedy} "
-                "one row for each time, such as their sum or mean."
+                f"(rows that repeat a time: {len(repeats):,}). If the table holds several "
+                "series, split_by_group must name one column that tells them all apart. Otherwise "
+                "keep one row for each time, such as their sum or mean."
             )
 
     def gaps(self) -> Iterator[str]:

@@ -56,7 +56,11 @@ def look_like_labels(text: pd.Series) -> bool:
         return True
     cells = _split(counts.index.tolist())
     sizes = np.array(list(map(len, cells)))
-    if counts[sizes > 1].sum() < _FEWEST_WITH_SEVERAL * counts.sum() or np.ptp(sizes) == 0:
+    if counts[sizes > 1].sum() < _FEWEST_WITH_SEVERAL * counts.sum():
+        return False
+    places = {(label, place) for labels in cells for place, label in enumerate(labels)}
+    if np.ptp(sizes) == 0 and len(places) == len(dict(places)):
+        # Each part has its own place in the cell, as a town and its state have.
         return False
     uses = Counter(label for labels in cells for label in set(labels))
     joined = [label for labels in cells if len(labels) > 1 for label in labels]

@@ -17,7 +17,7 @@ from harness.suite.task import Task
 _FEWEST_DATED_ROWS = 10
 _SHARE_DATED = 0.9
 _SHARE_IN_ORDER = 0.75
-_TIME_NAME = re.compile(
+TIME_NAME = re.compile(
     r"(?i:(\b|_)(year|quarter|month|week|day|date|time|datetime|timestamp|period|yyyymm)(\b|_))"
 )
 
@@ -74,7 +74,7 @@ def _orderliness(days: Array, validation: float) -> float:
 
 def doubts_of_numeric_times(reader: Reader, targets: Collection[str]) -> Iterator[str]:
     """Names a number that may be the time. It may be part of one, so no split is made by it."""
-    names = [n for n in reader.table.columns if n not in targets and _TIME_NAME.search(n)]
+    names = [n for n in reader.table.columns if n not in targets and TIME_NAME.search(n)]
     if order := date_order(reader, (name for name in names if reader.type_of(name) == "number")):
         yield (
             f'The rows are in the order of "{order.column}", and are drawn at random. That '

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from harness.data.dataset import Array, KeyNeededError, Restatement
-from harness.data.labels import listed
+from harness.data.labels import listed, spelling_key
 from harness.data.readers.assembly import from_classes, from_flags, from_numbers
 from harness.data.tables import parsing
 from harness.data.tables.columns import Files, Reader, categories_of, from_each, with_gaps
@@ -29,6 +29,8 @@ def tasks_by_column(table: RawTable, task: Task, notes: list[str]) -> dict[str, 
             raise InputError(f'names "{twice[0]}" twice. Keep one.')
     tasks, reader = task.for_targets(names), Reader(table, task)
     for name, own in tasks.items():
+        if own.kind == "multilabel" and len(tasks) > 1 and _are_flags(reader.text(name)):
+            tasks[name] = own.model_copy(update={"kind": "binary"})
         if own.kind or name in map(table.find, task.categories) or not reader.is_text(name):
             continue
         if look_like_labels(without(sample_of(reader.text(name)), (*parsing.GAPS, *task.missing))):
@@ -36,6 +38,12 @@ def tasks_by_column(table: RawTable, task: Task, notes: list[str]) -> dict[str, 
             note = f'The cells of "{name}" are read as lists of labels. Set kind to change that.'
             notes.append(Restatement(note))
     return tasks
+
+
+def _are_flags(text: pd.Series) -> bool:
+    """Tells whether a column says yes or no to one label, and so is a binary target."""
+    cells = without(text, parsing.GAPS).dropna().unique()
+    return set(map(spelling_key, cells)) in ({"0", "1"}, {"false", "true"}, {"no", "yes"})
 
 
 def rows_with_targets(
