@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from harness.common.digests import digest
+from harness.data.nested import row_count
 from harness.errors import InputError, located
 from harness.results.records import Engine
 from harness.running.definitions import Definitions
@@ -131,7 +132,7 @@ class Identities:
         if stream := self._plan.stream:
             return (
                 f"its {stream.rows:,} training rows are streamed, since they {stream.reason}; "
-                f"scaling and findings rest on a sample of {len(stream.sample_labels):,}"
+                f"scaling and findings rest on a sample of {row_count(stream.sample_labels):,}"
             )
         if self._preflight.loaded.suite.callback:
             return "the suite has callbacks"

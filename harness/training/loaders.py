@@ -11,6 +11,7 @@ import keras
 import numpy as np
 
 from harness.data.dataset import Array
+from harness.data.nested import row_count
 from harness.data.readers.parts import parts_in
 from harness.errors import InputError, located
 from harness.suite.cells import KERAS_BATCH_SIZE
@@ -91,7 +92,7 @@ def batches_of(data: Any, size: int, passes: int) -> Iterator[tuple[int, Any]]:
         _pair(data.element_spec)
         yield from tf_data.batches_of(data, size, passes)
         return
-    data = with_batch_size(data, size, len(_pair(next(one_pass(data)))[1]))
+    data = with_batch_size(data, size, row_count(_pair(next(one_pass(data)))[1]))
     for _ in range(passes):
         data.on_epoch_begin()
         yield from enumerate(one_pass(data))
@@ -114,12 +115,16 @@ def _pass_over(batches: Iterable[Any], kept_bytes: int) -> _Pass:
     read, seen = _Pass(), set[Any]()
     for batch in batches:
         arrays = keras.tree.flatten(batch)
-        labels = label_keys(arrays[-1])
-        classes = set() if labels.dtype.kind == "f" and np.any(labels % 1) else set(labels.tolist())
+        classes = {
+            (place, label)
+            for place, labels in enumerate(map(label_keys, keras.tree.flatten(batch[1])))
+            if not (labels.dtype.kind == "f" and np.any(labels % 1))
+            for label in labels.tolist()
+        }
         if read.size <= kept_bytes or (len(seen) < 1000 and not classes <= seen):
             read.batches.append(batch)
             seen |= classes
-        read.rows += len(labels)
+        read.rows += len(arrays[-1])
         read.size += sum(array.nbytes for array in arrays)
         for row in zip(*arrays, strict=True):
             content = b"".join(v if isinstance(v, bytes) else v.tobytes() for v in row)

@@ -17,7 +17,13 @@ from harness.suite.task import Task
 from harness.training import names
 from harness.training.metrics import AdaptedMetric, Adapter, adapters_for
 from harness.training.models.outputs import output_of, why_not_scaled
-from harness.training.own_scoring import ACCURACY, OwnScoring, as_metric, spec_of_metric
+from harness.training.own_scoring import (
+    ACCURACY,
+    OwnScoring,
+    as_metric,
+    settings_within,
+    spec_of_metric,
+)
 from harness.training.plan import Plan
 
 EXACT_METRICS = ("auc", "pr_auc")
@@ -157,7 +163,8 @@ class Objective:
     def loss_label(self) -> str:
         """Returns the same text for every spelling of a loss, and every form of its labels."""
         if self.loss_spec.is_custom:
-            return self.loss_spec.label
+            held = settings_within(self._own.loss) if self.keeps_loss else {}
+            return with_arguments(self.loss_spec.label, held)
         found = names.find("loss", self.loss_spec, self._folder)
         given = self.loss_spec.arguments.items()
         arguments = {k: v for k, v in sorted(given) if k not in ("from_logits", "name", "dtype")}

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -53,6 +54,18 @@ def by_target(own: Mapping[str, Any], layout: Layout) -> dict[str, OwnScoring]:
         )
         for name in layout.places
     }
+
+
+def settings_within(loss: Any) -> dict[str, float]:
+    """Returns the numbers that the user's loss holds, which tell it from another of its name."""
+    if isinstance(loss, partial):
+        held = loss.keywords
+    elif inspect.isfunction(loss):
+        held = dict(inspect.getclosurevars(loss).nonlocals)
+    else:
+        held = getattr(loss, "__dict__", {})
+    numbers = {key: each for key, each in held.items() if isinstance(each, int | float)}
+    return {key: numbers[key] for key in sorted(numbers) if not key.startswith("_")}
 
 
 def path_of_loss(given: Any, layout: Layout, target: str) -> tuple[str | int, ...]:

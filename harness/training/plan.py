@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.data.custom import CustomData
-from harness.data.dataset import Array, Dataset, Split
+from harness.data.dataset import Dataset, Split
 from harness.results.records import Engine, ModelSummary, Status, TrialResult
 from harness.suite.cells import Cell, Trial
 from harness.suite.schema import Suite
@@ -23,7 +23,7 @@ class Stream:
 
     rows: int
     reason: str
-    sample_labels: Array
+    sample_labels: Any
     """The sample's labels as the stream gives them."""
     digest: str
     """Of one pass over all the rows."""

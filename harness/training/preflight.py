@@ -158,7 +158,9 @@ class _Logged:
         ]
         self.by_output = is_custom and len(model.metrics) > metrics
         """Whether Keras added a loss for each output. It weighs batches by their traced size."""
-        self.directions = _directions(model, trained | scored) if is_custom else {}
+        has_own = is_custom or blueprint.compiled_with is not None
+        found = _directions(model, trained | scored) if has_own else {}
+        self.directions = {task.name_of(name): way for name, way in found.items()}
 
 
 def _names_in(logs: Mapping[str, Any]) -> list[str]:

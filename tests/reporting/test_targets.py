@@ -60,12 +60,18 @@ def smoothed(shape, outputs, smoothing):
     import keras
 
     model = keras.Sequential([keras.Input(shape), keras.layers.Dense(outputs, "softmax")])
-    model.compile(loss=keras.losses.CategoricalCrossentropy(label_smoothing=smoothing))
+
+    def loss(true, given):
+        return keras.losses.sparse_categorical_crossentropy(
+            true, given * (1 - smoothing) + smoothing / 3
+        )
+
+    model.compile(loss=loss, metrics=[keras.metrics.SparseTopKCategoricalAccuracy(2, name="two")])
     return model
 
 
 def test_models_with_different_losses_are_ranked_by_a_metric_that_all_report(run):
     models = {"net": {"builder": smoothed, "arguments": {"smoothing": [0.0, 0.4]}}}
     overview = Overview(run(tables(models=models)))
-    assert (overview.objective.by, overview.objective.better) == ("val_accuracy", "higher")
+    assert (overview.objective.by, overview.objective.better) == ("val_two", "higher")
     assert any("different losses" in each for each in warnings_of(overview))

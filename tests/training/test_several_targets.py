@@ -199,3 +199,19 @@ def test_an_output_that_does_not_fit_is_told_with_both_shapes_and_no_layer():
     with pytest.raises(InputError, match=r'\(2, 2, 3\).* needs \(2, 2\).*kind = "custom"') as error:
         Trained((X.reshape(-1, 2, 2) > 0) * 2, masks)
     assert "units" not in str(error.value)
+
+
+def test_several_targets_stream_from_a_pipeline_that_augments(run):
+    def load():
+        import tensorflow as tf
+
+        x = np.random.default_rng(0).normal(size=(200, 2)).astype("float32")
+        y = {"side": np.where(x[:, 0] > 0, 7, 3), "size": 500 + 100 * x[:, 1]}
+        rows = tf.data.Dataset.from_tensor_slices((x, y))
+        noisy = rows.take(160).map(lambda x, y: (x + tf.random.normal([2], 0, 0.01), y))
+        return noisy, rows.skip(160)
+
+    suite = tables({"data": load}, {"learning_rate": 0.1, "epochs": 8}, [{"type": "Identity"}])
+    [trial] = run(suite).trials
+    assert trial.engine == "fit"
+    assert trial.final["val_side_accuracy"] > 0.9 and trial.final["val_size_mae"] < 10

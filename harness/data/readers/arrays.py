@@ -226,7 +226,8 @@ def _require_finite(values: Array) -> None:
 
 def _by_target(y: Any) -> dict[str, Array]:
     """Returns each target's labels. Those of a tuple of arrays are named y0, y1 and so on."""
-    if isinstance(y, Mapping) and y:
+    has_words = hasattr(y, "columns") and any(each.kind == "O" for each in y.dtypes)
+    if (isinstance(y, Mapping) and y) or (has_words and y.shape[1] > 1):
         given = {str(name): values for name, values in y.items()}
     elif _is_several(y) and len(y) > 1 and len(y[0]) > len(y):
         given = {f"y{index}": values for index, values in enumerate(y)}

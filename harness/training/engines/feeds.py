@@ -1,6 +1,6 @@
 """One trial's data in the forms that `fit` and `evaluate` take."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -84,9 +84,18 @@ class _StreamFeed(Feed):
         plan, task, cell = self._blueprint.plan, self._blueprint.task, self._cell
         assert plan.stream is not None and isinstance(task, KnownTask)
         dataset, data = plan.dataset, call_loader(plan.suite, plan.folder)["train"]
-        [(name, target)] = dataset.targets.items()
-        known, first = np.unique(label_keys(plan.stream.sample_labels), return_index=True)
-        for _, (given, true) in batches_of(data, cell.batch_size, cell.epochs):
+
+        def by_target(labels: Any) -> dict[str, Array]:
+            if isinstance(labels, Mapping):
+                return dict(labels)
+            return dict(zip(dataset.targets, keras.tree.flatten(labels), strict=True))
+
+        samples = {
+            name: np.unique(label_keys(labels), return_index=True)
+            for name, labels in by_target(plan.stream.sample_labels).items()
+            if isinstance(dataset.targets[name], Classes)
+        }
+        for _, (given, labels) in batches_of(data, cell.batch_size, cell.epochs):
             arrays = [given[n] for n in dataset.input_names or ()] or keras.tree.flatten(given)
             inputs = [
                 scaling.apply(values.reshape(-1, *like.shape[1:]))
@@ -94,11 +103,11 @@ class _StreamFeed(Feed):
                     task.inputs.scalings(self._split), arrays, dataset.inputs, strict=True
                 )
             ]
-            [true] = keras.tree.flatten(true)
-            if isinstance(target, Classes):
-                true = target.values[first[np.searchsorted(known, label_keys(true))]]
-            labels = task.batches.labels({name: true}, self._split, weighted=True)
-            yield dataset.arrange(inputs), *labels
+            true = by_target(labels)
+            for name, (known, first) in samples.items():
+                rows = first[np.searchsorted(known, label_keys(true[name]))]
+                true[name] = dataset.targets[name].values[rows]
+            yield dataset.arrange(inputs), *task.batches.labels(true, self._split, weighted=True)
 
 
 class _LoaderFeed(Feed):
