@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from speed import JAX, PLAIN, lay_out, race
+from speed import JAX, PLAIN, Race, lay_out
 
 import harness
 
@@ -62,7 +62,7 @@ def step_time(backend, device):
 def speed(name, every, backend, device):
     with tempfile.TemporaryDirectory() as folder:
         lay_out(Path(folder))
-        rows = race(name, {PLAIN: every, JAX: 1}, Path(folder), backend, device)
+        rows = Race(name, Path(folder), backend, device).rows({PLAIN: every, JAX: 1}, pairs=1)
     return pd.DataFrame(rows).to_markdown(index=False), True
 
 

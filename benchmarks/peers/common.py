@@ -1,40 +1,14 @@
-"""A workload's data, models and trials, for peers that share no code with the harness.
-
-Each peer is run as `python PEER.py SUITE [EVERY]`, and trains every EVERYth trial.
-"""
+"""The data and models of a suite that spells its task out, and how a peer trains them."""
 
 import gzip
-import itertools
-import json
 import os
-import runpy
-import sys
-import tomllib
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+from workload import FILE, MATRIX, SUITE, TASK, function, optimizer
 
-FILE = Path(sys.argv[1])
-EVERY = int(sys.argv[2]) if sys.argv[2:] else 1
-SUITE = tomllib.loads(FILE.read_text())
-TASK, MATRIX = SUITE["task"], SUITE["matrix"]
-
-
-class Trial(NamedTuple):
-    model: str
-    optimizer: str
-    rate: float
-    batch_size: int
-    seed: int
-
-
-def trials():
-    """By their places in the matrix."""
-    axes = (MATRIX[axis] for axis in ("optimizer", "learning_rate", "batch_size"))
-    every = itertools.product(SUITE["models"], *axes, range(MATRIX["seeds"]))
-    return {index: Trial(*each) for index, each in enumerate(every) if index % EVERY == 0}
+PLAIN_SETTINGS = {}
 
 
 def _fashion_mnist(part):
@@ -79,8 +53,7 @@ def build(name):
     x, y, _ = load()
     spec = SUITE["models"][name]
     if "builder" in spec:
-        file, function = spec["builder"].split(":")
-        return runpy.run_path(FILE.parent / file)[function](x.shape[1:], int(y.max()) + 1)
+        return function(spec["builder"])(x.shape[1:], int(y.max()) + 1)
     tables = [{"type": each} if isinstance(each, str) else dict(each) for each in spec["layers"]]
     layers = [getattr(keras.layers, table.pop("type"))(**table) for table in tables]
     return keras.Sequential([keras.Input(x.shape[1:]), *layers])
@@ -91,9 +64,8 @@ def compiled(trial, **settings):
 
     keras.utils.set_random_seed(trial.seed)
     model = build(trial.model)
-    optimizer = {"class_name": trial.optimizer, "config": {"learning_rate": trial.rate}}
     loss = "sparse_categorical_crossentropy"
-    model.compile(keras.optimizers.get(optimizer), loss, metrics=["accuracy"], **settings)
+    model.compile(optimizer(trial), loss, metrics=["accuracy"], **settings)
     return model
 
 
@@ -115,6 +87,9 @@ def fit(model, trial, parts, scoring_batch_size=None, callbacks=None):
     return history
 
 
-def report(accuracies, seconds_a_trial=0):
-    """The second is what each trial that was left out would have added."""
-    print(json.dumps({"accuracies": accuracies, "seconds_a_trial": seconds_a_trial}))
+def score(model, trial, parts, scoring_batch_size=None):
+    return fit(model, trial, parts, scoring_batch_size).history["val_accuracy"][-1]
+
+
+def preload():
+    split(0)

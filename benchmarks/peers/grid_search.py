@@ -5,8 +5,9 @@ import time
 
 import common
 import keras_tuner
+import workload
 
-TRIALS = common.trials()
+TRIALS = workload.trials()
 accuracies = {}
 
 
@@ -25,4 +26,4 @@ with tempfile.TemporaryDirectory() as folder:
     tuner = keras_tuner.GridSearch(Sweep(), "val_accuracy", directory=folder)
     start = time.perf_counter()
     tuner.search(verbose=0)
-    common.report(accuracies, (time.perf_counter() - start) / len(accuracies))
+    workload.report(accuracies, (time.perf_counter() - start) / len(accuracies))

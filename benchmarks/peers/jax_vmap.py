@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import workload
 
 # With Keras's defaults.
 OPTIMIZERS = {
@@ -77,7 +78,7 @@ def trial(layers, name, size, test, rate, weights, orders, x, x_val, y, y_val):
 
 
 def main():
-    matrix, test = common.MATRIX, common.load()[2]
+    matrix, test = workload.MATRIX, common.load()[2]
     test = test and (test[0], test[1].astype("int32"))
     seeds = range(matrix["seeds"])
     parts = zip(*map(common.split, seeds), strict=True)
@@ -86,7 +87,7 @@ def main():
     rows = np.tile(np.arange(data[0].shape[1]), (len(seeds), matrix["epochs"], 1))
     orders = jnp.asarray(np.random.default_rng(0).permuted(rows, axis=2))
     rates, runs = jnp.array(matrix["learning_rate"]), []
-    for model in common.SUITE["models"].values():
+    for model in workload.SUITE["models"].values():
         drawn = [initial_weights(model["layers"], data[0][0, :1], seed) for seed in seeds]
         weights = jax.tree.map(lambda *each: np.stack(each), *drawn)
         for name, size in itertools.product(matrix["optimizer"], matrix["batch_size"]):
@@ -101,7 +102,7 @@ def main():
     by_batch_size = np.array([accuracy for accuracy, _ in jax.block_until_ready(accuracies)])
     # In the matrix's order: rate before batch size.
     ordered = by_batch_size.reshape(-1, len(matrix["batch_size"]), len(rates), len(seeds))
-    common.report(dict(enumerate(ordered.swapaxes(1, 2).ravel().tolist())))
+    workload.report(dict(enumerate(ordered.swapaxes(1, 2).ravel().tolist())))
 
 
 if __name__ == "__main__":

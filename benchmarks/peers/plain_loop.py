@@ -1,13 +1,18 @@
-"""Build, compile and fit each trial, as a first script would."""
+"""Build, compile and fit each trial, as a first script would.
 
+A project's loop has one piece of tuning: `steps_per_execution=32`.
+"""
+
+import importlib
 import time
 
-import common
 import keras  # noqa: F401 (before the clock starts)
+import workload
 
-common.split(0)
-accuracies, start = {}, time.perf_counter()
-for index, trial in common.trials().items():
-    history = common.fit(common.compiled(trial), trial, common.split(trial.seed))
-    accuracies[index] = history.history["val_accuracy"][-1]
-common.report(accuracies, (time.perf_counter() - start) / len(accuracies))
+task = importlib.import_module("project" if workload.IS_PROJECT else "common")
+task.split(0)
+scores, start = {}, time.perf_counter()
+for index, trial in workload.trials().items():
+    model = task.compiled(trial, **task.PLAIN_SETTINGS)
+    scores[index] = task.score(model, trial, task.split(trial.seed))
+workload.report(scores, (time.perf_counter() - start) / len(scores))
