@@ -269,16 +269,6 @@ class Split:
     """There is one for each of `Dataset.texts`."""
 
     @property
-    def target_scaling(self) -> Scaling | None:
-        """Returns the scaling of a task's only target."""
-        return next(iter(self.target_scalings.values()), None)
-
-    @property
-    def class_weights(self) -> Array | None:
-        """Returns the class weights of a task's only target."""
-        return next(iter(self.target_weights.values()), None)
-
-    @property
     def parts(self) -> dict[str, Array]:
         """Returns the rows of "train", "validation" and, if there are any, "test"."""
         parts = {"train": self.train, "validation": self.validation, "test": self.test}

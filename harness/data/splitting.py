@@ -12,7 +12,8 @@ import numpy as np
 
 from harness.data.dataset import Array, Dataset, KeyNeededError, Scaling, Split
 from harness.data.sliding import SlidingWindows
-from harness.data.targets import Classes, tasks_of
+from harness.data.target_tasks import tasks_of
+from harness.data.targets import Classes
 from harness.data.windows import Windows, find_windows
 from harness.errors import InputError
 from harness.suite.task import Task

@@ -6,15 +6,14 @@ this, so it needs NumPy alone.
 
 import math
 import re
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from harness.data.dataset import Array, Scaling, Split
-from harness.data.labels import figure, find_class, spelling_key
+from harness.data.labels import figure, find_class
 from harness.errors import InputError, located
 from harness.results.records import Meaning
 from harness.suite.fields import Spec
@@ -358,36 +357,3 @@ def columns_of(name: str, values: Array) -> dict[str, Array]:
 def about(name: str, targets: Sized, text: str) -> str:
     """Returns a sentence about one target, which names the target where there are several."""
     return f'Target "{name}": {text}' if len(targets) > 1 else text
-
-
-def tasks_of(task: Task, targets: Mapping[str, Target]) -> dict[str, Task]:
-    """Returns the task as each target sees it.
-
-    A key that is given once for several targets holds for those that it suits.
-    """
-    tasks = task.for_targets(list(targets))
-    if task.loss_weights is not None and len(targets) == 1:
-        raise InputError("task.loss_weights: is for several targets, and there is one. Remove it.")
-    for key in ("positive", "class_weight", "scale_target"):
-        suited = [name for name in targets if _suits(targets[name], key, getattr(tasks[name], key))]
-        for name in targets.keys() - suited if suited else ():
-            if getattr(tasks[name], key) is getattr(task, key):
-                tasks[name] = tasks[name].model_copy(update={key: None})
-    if isinstance(listed := task.metrics, list) and len(targets) > 1:
-        fits = {
-            name: [each.is_scored_by(spec) for spec in listed] for name, each in targets.items()
-        }
-        unused = ~np.any(list(fits.values()), axis=0)
-        for name in targets:
-            chosen = list(compress(listed, unused | fits[name]))
-            tasks[name] = tasks[name].model_copy(update={"metrics": chosen or None})
-    return tasks
-
-
-def _suits(target: Target, key: str, value: object) -> bool:
-    if key == "scale_target":
-        return isinstance(target, Quantities)
-    labels = value if isinstance(value, dict) else [value] if key == "positive" else []
-    known = set(map(spelling_key, target.classes))
-    fitting = isinstance(target, Classes) and (key != "positive" or len(target.classes) == 2)
-    return fitting and all(spelling_key(str(label)) in known for label in labels)

@@ -4,6 +4,7 @@ import os
 import re
 import runpy
 import sys
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -220,7 +221,9 @@ def _save(model: keras.Model, out: Path, name: str = "model") -> bool:
     """Tells whether the whole model could be saved, rather than its weights alone."""
     whole, weights = (out / file.replace("model", name) for file in (MODEL_FILE, WEIGHTS_FILE))
     try:
-        model.save(whole)
+        # Keras warns of a lambda, which `_loaded` finds out for itself.
+        with warnings.catch_warnings(action="ignore"):
+            model.save(whole)
     except (NotImplementedError, TypeError):
         whole.unlink(missing_ok=True)
         model.save_weights(weights)
@@ -279,7 +282,8 @@ def _loaded(path: Path, custom_objects: dict[str, Any]) -> keras.Model | None:
 
 def _own_objects(model: keras.Model, folder: Path) -> dict[str, Any]:
     """Returns the user's classes and functions that the model's config names, by reference."""
-    words = set(re.findall(r"\w+", model.to_json()))
+    with warnings.catch_warnings(action="ignore"):
+        words = set(re.findall(r"\w+", model.to_json()))
 
     def source(module: str, path: Path) -> str:
         # In a package with no __init__.py, the file alone would be imported under another name.

@@ -14,7 +14,7 @@ from harness.data.findings.general import find
 from harness.data.readers.assembly import are_pixels, with_positive_second
 from harness.data.readers.loading import BUILT_IN, load_dataset
 from harness.data.splitting import is_drawn, make_split
-from harness.data.targets import tasks_of
+from harness.data.target_tasks import tasks_of
 from harness.errors import InputError
 from harness.starter.account import account_of
 from harness.starter.baseline import measure_baseline

@@ -11,7 +11,7 @@ import keras
 
 from harness.data.dataset import Array, Split
 from harness.data.labels import listed
-from harness.data.targets import tasks_of
+from harness.data.target_tasks import tasks_of
 from harness.errors import located
 from harness.results.records import Meaning
 from harness.suite.cells import Variant

@@ -99,8 +99,8 @@ def test_nothing_is_learnt_from_validation_rows():
     assert dataset.feature_names == ("x", "town=a", "town=b", "town=new", "late")
     expected = [[996 / np.std([1, 2, 9]), 0, 0, 0, 0], [0, 0, 1, 0, 0]]
     np.testing.assert_allclose(split.inputs(dataset, split.validation)[0], expected, rtol=1e-6)
-    assert split.target_scaling.offset == [3]
-    assert split.target_scaling.scale == pytest.approx(np.std([0.5, 1.5, 8.5, 1.5]))
+    assert split.target_scalings["y"].offset == [3]
+    assert split.target_scalings["y"].scale == pytest.approx(np.std([0.5, 1.5, 8.5, 1.5]))
 
 
 def test_gaps_are_filled_even_without_scaling():
@@ -134,8 +134,12 @@ def test_class_weights():
     dataset, (split,) = divide("wine", class_weight="balanced")
     y = dataset.only_target.values[split.train]
     expected = compute_class_weight("balanced", classes=np.arange(3), y=y)
-    np.testing.assert_allclose(split.class_weights, expected)
-    assert divide("wine", class_weight={3: 5})[1][0].class_weights.tolist() == [1, 1, 5]
+    np.testing.assert_allclose(split.target_weights["cultivar"], expected)
+    assert divide("wine", class_weight={3: 5})[1][0].target_weights["cultivar"].tolist() == [
+        1,
+        1,
+        5,
+    ]
     with pytest.raises(InputError, match='class_weight: no class "0"'):
         divide("wine", class_weight={"0": 5})
     with pytest.raises(InputError, match="class_weight: needs classes"):

@@ -132,7 +132,7 @@ def test_a_large_target_trains_and_is_scored_in_its_own_units(bench):
     )
     result, model = training.train_one("compiled")
     split = training.draw(0).split
-    answers = split.target_scaling.undo(np.asarray(model(training.dataset.inputs[0]))[:, 0])
+    answers = split.target_scalings["y"].undo(np.asarray(model(training.dataset.inputs[0]))[:, 0])
     errors = (answers - training.dataset.only_target.values)[split.validation]
     assert 100 < result.final["val_mae"] < training.dataset.only_target.values.std() / 2
     assert result.final["val_mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-4)

@@ -47,7 +47,7 @@ def test_a_flat_output_s_error_weighs_each_row_alike(bench):
     training = bench(classes=0, models={"m": {"builder": flat}}, matrix={"batch_size": 12})
     result, model = training.train_one("compiled")
     true, given = validation(training, model)
-    errors = training.draw(0).split.target_scaling.undo(given) - true
+    errors = training.draw(0).split.target_scalings["y"].undo(given) - true
     assert result.final["val_mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-4)
 
 

@@ -10,6 +10,7 @@ from harness.data.findings.least_squares import stable_rate_bound
 from harness.data.findings.repeating import repeated_answer
 from harness.data.labels import listed
 from harness.data.splitting import is_drawn
+from harness.data.target_tasks import tasks_of
 from harness.data.targets import (
     ERRORS_OF_QUANTITIES,
     SCORES_OF_CLASSES,
@@ -18,7 +19,6 @@ from harness.data.targets import (
     Quantities,
     Target,
     about,
-    tasks_of,
 )
 from harness.results.records import Finding
 from harness.suite.schema import Suite

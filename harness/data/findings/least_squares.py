@@ -4,7 +4,8 @@ import numpy as np
 from sklearn.linear_model import LinearRegression
 
 from harness.data.dataset import Array, Dataset, Split
-from harness.data.targets import Quantities, tasks_of
+from harness.data.target_tasks import tasks_of
+from harness.data.targets import Quantities
 from harness.errors import InputError
 from harness.suite.target_names import figure_prefixes, without_prefix
 from harness.suite.task import Task

@@ -11,7 +11,8 @@ from harness.data.copies import find_copies, repeat_by_chance, shared_beyond_cha
 from harness.data.dataset import Array, Dataset, Encoding, KeyNeededError, Restatement
 from harness.data.labels import as_number, find_class, listed, spell_number, spelling_key
 from harness.data.splitting import DateOrder, with_time_split
-from harness.data.targets import Classes, Labels, Quantities, Target, about, tasks_of
+from harness.data.target_tasks import tasks_of
+from harness.data.targets import Classes, Labels, Quantities, Target, about
 from harness.errors import InputError, located
 from harness.suite.fields import Spec
 from harness.suite.task import Task
