@@ -56,7 +56,14 @@ def _head(dataset: Dataset) -> Layers:
     activation = {"regression": None, "multiclass": "softmax"}.get(target.kind, "sigmoid")
     reshape: Layers = [{"type": "Reshape", "target_shape": list(target.values.shape[1:])}]
     # Neighbouring steps are so alike that training would hardly undo random weights on them.
-    start = {"kernel_initializer": "zeros"} if dataset.encoding.get("forecast") else {}
+    start: dict[str, Any] = (
+        {"kernel_initializer": "zeros"} if dataset.encoding.get("forecast") else {}
+    )
+    if dataset.texts:
+        # Without a penalty, Adam learns rare words by heart. This is the linear baseline's own.
+        rows = len(dataset) * (target.units if target.kind == "multilabel" else 1)
+        penalty = float(f"{(1 if target.kind == 'regression' else 0.05) / rows:.1g}")
+        start = {"kernel_regularizer": {"type": "L2", "l2": penalty}}
     return [_dense(target.units, activation) | start, *reshape * (target.values.ndim > 2)]
 
 
