@@ -54,6 +54,7 @@ def test_a_suite_gives_the_numbers_of_its_plain_script(folder, run, monkeypatch)
     [trial] = results.trials
     assert results.data.kind == "custom"
     assert trial.error is None
+    assert trial.engine == "compiled", results.notes
     assert {name for name in trial.history if not name.startswith("train_")} == set(expected)
     for name, values in expected.items():
         assert trial.history[name] == pytest.approx(values, rel=2e-4, abs=1e-6), name

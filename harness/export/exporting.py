@@ -128,6 +128,7 @@ def export(
                 plan = replace(plan, suite=suite.model_copy(update={"task": task}))
             draws = Draws(plan.suite, plan.dataset, [trial.seed], plan.stream)
             job = Job([Trial(cell, trial.seed)], draws, trial.engine, cost=0).packed()
+            job = replace(job, through_fit=bool(trial.through_fit))
             handed = write_plan(plan, pool.scratch)
             call = with_own_code(handed, partial(_train_and_save, handed, job, work, loss))
             trained, scalings, targets = pool.ask(call, handed)

@@ -1,6 +1,7 @@
 """Training on workers the trials that the store does not hold, with a progress bar."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,7 +21,7 @@ from harness.running.store import Store
 from harness.suite.cells import Cell, Trial
 from harness.suite.code import Scope
 from harness.training import calls
-from harness.training.plan import Job
+from harness.training.plan import Job, pass_of
 from harness.usercode.reads import Reads
 from harness.workers.dispatch import LEAST_TIME_LIMIT, Task, Workers
 from harness.workers.process import Crash, Killed, TimedOut
@@ -54,9 +55,9 @@ _LIMIT_OVER_GUESS = 200
 def cost_of(prepared: Prepared, cell: Cell) -> float:
     """Guesses one trial's seconds, in the same way on every machine."""
     multiplications = prepared.model_facts[cell.model.label].multiplications
-    return trial_cost(
-        cell, prepared.draws[0], prepared.identities.of(cell, 0).engine, multiplications
-    )
+    identity = prepared.identities.of(cell, 0)
+    engine = "fit" if identity.through_fit else identity.engine
+    return trial_cost(cell, prepared.draws[0], engine, multiplications)
 
 
 class Training:
@@ -173,19 +174,27 @@ class Training:
     def _jobs(self) -> Iterable[Job]:
         prepared, draws = self._prepared, self._draws
         costs = {cell.id: cost_of(prepared, cell) for cell in self._cells}
-        by_program: dict[tuple[str, Engine], list[Trial]] = {}
+        by_program: dict[tuple[str, Engine, bool], list[Trial]] = {}
         for cell in self._cells:
             for seed in draws:
                 if (cell.id, seed) not in self._finished:
-                    identity = self._identity(cell, seed)
-                    trials = by_program.setdefault((identity.program, identity.engine), [])
+                    its = self._identity(cell, seed)
+                    trials = by_program.setdefault((its.program, its.engine, its.through_fit), [])
                     trials.append(Trial(cell, seed))
-        for (program, engine), trials in by_program.items():
-            lanes = prepared.identities.facts(trials[0].cell).lanes
+        passes = Counter(pass_of(trial) for trials in by_program.values() for trial in trials)
+        for (program, engine, through_fit), trials in by_program.items():
+            facts = prepared.identities.facts(trials[0].cell)
             jobs: Iterable[Job] = (
-                make_lockstep_jobs(trials, draws, costs, lanes)
-                if engine == "compiled" and lanes > 1
+                make_lockstep_jobs(trials, draws, costs, facts.lanes)
+                if engine == "compiled" and facts.lanes > 1
                 else make_jobs(trials, draws, engine, costs)
             )
-            may_take_fit = self._options.engine == "auto"
-            yield from (replace(job, program=program, may_take_fit=may_take_fit) for job in jobs)
+            shares = through_fit and prepared.identities.shares_batches(trials[0].cell)
+            for job in jobs:
+                yield replace(
+                    job,
+                    program=program,
+                    may_take_fit=self._options.engine == "auto",
+                    through_fit=through_fit,
+                    shares_batches=shares and passes[pass_of(job.trials[0])] > 1,
+                )

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from harness.common.digests import digest
-from harness.data.nested import row_count
+from harness.data.custom import CustomData
 from harness.errors import InputError, located
 from harness.results.records import Engine
 from harness.running.definitions import Definitions
@@ -24,6 +24,8 @@ class Identity:
     program: str
     """The same for trials that one traced program computes rightly."""
     engine: Engine
+    through_fit: bool
+    """Whether the compiled engine has `model.fit` run the epochs."""
 
 
 class Identities:
@@ -114,7 +116,9 @@ class Identities:
         if doubt:
             self.unkept[key] = doubt
         program = digest([cell.program, model.fingerprint, optimizer and optimizer.fingerprint])
-        return Identity(key, program if engine == "compiled" else digest(cell.program), engine)
+        through_fit = engine == "compiled" and self._needs_fit(cell, model) is not None
+        is_traced = engine == "compiled" and not through_fit
+        return Identity(key, program if is_traced else digest(cell.program), engine, through_fit)
 
     def _python_in(self, *traces: Trace | None) -> str | None:
         """Returns why training depends on more than these traces show."""
@@ -128,26 +132,44 @@ class Identities:
             self._tokens[group] = dependencies.token(digest(given), group.scope, self._store)
         return self._tokens[group]
 
+    def _traces(self, cell: Cell, model: Trace) -> Iterator[Trace]:
+        return filter(None, (self.facts(cell).seeds[0], model, self._of_setting(cell)))
+
     def _reason_for_fit(self, cell: Cell, model: Trace) -> str | None:
-        if stream := self._plan.stream:
-            return (
-                f"its {stream.rows:,} training rows are streamed, since they {stream.reason}; "
-                f"scaling and findings rest on a sample of {row_count(stream.sample_labels):,}"
-            )
-        if self._preflight.loaded.suite.callback:
+        """Returns why the trial cannot take the compiled engine."""
+        if not self.facts(cell).shares_steps and (reason := self._needs_fit(cell, model)):
+            return reason
+        return next(filter(None, (trace.obstacle for trace in self._traces(cell, model))), None)
+
+    def _needs_fit(self, cell: Cell, model: Trace) -> str | None:
+        """Returns why `model.fit` must run the trial's epochs."""
+        if self._plan.stream:
+            return "its training rows are streamed"
+        if self._plan.suite.callback:
             return "the suite has callbacks"
-        facts, size = self.facts(cell), cell.batch_size
-        traces = (facts.seeds[0], model, self._of_setting(cell))
-        obstacles = [trace.obstacle for trace in traces if trace and trace.obstacle]
-        counts = map(len, self._preflight.split.parts.values())
-        if facts.needs_whole_batches and any(rows > size and rows % size for rows in counts):
-            obstacles.append(
-                "fit has its own way to weigh a short last batch in each output's loss"
-            )
-        return next(iter(obstacles), None)
+        counts, size = map(len, self._preflight.split.parts.values()), cell.batch_size
+        if self.facts(cell).weighs_by_traced_size and any(n > size and n % size for n in counts):
+            return "fit has its own way to weigh a short last batch in each output's loss"
+        return next(filter(None, (trace.needs_fit for trace in self._traces(cell, model))), None)
+
+    def shares_batches(self, cell: Cell) -> bool:
+        """Tells whether pipelines give a trial all that they give others of its seed and size."""
+        plan, data = self._plan, self._plan.dataset
+        has_pipeline = plan.stream or (
+            isinstance(data, CustomData) and data.reloaded and "train" in data.reloaded.pipelines
+        )
+        criterion, model = plan.suite.criterion, plan.suite.models[cell.model.name]
+        # Each of these may end a trial early, and the user's code may change a pipeline.
+        may_differ = plan.suite.callback or model.train or (criterion and criterion.stop)
+        return bool(has_pipeline and not may_differ)
 
     def notes(self) -> Iterator[str]:
-        """Yields a sentence for each model that `auto` keeps from the compiled engine."""
+        """Yields a sentence for streamed rows, and for each model that `auto` gives to `fit`."""
+        if stream := self._plan.stream:
+            yield (
+                f"The {stream.rows:,} training rows are streamed, since they {stream.reason}; "
+                f"scaling and findings rest on a sample of {len(stream.sample_labels):,}."
+            )
         optimizers: dict[tuple[str, str], dict[str, None]] = {}
         for cell in (
             self._preflight.loaded.cells if self._preflight.options.engine == "auto" else ()

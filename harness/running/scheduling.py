@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 
 from harness.results.records import Engine
 from harness.suite.cells import Cell, Trial
-from harness.training.plan import Draw, Job, lockstep_key
+from harness.training.plan import Draw, Job, lockstep_key, pass_of
 
 # Rough costs in seconds on one core. They order the work and never touch a result.
 _STEP = {"compiled": 6e-5, "fit": 7e-4}
@@ -71,7 +71,10 @@ class Queue:
             self.put(job)
 
     def put(self, job: Job) -> None:
-        program = job.trials[0].cell.program, job.program
+        program: object = job.trials[0].cell.program, job.program
+        if job.shares_batches:
+            # Running a pipeline costs more than a trace, which the worker keeps in any case.
+            program = pass_of(job.trials[0]), self._scope(job)
         self._scopes[program] = self._scope(job)
         self._jobs.setdefault(program, deque()).append(job)
         self._left[program] = self._left.get(program, 0) + job.cost

@@ -173,6 +173,7 @@ def train(plan: Path, job: Job) -> Iterator[TrialResult | Reads]:
     here.prepare(first.cell, job.draws[first.seed].split)
     for item in here.reporting(here.trainer.train(job)):
         yield item
-        # The compiled engine runs no Python of the user's between building and scoring.
-        if isinstance(item, TrialResult) and item.engine == "fit" and here.is_spoilt():
+        # The compiled engine's own loop runs no Python of the user's between building and scoring.
+        ran_code = isinstance(item, TrialResult) and (item.engine == "fit" or job.through_fit)
+        if ran_code and here.is_spoilt():
             return

@@ -93,6 +93,11 @@ def lockstep_key(cell: Cell, split: Split) -> tuple[int, ...]:
     return cell.batch_size, cell.epochs, len(split.train), len(split.validation)
 
 
+def pass_of(trial: Trial) -> tuple[str, int, int, int]:
+    """Trials with the same value get the same batches from a pipeline."""
+    return trial.cell.model.label, trial.seed, trial.cell.batch_size, trial.cell.epochs
+
+
 @dataclass(frozen=True)
 class Job:
     """Trials that one traced program can serve."""
@@ -108,6 +113,10 @@ class Job:
     """The same for jobs whose trials may share a traced program."""
     may_take_fit: bool = False
     """Whether `fit` takes over if the traced loop fails."""
+    through_fit: bool = False
+    """Whether the compiled engine has `model.fit` run the epochs, on steps that trials share."""
+    shares_batches: bool = False
+    """Whether other trials get the same batches from their pipelines as this job's do."""
 
     def only(self, trials: list[Trial]) -> "Job":
         return replace(self, trials=trials, cost=self.cost * len(trials) / len(self.trials))
@@ -152,6 +161,8 @@ class Trace:
     """Why a program that serves other trials too would give wrong numbers."""
     runs_python: bool = False
     """Whether training also depends on something that no trace shows."""
+    needs_fit: str | None = None
+    """Why `model.fit` must run the epochs, though it may do so on steps that trials share."""
 
 
 def setting_of(cell: Cell, axes: Collection[str]) -> str | None:
@@ -189,8 +200,10 @@ class ModelFacts:
     """Whether the model's configuration alone determines its program."""
     repeatable: bool
     """Whether one seed built the same model twice."""
-    needs_whole_batches: bool
-    """Whether the compiled engine gives `fit`'s figures only where no batch is short."""
+    shares_steps: bool
+    """Whether the backend lets `model.fit` run on steps that trials share."""
+    weighs_by_traced_size: bool
+    """Whether a figure depends on the batch size that a step was traced for."""
     axes: list[str]
     """The axes of the matrix that its builder applies itself."""
     settings: dict[str, Trace]

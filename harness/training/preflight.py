@@ -17,6 +17,7 @@ from harness.training.backends import backend
 from harness.training.custom_task import CustomTask
 from harness.training.engines.fit import Rehearsal
 from harness.training.engines.recording import single_numbers
+from harness.training.engines.shared_steps import CannotShare, Lending, SharedSteps
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.optimizers import own_optimizers, type_and_rate
 from harness.training.models.structure import fixed_batch_size
@@ -59,6 +60,7 @@ def check_model(
     with blamed_on(place):
         logged = _Logged(blueprint, cells, split, model, seeds[0])
     _check_callbacks(blueprint, cells, logged.names)
+    seeds[0] = dataclasses.replace(seeds[0], obstacle=logged.obstacle)
     first, again = seeds[0], seeds[2 if blueprint.has_code else 0]
     same_program = first.runs_python or first.fingerprint == again.fingerprint
     if not (repeatable := same_program and first.start == again.start):
@@ -112,7 +114,8 @@ def check_model(
         and not blueprint.plan.suite.task.has_custom_scoring
         and seeds[0].fingerprint == seeds[1].fingerprint,
         repeatable=repeatable,
-        needs_whole_batches=logged.by_output and not backend.TRACES_EACH_SIZE,
+        shares_steps=backend.sharing is not None,
+        weighs_by_traced_size=blueprint.weighs_by_traced_size,
         axes=axes,
         settings=settings,
         own_rates={name: rate for name, (_, rate) in own.items()},
@@ -132,11 +135,12 @@ class _Logged:
         trace: Trace,
     ) -> None:
         task, is_custom = blueprint.task, isinstance(blueprint.task, CustomTask)
-        metrics = len(model.metrics)
+        self.obstacle = trace.obstacle
+        """What keeps it from the compiled engine."""
         if blueprint.reason_for_fit or (is_custom and trace.obstacle):
             # No trace has shown that `fit` can run it, or that its data takes each size.
             for cell in {each.batch_size: each for each in cells}.values():
-                rehearsal = Rehearsal(blueprint, cell, Draw(split, None))
+                rehearsal = self._rehearse(blueprint, cell, Draw(split, None))
             model = rehearsal.learner.model
             trained, scored = rehearsal.training_logs, rehearsal.validation_logs
         else:
@@ -156,11 +160,17 @@ class _Logged:
             for name in (*map(task.name_of, _names_in(logs)), *task.added_metrics)
             if logs
         ]
-        self.by_output = is_custom and len(model.metrics) > metrics
-        """Whether Keras added a loss for each output. It weighs batches by their traced size."""
         has_own = is_custom or blueprint.compiled_with is not None
         found = _directions(model, trained | scored) if has_own else {}
         self.directions = {task.name_of(name): way for name, way in found.items()}
+
+    def _rehearse(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> Rehearsal:
+        if backend.sharing and not self.obstacle:
+            try:
+                return Rehearsal(blueprint, cell, draw, Lending(SharedSteps(blueprint), None))
+            except CannotShare as reason:
+                self.obstacle = str(reason)
+        return Rehearsal(blueprint, cell, draw)
 
 
 def _names_in(logs: Mapping[str, Any]) -> list[str]:

@@ -14,9 +14,13 @@ from harness.suite.fields import Spec
 from harness.training.backends import backend
 from harness.training.backends.adapter import Examples
 from harness.training.models.blueprint import Blueprint
-from harness.training.models.optimizers import held_optimizers
 from harness.training.models.source import digest_of
-from harness.training.models.structure import configuration, overrides
+from harness.training.models.structure import (
+    configuration,
+    held_optimizers,
+    overrides,
+    recurrent_states,
+)
 from harness.training.names import make_optimizer
 from harness.training.plan import Trace
 
@@ -24,7 +28,7 @@ _LOOPS = (
     *("fit", "evaluate", "predict"),
     *("make_train_function", "make_test_function", "make_predict_function"),
 )
-_DRAWS = "its steps draw numbers from Python or NumPy, which a trace would freeze"
+DRAWS = "its steps draw numbers from Python or NumPy, which a trace would freeze"
 
 
 def with_stand_in_optimizer(cell: Cell) -> Cell:
@@ -53,35 +57,38 @@ def trace_trial(
     ]
     start = digest_of(variables)
     if reason := blueprint.reason_for_fit:
-        return Trace("", start, reason, runs_python=True)
+        return Trace("", start, runs_python=True, needs_fit=reason)
     if blueprint.mode == "eager":
         return Trace("", start, "it runs eagerly, or cannot be traced", runs_python=True)
     if own := overrides(model, _LOOPS):
         return Trace("", start, f"it has its own {own[0]}", runs_python=True)
     examples, count = blueprint.batches.examples(cell), len(model.variables)
+    built = model.optimizer.built
     try:
         build_logs(model, examples)
-        before = _generators()
+        before = generators()
         traces = [
             backend.fingerprint(
                 model, blueprint.task.unit_variables, examples, rows, blueprint.has_code
             )
             for _ in range(1 + twice)
         ]
-        drew = _generators() != before or traces[0] != traces[-1]
+        drew = generators() != before or traces[0] != traces[-1]
         resets = _values_after_reset(model)
     except Exception as error:
         return Trace("", start, f"it cannot be traced ({cause(error)})", runs_python=True)
-    obstacle = traces[0].obstacle or (_DRAWS if drew else None)
-    if resets[0] != resets[1]:
-        obstacle = obstacle or "a metric keeps values from one epoch to the next"
-    if len(model.variables) != count or not model.optimizer.built:
-        obstacle = obstacle or "it makes variables in its first step"
-    if any(np.ndim(value) for value in model.get_metrics_result().values()):
-        obstacle = obstacle or "a metric gives several numbers"
+    obstacle = traces[0].obstacle or (DRAWS if drew else None)
+    beyond_the_loop = {
+        "a metric keeps values from one epoch to the next": resets[0] != resets[1],
+        "it has several optimizers": len(held_optimizers(model)) > 1,
+        "it keeps a state from batch to batch": bool(recurrent_states(model)),
+        "it makes variables in its first step": len(model.variables) != count or not built,
+        "a metric gives several numbers": any(map(np.ndim, model.get_metrics_result().values())),
+    }
+    needs_fit = next((why for why, holds in beyond_the_loop.items() if holds), traces[0].needs_fit)
     settings = [blueprint.mode, blueprint.settings, resets[0]]
     fingerprint = digest([traces[0].fingerprint, settings])
-    return Trace(fingerprint, start, obstacle, traces[0].runs_python or drew)
+    return Trace(fingerprint, start, obstacle, traces[0].runs_python or drew, needs_fit)
 
 
 def trace_seed(blueprint: Blueprint, cell: Cell, split: Split, plain: Trace | None) -> Trace:
@@ -98,16 +105,16 @@ def trace_setting(blueprint: Blueprint, cell: Cell, split: Split) -> Trace:
     trace = trace_trial(blueprint, cell, split)
     if not cell.optimizer.is_custom:
         return trace
-    variables, before = blueprint.source.build(split.seed).trainable_variables, _generators()
+    variables, before = blueprint.source.build(split.seed).trainable_variables, generators()
     make_optimizer(cell.optimizer, cell.learning_rate or None, blueprint.plan.folder).build(
         variables
     )
-    if _generators() != before and not trace.obstacle:
+    if generators() != before and not trace.obstacle:
         return dataclasses.replace(trace, obstacle="the optimizer draws numbers when it is made")
     return trace
 
 
-def _generators() -> object:
+def generators() -> object:
     _, key, *rest = np.random.get_state()  # noqa: NPY002
     return random.getstate(), np.asarray(key).tobytes(), rest
 

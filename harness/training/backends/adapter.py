@@ -1,6 +1,6 @@
 """What the engines need of TensorFlow or JAX."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -73,7 +73,56 @@ class Program(Protocol):
     def predict_shown(self, inputs: Any) -> Any: ...
 
 
+class Batches(NamedTuple):
+    """Holds consecutive batches of a pipeline, which may differ in their shapes."""
+
+    values: Sequence[Any]
+    """For each array of a batch, this holds the values of all the batches in one row."""
+    shapes: Array
+    """Each row holds one batch's shapes, one after another."""
+
+
+class SharedLoop(Protocol):
+    """Runs one traced step over batches, on the variables of any model that it is lent to."""
+
+    mode: Mode
+
+    def lend_to(self, state: Sequence[keras.Variable]) -> None: ...
+
+    def __call__(self, batches: Batches, first: int, end: int) -> Logs:
+        """Takes a step on each of these batches, and returns the last one's logs."""
+
+
+class Sharing(Protocol):
+    """What a backend needs so that `model.fit` can run on steps that another trial traced."""
+
+    def signature(self, iterator: Any, size: int | None) -> Any:
+        """Describes the iterator's batches, as having `size` rows or any number."""
+
+    def pull(self, iterator: Any, most: int) -> tuple[Batches, bool]:
+        """Returns a slab of at most so many batches, and whether the iterator has ended."""
+
+    def first(self, batches: Batches, signature: Any) -> Batch: ...
+
+    def fingerprint(
+        self, step: Callable[[Batch], Logs], signature: Any, state: Callable[[], list[Any]]
+    ) -> tuple[Trace, list[str]]:
+        """Returns the step's trace and its logs' names. Tracing builds what the model lacks."""
+
+    def trace(
+        self,
+        model: keras.Model,
+        step: Callable[[Batch], Logs],
+        signature: Any,
+        state: Sequence[keras.Variable],
+        mode: Mode,
+        logged: list[str],
+    ) -> SharedLoop:
+        """Returns a loop whose logs hold the `logged` names."""
+
+
 class Adapter(Protocol):
+    sharing: Sharing | None
     TRACES_EACH_SIZE: bool
     """Whether a program is made for one batch size, and so may depend on it."""
     FIT_MODE: Mode

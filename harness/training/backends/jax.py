@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,7 @@ from harness.training.plan import Trace
 
 TRACES_EACH_SIZE = True
 FIT_MODE: Mode = "xla"
+sharing = None
 
 # Below this many multiplications an epoch, calls and launches cost more than the arithmetic of
 # all lanes, padding included.
@@ -135,8 +137,10 @@ def fingerprint(
     logs = [sorted(logs) for logs, _ in lowered.out_info[:2]]
     python = re.search(r"custom_call @\w*python\w*callback", text) is not None
     others = any(names != sorted(model.get_metrics_result()) for names in logs)
-    obstacle = RUNS_PYTHON if python else OTHER_LOGS if others else None
-    return Trace(hashlib.sha256(text.encode()).hexdigest(), "", obstacle, python)
+    found = Trace(hashlib.sha256(text.encode()).hexdigest(), "", None, python)
+    return replace(
+        found, obstacle=RUNS_PYTHON if python else None, needs_fit=OTHER_LOGS if others else None
+    )
 
 
 def trace(

@@ -2,10 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, cached_property, partial
-from typing import Any, cast
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+from typing import Any
 
 import keras
 import numpy as np
@@ -26,9 +25,13 @@ from harness.training.backends.adapter import (
 )
 from harness.training.backends.tensorflow_fingerprint import fingerprint as fingerprint
 from harness.training.backends.tensorflow_loop import Loop, signature_of, traced
+from harness.training.backends.tensorflow_modes import arrange, in_mode, nodes_of
+from harness.training.backends.tensorflow_modes import gpu_name as gpu_name
+from harness.training.backends.tensorflow_shared import Sharing
 
 TRACES_EACH_SIZE = False
 FIT_MODE: Mode = "graph"
+sharing: Sharing | None = Sharing()
 
 # For small operations Grappler and oneDNN's rewriting cost more than they gain, so `lean` does
 # without them. These operations, and large models, are much faster with them.
@@ -45,13 +48,6 @@ def configure(repeatable: bool, own_code: bool = True) -> None:
         tf.config.threading.set_inter_op_parallelism_threads(2 if own_code else 1)
         if gpu_name():
             tf.config.experimental.enable_op_determinism()
-
-
-@cache
-def gpu_name() -> str | None:
-    for card in tf.config.list_physical_devices("GPU"):
-        return str(tf.config.experimental.get_device_details(card).get("device_name", card.name))
-    return None
 
 
 def wait(model: keras.Model) -> None:
@@ -148,60 +144,8 @@ def choose_mode(model: keras.Model, example: Any, settings: Mapping[str, Any], w
         return "xla"
     if gpu_name() or model.count_params() > _MOST_LEAN_PARAMETERS:
         return "graph"
-    names = (node.op for node in _nodes(forward))
+    names = (node.op for node in nodes_of(forward))
     return "graph" if any(word in op for op in names for word in _ONEDNN_OPERATIONS) else "lean"
-
-
-def _nodes(function: Any) -> list[Any]:
-    graph = function.graph.as_graph_def()
-    return [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
-
-
-def _is_sequential(function: Any, loops: bool = True) -> bool:
-    """Rules out branches and calls, on which the single-threaded executor could hang."""
-    return not any(
-        "PyFunc" in node.op
-        or (
-            not (loops and "While" in node.op)
-            and any(a.HasField("func") or a.list.func for a in node.attr.values())
-        )
-        for node in _nodes(function)
-    )
-
-
-def _in_one_thread() -> AbstractContextManager[None]:
-    """This executor spends a fraction of the usual one's time between operations."""
-    return cast(
-        "AbstractContextManager[None]",
-        tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"),
-    )
-
-
-@contextmanager
-def _lean() -> Iterator[None]:
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-    try:
-        with _in_one_thread():
-            yield
-    finally:
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
-
-
-def _as_a_call(step: Callable[[Any], Any], example: Batch) -> Any:
-    """Makes the step a call: oneDNN's kernels do not reach the body of a one-thread loop."""
-
-    def without_logs(batch: Batch) -> None:
-        step(batch)
-
-    function = tf.function(
-        without_logs, autograph=False, experimental_attributes={"_noinline": True}
-    )
-    return function.get_concrete_function(signature_of(example))
-
-
-def _call_in_one_thread(step: Any, batch: Batch) -> None:
-    with _in_one_thread():
-        step(batch)
 
 
 class Program:
@@ -213,29 +157,11 @@ class Program:
         self.model = model
         self._examples = examples
         self._state = state
-        self.mode = mode
-        steps = [self._step(step) for step in (model.train_step, model.test_step)]
-        steps = steps[: 1 if examples.scoring is None else 2]
-        if mode == "lean":
-            self._trace_all(_lean, *steps)
-            if _is_sequential(self._loop.traced):
-                return
-            self.mode = "graph"
-        elif mode == "graph" and not gpu_name():
-            with _in_one_thread():
-                calls = list(map(_as_a_call, steps, examples))
-            if all(_is_sequential(call, loops=False) for call in calls):
-                # A one-thread loop hands each step to a thread of the pool, and waits. The usual
-                # executor runs it in the loop's own, which is quicker where the pool has no other.
-                alone = tf.config.threading.get_inter_op_parallelism_threads() == 1
-                steps = [partial(_call_in_one_thread, call) for call in calls]
-                self._trace_all(nullcontext if alone else _in_one_thread, *steps)
-                return
-        self._trace_all(nullcontext, *steps)
-
-    def _trace_all(
-        self, executing: Callable[[], AbstractContextManager[None]], *steps: Callable[[Any], Any]
-    ) -> None:
+        given = [example for example in examples[:2] if example is not None]
+        steps = [in_mode(model, step, mode) for step in (model.train_step, model.test_step)]
+        self._loop, self.mode, self.executing = arrange(
+            partial(Loop, model, examples=examples), steps[: len(given)], signature_of(given), mode
+        )
         # One argument for each dtype, since TensorFlow spends 40 microseconds on each.
         self._by_dtype: dict[str, list[int]] = {}
         for place, variable in enumerate(self._state):
@@ -248,13 +174,8 @@ class Program:
                 for variable, part in zip(variables, parts, strict=True):
                     variable.assign(tf.reshape(part, variable.shape))
 
-        self._executing = executing
-        with executing():
+        with self.executing():
             self._load = traced(load, *(tf.TensorSpec((None,), dtype) for dtype in self._by_dtype))
-            self._loop = Loop(self.model, steps, self._examples)
-
-    def executing(self) -> AbstractContextManager[None]:
-        return self._executing()
 
     def load(self, states: list[list[Array]]) -> None:
         groups = ([states[0][place] for place in places] for places in self._by_dtype.values())
@@ -277,9 +198,5 @@ class Program:
 
     @cached_property
     def _predict(self) -> Any:
-        step = self._step(self.model.predict_step)
+        step = in_mode(self.model, self.model.predict_step, self.mode)
         return traced(lambda inputs: step((inputs,)), signature_of(self._examples.inputs))
-
-    def _step(self, step: Callable[[Any], Any]) -> Any:
-        jit = self.mode == "xla" and self.model.jit_compile
-        return tf.function(step, jit_compile=True, autograph=False) if jit else step

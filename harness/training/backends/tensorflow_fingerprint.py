@@ -1,5 +1,6 @@
 """A digest of traced TensorFlow steps that is the same wherever they compute the same."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import tensorflow as tf
 from harness.common.digests import digest
 from harness.training.backends.adapter import OTHER_LOGS, RUNS_PYTHON, Batch, Examples
 from harness.training.backends.tensorflow_loop import signature_of, traced
+from harness.training.models.structure import state_of
 from harness.training.plan import Trace
 
 _NAMES = ("shared_name", "debug_name", "config_proto", "token")
@@ -35,15 +37,18 @@ def fingerprint(
         (model.train_step, scoring, predicting), examples[: 3 if whole else 1], strict=False
     )
     functions = [traced(step, signature_of(given)) for step, given in steps if given is not None]
-    hasher = _Hasher(
-        [*model.variables, *model.optimizer.variables, *model.metrics_variables, *units]
-    )
-    parts: list[object] = list(map(hasher.of_function, functions))
+    hasher = _Hasher(state_of(model) + units)
+    parts = [*map(hasher.of_function, functions)]
     logs = [sorted(function.structured_outputs) for function in functions[:2]]
-    if any(names != sorted(model.get_metrics_result()) for names in logs):
-        hasher.obstacles.append(OTHER_LOGS)
-    parts += [logs, _settings()]
-    return Trace(_hash(parts), "", next(iter(hasher.obstacles), None), hasher.sees_too_little)
+    others = any(names != sorted(model.get_metrics_result()) for names in logs)
+    return dataclasses.replace(
+        hasher.trace([parts, logs]), needs_fit=OTHER_LOGS if others else None
+    )
+
+
+def step_fingerprint(function: Any, state: Sequence[keras.Variable]) -> Trace:
+    hasher = _Hasher(state)
+    return hasher.trace([hasher.of_function(function), list(function.structured_outputs)])
 
 
 def _settings() -> list[object]:
@@ -73,6 +78,10 @@ class _Hasher:
         self._called: dict[str, str] = {}
         self.obstacles: list[str] = []
         self.sees_too_little = False
+
+    def trace(self, parts: object) -> Trace:
+        obstacle = next(iter(self.obstacles), None)
+        return Trace(_hash([parts, _settings()]), "", obstacle, self.sees_too_little)
 
     def of_function(self, function: Any) -> str:
         graph = function.graph.as_graph_def()

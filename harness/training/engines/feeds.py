@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -162,6 +162,18 @@ class _LoaderFeed(Feed):
         # Batches that are the same in every cell give scores that can be compared.
         size = size or fixed_batch_size(model) or own_size
         return with_batch_size(self._pipelines[part], size, own_size), steps_of(self._task, part)
+
+
+class Feeds(NamedTuple):
+    training: Feed
+    scoring: Feed
+    """A pass over a training pipeline would move its shuffling on, so scores may get their own."""
+
+
+def feeds_for(blueprint: Blueprint, cell: Cell, draw: Draw) -> Feeds:
+    scoring = feed_for(blueprint, cell, draw) if blueprint.judges_training_rows else None
+    training = feed_for(blueprint, cell, draw)
+    return Feeds(training, scoring or training)
 
 
 def feed_for(blueprint: Blueprint, cell: Cell, draw: Draw) -> Feed:

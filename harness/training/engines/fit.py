@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import keras
@@ -12,8 +13,9 @@ from harness.results.records import TrialResult
 from harness.suite.cells import Cell
 from harness.training import names
 from harness.training.backends import backend
-from harness.training.engines.feeds import Feed, feed_for
+from harness.training.engines.feeds import Feed, Feeds, feeds_for
 from harness.training.engines.recording import Recording, state_kept
+from harness.training.engines.shared_steps import Lending
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.calling import named_parameters, taken
 from harness.training.models.optimizers import apply_axes, settings_of, type_and_rate
@@ -43,15 +45,13 @@ class FitLearner:
 class _Training(keras.callbacks.Callback):
     """Runs a trial's training, and follows it as a callback through all of its calls of `fit`."""
 
-    def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> None:
+    def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw, feeds: Feeds) -> None:
         super().__init__()
         self._blueprint = blueprint
         self._cell = cell
         self._split = draw.split
-        # A pass over a training pipeline would move its shuffling on, so scores get their own.
-        scoring = feed_for(blueprint, cell, draw) if blueprint.judges_training_rows else None
-        self._feed = feed_for(blueprint, cell, draw)
-        self.learner = FitLearner(scoring or self._feed, blueprint.compiled_model(cell, draw.split))
+        self._feed = feeds.training
+        self.learner = FitLearner(feeds.scoring, blueprint.compiled_model(cell, draw.split))
         self._epochs = 0
 
     def _run(self, callbacks: list[keras.callbacks.Callback]) -> None:
@@ -110,19 +110,19 @@ class _Training(keras.callbacks.Callback):
 
 
 class FitTrial(_Training):
-    """Trains a trial when it is made."""
+    """Builds a trial's model when it is made."""
 
-    def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> None:
-        super().__init__(blueprint, cell, draw)
+    def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw, feeds: Feeds) -> None:
+        super().__init__(blueprint, cell, draw, feeds)
         self.recording = Recording(blueprint, cell, draw, self.learner)
-        name = re.sub(r"[^\w.=]+", "-", f"{cell.id}/seed={draw.split.seed}")
+
+    def train(self) -> TrialResult:
+        blueprint = self._blueprint
+        name = re.sub(r"[^\w.=]+", "-", f"{self._cell.id}/seed={self._split.seed}")
         for folder in names.log_folders(blueprint.plan, name):
             folder.mkdir(parents=True, exist_ok=True)
         self._run(names.make_callbacks(blueprint.plan, name, blueprint.task.directed))
-
-    def result(self) -> TrialResult:
-        mode = "eager" if self._blueprint.mode == "eager" else backend.FIT_MODE
-        mode = "xla" if self._blueprint.mode == "xla" else mode
+        mode = blueprint.mode if blueprint.mode in ("eager", "xla") else backend.FIT_MODE
         result = self.recording.result("fit", mode)
         return result.model_copy(update={"steps_per_epoch": self._steps})
 
@@ -141,12 +141,15 @@ class FitTrial(_Training):
 class Rehearsal(_Training):
     """Takes one step of each kind in each call of `fit`, to find faults and the logs' names."""
 
-    def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> None:
-        super().__init__(blueprint, cell, draw)
+    def __init__(
+        self, blueprint: Blueprint, cell: Cell, draw: Draw, lending: Lending | None = None
+    ) -> None:
+        super().__init__(blueprint, cell, draw, feeds_for(blueprint, cell, draw))
         self.training_logs: dict[str, Any] = {}
         self.validation_logs: dict[str, Any] = {}
         self.first_optimizer = "", 0.0
-        self._run([])
+        with lending.active() if lending else nullcontext():
+            self._run([])
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self._epochs:

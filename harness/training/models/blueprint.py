@@ -17,7 +17,6 @@ from harness.training.backends.adapter import LANES, Mode
 from harness.training.custom_task import CustomTask
 from harness.training.known_task import KnownTask
 from harness.training.models.batches import EXAMPLE_ROWS, epoch_order
-from harness.training.models.optimizers import held_optimizers
 from harness.training.models.pooling_first import with_pooling_first
 from harness.training.models.source import ModelSource
 from harness.training.models.structure import (
@@ -25,6 +24,7 @@ from harness.training.models.structure import (
     can_score,
     compiled_with,
     configuration,
+    held_optimizers,
     is_plain_chain,
     is_stateful,
     multiplications,
@@ -73,6 +73,11 @@ class Blueprint:
         self.parameters = sum(math.prod(weight.shape) for weight in model.weights)
         self.multiplications = max(self.parameters, sum(map(multiplications, self.layers)))
         self.mode, self.settings = self._execution(model)
+        is_custom = isinstance(dataset, CustomData)
+        self.weighs_by_traced_size = (
+            is_custom and not backend.TRACES_EACH_SIZE and self.source.outputs_of(model) > 1
+        )
+        """Keras weighs each output's loss by the batch size that it traced, if it knew that."""
 
     def _execution(self, model: keras.Model) -> tuple[Mode, dict[str, Any]]:
         """Returns the mode in which the model's steps run, and the settings to compile it with."""
@@ -102,6 +107,11 @@ class Blueprint:
         if isinstance(data, CustomData) and data.reloaded:
             return data.reloaded.reason
         return "it has a train function" if self.source.spec.train else None
+
+    @property
+    def has_code_between_steps(self) -> bool:
+        """Tells whether the user's code may change a trial's model after it is built."""
+        return bool(self.source.spec.train or any(c.is_custom for c in self.plan.suite.callback))
 
     def order(self, rows: Array, seed: int, epoch: int) -> Array:
         return epoch_order(rows, seed, epoch) if self.shuffles else rows

@@ -10,12 +10,8 @@ from keras.optimizers.schedules import LearningRateSchedule
 
 from harness.errors import InputError
 from harness.suite.cells import Cell
+from harness.training.models.structure import held_optimizers
 from harness.training.names import make_optimizer
-
-
-def held_optimizers(model: keras.Model) -> dict[str, keras.Optimizer]:
-    """Returns all that the model holds, by attribute. A GAN has two beside Keras's one."""
-    return {name: each for name, each in vars(model).items() if isinstance(each, keras.Optimizer)}
 
 
 def own_optimizers(model: keras.Model, compiled: Mapping[str, Any]) -> dict[str, keras.Optimizer]:

@@ -6,7 +6,13 @@ import io
 import random
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from contextlib import (
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+    redirect_stdout,
+    suppress,
+)
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +20,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from harness.common.patching import around
 from harness.data.custom import CustomData
 from harness.data.dataset import Array
 from harness.data.nested import mapped
@@ -42,21 +49,17 @@ def digest_of(variables: Iterable[keras.Variable]) -> str:
     return found.hexdigest()
 
 
-@contextmanager
-def after_each_compile(act: Callable[[keras.Model, dict[str, Any]], None]) -> Iterator[None]:
+def after_each_compile(
+    act: Callable[[keras.Model, dict[str, Any]], None],
+) -> AbstractContextManager[None]:
     """Passes on each model that Keras compiles, with the arguments, which no attribute tells."""
-    original = keras.Model.compile
 
-    def compiling(model: keras.Model, *arguments: Any, **keywords: Any) -> None:
+    def compiling(original: Any, model: keras.Model, *arguments: Any, **keywords: Any) -> None:
         original(model, *arguments, **keywords)
         given = inspect.signature(original).bind(model, *arguments, **keywords).arguments
         act(model, {name: value for name, value in given.items() if value is not model})
 
-    keras.Model.compile = compiling
-    try:
-        yield
-    finally:
-        keras.Model.compile = original
+    return around(keras.Model, "compile", compiling)
 
 
 class ModelSource:
@@ -124,10 +127,18 @@ class ModelSource:
             return
         if not isinstance(self._plan.dataset, CustomData):
             model(tensors(self._example))
-        elif overrides(model, ["call"]):
-            # No operation runs, so no state moves. Only its steps may know what `call` takes.
-            with suppress(Exception), warnings.catch_warnings(action="ignore"):
-                model(mapped(_symbolic, self._example))
+        else:
+            self.outputs_of(model)
+
+    def outputs_of(self, model: keras.Model) -> int:
+        """Counts the model's outputs, and builds it. No operation runs, so no state moves."""
+        # Only its own steps may know what its `call` takes, if it has one.
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            if hasattr(model, "output") or overrides(model, ["call"]):
+                given = getattr(model, "output", None)
+                outputs = model(mapped(_symbolic, self._example)) if given is None else given
+                return len(keras.tree.flatten(outputs))
+        return 0
 
     def _axes_of(self, cell: Cell | None) -> dict[str, Any]:
         """Returns the settings that the builder is to get."""

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -74,6 +74,19 @@ def recurrent_states(model: keras.Model) -> list[keras.Variable]:
     states = (each for layer in layers for each in keras.tree.flatten(getattr(layer, "states", [])))
     found = {id(each): each for each in states if isinstance(each, keras.Variable)}
     return [each for key, each in found.items() if key not in set(map(id, model.variables))]
+
+
+def held_optimizers(model: keras.Model) -> dict[str, keras.Optimizer]:
+    """Returns all that the model holds, by attribute. A GAN has two beside Keras's one."""
+    return {name: each for name, each in vars(model).items() if isinstance(each, keras.Optimizer)}
+
+
+def state_of(model: keras.Model) -> list[keras.Variable]:
+    """Returns every variable that a trial has to itself."""
+    optimizers = (
+        variable for each in held_optimizers(model).values() for variable in each.variables
+    )
+    return [*model.variables, *optimizers, *model.metrics_variables, *recurrent_states(model)]
 
 
 def can_score(model: keras.Model) -> bool:
@@ -161,14 +174,26 @@ _STEP_METHODS = {
 }
 
 
-def configuration(model: keras.Model) -> list[object] | None:
-    """Returns all that the model's program depends on, or None if it may hold the user's code."""
+def configuration(model: keras.Model, without: Collection[str] = ()) -> list[object] | None:
+    """Returns all that the model's program depends on, or None if it may hold the user's code.
+
+    Its optimizer's numbers of the names in `without` are left out.
+    """
     if any(_STEP_METHODS & vars(part).keys() for part in walk(model, opens=is_model)):
         return None
     try:
         # Keras warns of any lambda that it finds.
         with warnings.catch_warnings(action="ignore"):
-            entries = list(_entries(keras.saving.serialize_keras_object(model)))
+            config = keras.saving.serialize_keras_object(model)
+            if without and model.compiled:
+                # The optimizer that it was compiled with may have been replaced.
+                optimizer = keras.saving.serialize_keras_object(model.optimizer)
+                numbers = {
+                    key for key in without if isinstance(optimizer["config"].get(key), float)
+                }
+                optimizer["config"] |= dict.fromkeys(numbers)
+                config["compile_config"] |= {"optimizer": optimizer}
+            entries = list(_entries(config))
     except Exception:
         return None
     return None if any(entry is _FOREIGN for entry in entries) else entries
