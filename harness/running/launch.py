@@ -13,7 +13,8 @@ from harness.errors import InputError
 from harness.options import Options
 from harness.suite.code import all_code
 from harness.suite.loading import LoadedSuite
-from harness.training.start_up import KerasLibrary, no_collections
+from harness.training.start_up import KerasLibrary, no_collections, unused_extras
+from harness.usercode.libraries import mentions_in
 from harness.workers.dispatch import Workers
 from harness.workers.local import start_pool
 
@@ -22,7 +23,13 @@ if TYPE_CHECKING:
 
 
 def library_for(*suites: LoadedSuite) -> KerasLibrary:
-    return KerasLibrary(own_code=any(all_code(loaded.suite) for loaded in suites))
+    codes = [(all_code(loaded.suite), loaded.folder) for loaded in suites]
+    unused = [unused_extras(mentions_in(code, folder)) for code, folder in codes if code]
+    return (
+        KerasLibrary(True, frozenset.intersection(*unused))
+        if unused
+        else KerasLibrary(own_code=False)
+    )
 
 
 def launch(

@@ -8,16 +8,35 @@ import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 from harness.common.streams import STDERR, redirected
 from harness.options import Backend
+from harness.usercode.libraries import Mentions
 from harness.workers.devices import BACKENDS
 
 # Keras imports these where it finds them, which takes over a third of its start. They serve
-# utilities that only the user's code could call.
-_KERAS_EXTRAS = ("IPython", "matplotlib", "pandas", "pydot", "sklearn")
+# utilities that only the user's code could call, by one of the names beside each.
+_EXTRAS = {
+    "IPython": {"KerasFileEditor"},
+    "jax": {"JaxLayer", "FlaxLayer", "OrbaxCheckpoint", "lite"},
+    "matplotlib": {"visualization"},
+    "pandas": {"sklearn", "wrappers"},
+    "pydot": {"plot_model", "model_to_dot"},
+    "scipy": {"sklearn", "wrappers", "jax", "audio_dataset_from_directory"},
+    "sklearn": {"wrappers"},
+}
+_CALL_NO_EXTRAS = {"h5py", "keras", "numpy", "PIL", "tensorflow", "tqdm", "yaml", *_EXTRAS}
+
+
+def unused_extras(mentions: Mentions | None) -> frozenset[str]:
+    """Returns those that this code cannot need. Any other library that it imports might."""
+    if mentions is None or not mentions.libraries <= _CALL_NO_EXTRAS:
+        return frozenset()
+    return frozenset(
+        extra for extra, names in _EXTRAS.items() if mentions.names.isdisjoint({extra, *names})
+    )
 
 
 @contextmanager
@@ -63,10 +82,13 @@ class KerasLibrary:
 
     own_code: bool = True
     """Whether they may have to run the user's code."""
+    unused: frozenset[str] = field(default=frozenset(), compare=False)
+    """The optional libraries of Keras that this code is known to do without."""
 
     def load(self, training: bool) -> None:
-        unused = (*_KERAS_EXTRAS, *BACKENDS[cast(Backend, os.environ["KERAS_BACKEND"])].unused)
-        with no_collections(), _stderr_held_back(), _hidden(() if self.own_code else unused):
+        facts = BACKENDS[cast(Backend, os.environ["KERAS_BACKEND"])]
+        unused = self.unused if self.own_code else {*_EXTRAS, *facts.unused}
+        with no_collections(), _stderr_held_back(), _hidden(unused.difference(facts.needed)):
             import keras
 
             from harness.training.backends import backend
@@ -76,6 +98,9 @@ class KerasLibrary:
             keras.utils.set_random_seed(0)
             for module in ("preflight", "engines.trainer", "calls"):
                 importlib.import_module(f"harness.training.{module}")
+            if "pandas" not in unused:
+                # Or each forked worker would import it.
+                importlib.import_module("pandas")
             # Later collections would copy every page that a forked worker shares.
             gc.freeze()
         # Tracing too makes many objects and little garbage. A timed step keeps Python's setting.

@@ -27,8 +27,10 @@ class BackendFacts:
 
     remedy: str
     """What to do where it is not installed."""
+    needed: tuple[str, ...]
+    """Those of Keras's optional libraries that this backend cannot do without."""
     unused: tuple[str, ...]
-    """The libraries that Keras would import, and that only the user's code could need."""
+    """The other backends that Keras would import, and that only the user's code could need."""
     one_thread: tuple[tuple[str, object], ...]
     """The environment variables that give a step one thread."""
     eager_without_xla: bool
@@ -37,12 +39,14 @@ class BackendFacts:
 BACKENDS: dict[Backend, BackendFacts] = {
     "tensorflow": BackendFacts(
         remedy="Install it, or use --backend jax.",
-        unused=("jax", "scipy"),
+        needed=(),
+        unused=(),
         one_thread=(("TF_NUM_INTRAOP_THREADS", 1), ("TF_NUM_INTEROP_THREADS", 1)),
         eager_without_xla=False,
     ),
     "jax": BackendFacts(
         remedy="Install the jax extra.",
+        needed=("jax", "scipy"),
         unused=("tensorflow",),
         one_thread=(("PJRT_NPROC", 1),),
         eager_without_xla=True,
