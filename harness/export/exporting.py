@@ -40,7 +40,7 @@ from harness.suite.cells import Cell, Trial
 from harness.suite.fields import parse_reference
 from harness.suite.loading import LoadedSuite, load_suite
 from harness.suite.schema import Suite
-from harness.training.calls import workplace
+from harness.training.calls import in_threads, workplace
 from harness.training.plan import Job
 from harness.training.plan_files import with_own_code, write_plan
 from harness.training.start_up import KerasLibrary
@@ -131,6 +131,7 @@ def export(
             job = replace(job, through_fit=bool(trial.through_fit))
             handed = write_plan(plan, pool.scratch)
             call = with_own_code(handed, partial(_train_and_save, handed, job, work, loss))
+            call = partial(in_threads, trial.threads, call) if trial.threads else call
             trained, scalings, targets = pool.ask(call, handed)
         notes = trained.notes
         if (work / REHEARSAL_FILE).is_file():

@@ -86,6 +86,8 @@ class TrialResult(Record):
     engine: Engine
     mode: str | None = None
     """The steps were executed in this mode: lean, graph, xla or eager. It changes rounding."""
+    threads: int | None = None
+    """It computed with this many, where that is more than one. It changes rounding."""
     through_fit: bool | None = None
     """It is true where the compiled engine had `model.fit` run the epochs."""
     steps_per_epoch: int

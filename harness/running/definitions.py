@@ -38,7 +38,7 @@ class Definitions:
         # The suite may say which way a callback's monitor is better.
         directions = _directions(plan) if suite.callback else None
         settings = [task, suite.callback, directions, stopping, suite.judges_training_rows]
-        stream = plan.stream and [plan.stream.rows, plan.stream.digest]
+        stream = plan.stream and [plan.stream.rows, plan.stream.digest, plan.stream.follows_seed]
         self.of_data: str = joblib.hash(plan.dataset, "sha1")
         self._shared = digest([_described(settings), stream, self.of_data])
         self._models = {name: self._of_model(model) for name, model in suite.models.items()}

@@ -1,6 +1,7 @@
 """Training on workers the trials that the store does not hold, with a progress bar."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,13 @@ from harness.results.criteria import judge
 from harness.results.records import Engine, Status, TrialResult
 from harness.running.preflight import task_for
 from harness.running.preparation import Draws, Prepared
-from harness.running.scheduling import Queue, make_jobs, make_lockstep_jobs, trial_cost
+from harness.running.scheduling import (
+    THREADS_A_CORE,
+    Queue,
+    make_jobs,
+    make_lockstep_jobs,
+    trial_cost,
+)
 from harness.running.store import Store
 from harness.suite.cells import Cell, Trial
 from harness.suite.code import Scope
@@ -118,17 +125,27 @@ class Training:
 
     def _train(self, jobs: list[Job], most: int | None = None) -> list[tuple[Job, Crash]]:
         """Returns, as a job each, the trials that were running when a process died."""
-        queue, crashed = Queue(jobs, self._scope), list[tuple[Job, Crash]]()
+        queue, crashed = (
+            Queue(jobs, lambda job: (self._scope(job), job.threads)),
+            list[tuple[Job, Crash]](),
+        )
         plan = self._prepared.plan
 
+        busy: dict[int, int] = {}
+        most_threads = THREADS_A_CORE * max(self._workers.cores(), len(self._workers.slots()))
+
         def take(slot: Hashable) -> Task[Job] | None:
-            if (job := queue.take(slot)) is None:
+            free = most_threads - sum(busy.values()) if busy else math.inf
+            if (job := queue.take(slot, free)) is None:
                 return None
+            busy[id(job)] = job.threads
             call = partial(calls.train, plan, job.packed())
-            return task_for(job, call, plan, self._scope(job), self._limit(job))
+            return task_for(job, call, plan, self._scope(job), self._limit(job), job.threads)
 
         for reply in self._workers.drain(take, most):
             job, error = reply.item, reply.error
+            if reply.last:
+                del busy[id(job)]
             if isinstance(reply.value, Reads):
                 self._prepared.dependencies.add(self._scope(job), reply.value)
             elif not reply.last:
@@ -160,7 +177,8 @@ class Training:
         self._prepared.user_files.require_unchanged()
         machine = self._workers.machine(slot)
         self.machines.add(machine.fingerprint)
-        trial = trial.model_copy(update={"ran_on": machine.place})
+        threads = job.threads if job.threads > 1 else None
+        trial = trial.model_copy(update={"ran_on": machine.place, "threads": threads})
         if trial.status is not Status.ERROR:
             cell = next(each.cell for each in job.trials if each.cell.id == trial.cell)
             self._store.add(self._identity(cell, trial.seed).key, machine.fingerprint, trial)
@@ -174,15 +192,16 @@ class Training:
     def _jobs(self) -> Iterable[Job]:
         prepared, draws = self._prepared, self._draws
         costs = {cell.id: cost_of(prepared, cell) for cell in self._cells}
-        by_program: dict[tuple[str, Engine, bool], list[Trial]] = {}
+        by_program: dict[tuple[str, Engine, bool, int], list[Trial]] = {}
         for cell in self._cells:
             for seed in draws:
                 if (cell.id, seed) not in self._finished:
                     its = self._identity(cell, seed)
-                    trials = by_program.setdefault((its.program, its.engine, its.through_fit), [])
+                    way = its.program, its.engine, its.through_fit, its.threads
+                    trials = by_program.setdefault(way, [])
                     trials.append(Trial(cell, seed))
         passes = Counter(pass_of(trial) for trials in by_program.values() for trial in trials)
-        for (program, engine, through_fit), trials in by_program.items():
+        for (program, engine, through_fit, threads), trials in by_program.items():
             facts = prepared.identities.facts(trials[0].cell)
             jobs: Iterable[Job] = (
                 make_lockstep_jobs(trials, draws, costs, facts.lanes)
@@ -196,5 +215,6 @@ class Training:
                     program=program,
                     may_take_fit=self._options.engine == "auto",
                     through_fit=through_fit,
+                    threads=threads,
                     shares_batches=shares and passes[pass_of(job.trials[0])] > 1,
                 )

@@ -10,6 +10,7 @@ from harness.errors import InputError, located
 from harness.results.records import Engine
 from harness.running.definitions import Definitions
 from harness.running.preflight import Group, Preflight
+from harness.running.scheduling import threads_for
 from harness.running.store import Store
 from harness.suite.cells import Cell
 from harness.suite.fields import OWN
@@ -26,6 +27,7 @@ class Identity:
     engine: Engine
     through_fit: bool
     """Whether the compiled engine has `model.fit` run the epochs."""
+    threads: int
 
 
 class Identities:
@@ -38,7 +40,10 @@ class Identities:
         definitions: Definitions,
         plan: Plan,
         store: Store,
+        cores: int,
     ) -> None:
+        """`cores` are those that one trial may use."""
+        self._cores = cores
         self._preflight = preflight
         self._model_facts = model_facts
         self._definitions = definitions
@@ -112,13 +117,17 @@ class Identities:
         if doubt is None and not facts.repeatable:
             doubt = f"{cell.model.label} is built differently each time"
         token = self._token(cell) if doubt else None
-        key = digest([self._definitions.of(cell), engine, computed, token])
+        rows = min(cell.batch_size, len(self._preflight.split.train))
+        named = self._plan.suite.models[cell.model.name].threads
+        threads = named or threads_for(facts.multiplications * rows, self._cores)
+        key = digest([self._definitions.of(cell), engine, computed, token, threads])
         if doubt:
             self.unkept[key] = doubt
         program = digest([cell.program, model.fingerprint, optimizer and optimizer.fingerprint])
         through_fit = engine == "compiled" and self._needs_fit(cell, model) is not None
         is_traced = engine == "compiled" and not through_fit
-        return Identity(key, program if is_traced else digest(cell.program), engine, through_fit)
+        program = program if is_traced else digest(cell.program)
+        return Identity(key, program, engine, through_fit, threads)
 
     def _python_in(self, *traces: Trace | None) -> str | None:
         """Returns why training depends on more than these traces show."""
@@ -169,6 +178,9 @@ class Identities:
             yield (
                 f"The {stream.rows:,} training rows are streamed, since they {stream.reason}; "
                 f"scaling and findings rest on a sample of {len(stream.sample_labels):,}."
+            ) + (not stream.follows_seed) * (
+                " The loader's seed also chooses the held-out rows, so all trials use one seed's "
+                "order and augmentation."
             )
         optimizers: dict[tuple[str, str], dict[str, None]] = {}
         for cell in (

@@ -39,12 +39,19 @@ class Group(NamedTuple):
 
 
 def task_for(
-    item: Any, call: Callable[[], Any], plan: Path, scope: Scope | None, limit: float
+    item: Any,
+    call: Callable[[], Any],
+    plan: Path,
+    scope: Scope | None,
+    limit: float,
+    threads: int = 1,
 ) -> Task[Any]:
-    """Returns a task that only a process of this scope will take."""
-    if scope is None:
-        return Task(item, call, limit)
-    return Task(item, with_own_code(plan, call), limit, (plan, scope))
+    """Returns a task that only a process of this scope and with so many threads will take."""
+    call = call if scope is None else with_own_code(plan, call)
+    needs = None if scope is None else (plan, scope)
+    if threads == 1:
+        return Task(item, call, limit, needs)
+    return Task(item, partial(calls.in_threads, threads, call), limit, (needs, threads))
 
 
 @dataclass

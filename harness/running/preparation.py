@@ -145,7 +145,8 @@ def prepare(loaded: LoadedSuite, pool: Workers, options: Options, store: Store) 
         pool.share(partial(pack, plan, user_files))
         found = preflight.findings(pool, definitions, store)
         write_sources(plan, dependencies.sources)
-        identities = Identities(preflight, found, definitions, source, store)
+        cores = 1 if pool.runtime.gpus else pool.cores()
+        identities = Identities(preflight, found, definitions, source, store, cores)
     warnings = [
         pool.runtime.unused_gpu,
         *(text for each in found.values() for text in each.warnings),

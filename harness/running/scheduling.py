@@ -1,5 +1,6 @@
 """Cutting trials into jobs, and choosing each worker's next one."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
@@ -14,11 +15,25 @@ _TRIAL = {"compiled": 1e-3, "fit": 0.7}
 _MULTIPLICATION = 1.5e-10
 _JOB = 0.4
 
+_MULTIPLICATIONS_A_THREAD = 100_000_000
+"""With the backward pass these take about 5 ms, beside which waking a thread costs little."""
+THREADS_A_CORE = 2
+"""At most so many run at once. The second keeps a core busy while the first waits for others."""
+
 
 def trial_cost(cell: Cell, draw: Draw, engine: Engine, multiplications: int) -> float:
     arithmetic = draw.training_rows * multiplications * _MULTIPLICATION
     epoch = _EPOCH[engine] + draw.steps_per_epoch(cell.batch_size) * _STEP[engine] + arithmetic
     return _TRIAL[engine] + cell.epochs * epoch
+
+
+def threads_for(multiplications: int, cores: int) -> int:
+    """Returns the threads of a trial whose step has so many multiplications in its forward pass.
+
+    They change its rounding, so they follow from nothing else.
+    """
+    useful = max(1, multiplications // _MULTIPLICATIONS_A_THREAD)
+    return min(cores, 1 << (useful.bit_length() - 1))
 
 
 def make_jobs(
@@ -71,7 +86,7 @@ class Queue:
             self.put(job)
 
     def put(self, job: Job) -> None:
-        program: object = job.trials[0].cell.program, job.program
+        program: object = job.trials[0].cell.program, job.program, job.threads
         if job.shares_batches:
             # Running a pipeline costs more than a trace, which the worker keeps in any case.
             program = pass_of(job.trials[0]), self._scope(job)
@@ -79,7 +94,8 @@ class Queue:
         self._jobs.setdefault(program, deque()).append(job)
         self._left[program] = self._left.get(program, 0) + job.cost
 
-    def take(self, worker: Hashable) -> Job | None:
+    def take(self, worker: Hashable, free_threads: float = math.inf) -> Job | None:
+        """Returns None if no job is left, or if the worker's next one needs more threads."""
         if not self._jobs:
             return None
         program = self._current.get(worker)
@@ -89,6 +105,8 @@ class Queue:
                 self._jobs, key=lambda p: (p not in taken, self._scopes[p] == own, self._left[p])
             )
             self._current[worker] = program
+        if self._jobs[program][0].threads > free_threads:
+            return None
         job = self._jobs[program].popleft()
         self._left[program] -= job.cost
         if not self._jobs[program]:

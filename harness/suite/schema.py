@@ -24,6 +24,8 @@ class ModelSpec(Table):
     steps_per_execution: Count | None = None
     run_eagerly: bool | None = None
     dtype_policy: str | None = None
+    threads: Annotated[Count, Field(le=1024)] | None = None
+    """How many each of its trials computes with, in place of the rule's number."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

@@ -1,7 +1,7 @@
 """What a worker process can be asked to do. The parent imports this too, so Keras comes late."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -96,6 +96,14 @@ def workplace(plan: Path, cell: Cell) -> Workplace:
     return _workplaces[0]
 
 
+def in_threads(threads: int, call: Callable[[], T]) -> T:
+    """A process that has run an operation with another number of threads must not get this."""
+    from harness.training.backends import backend
+
+    backend.use_threads(threads)
+    return call()
+
+
 def call_loader(handed: Path, suite: Suite, folder: Path, undecided: bool) -> Loaded:
     """Reads a loader's data. If the task is `undecided`, its models say whether it is custom."""
     from harness.data.readers.custom import needs_encoding
@@ -117,6 +125,8 @@ def call_loader(handed: Path, suite: Suite, folder: Path, undecided: bool) -> Lo
             # The survey has moved their shuffling on.
             parts = loaders.call_loader(suite, folder)
         parts, stream = loaders.read_parts(parts)
+        if stream and loaders.holds_out_alike(suite, folder):
+            stream = dataclasses.replace(stream, follows_seed=True)
         notes = loaders.notes_on_one_call(suite, folder)
     return Loaded(watcher.take(), sets_state, parts=parts, stream=stream, notes=notes)
 

@@ -2,11 +2,12 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import joblib
 import keras
 import numpy as np
 
@@ -44,7 +45,7 @@ def call_loader(suite: Suite, folder: Path, **settings: int) -> dict[str, Any]:
 
 
 def notes_on_one_call(suite: Suite, folder: Path) -> tuple[str, ...]:
-    if "seed" not in named_parameters(names.resolve(suite.task.data, folder)):
+    if "seed" not in _parameters(suite, folder):
         return ()
     return (
         "The loader takes a seed, but this kind of task reads its rows once for all seeds. To "
@@ -76,6 +77,28 @@ def read_parts(given: dict[str, Any]) -> tuple[dict[str, Any], Stream | None]:
         if reason:
             stream = Stream(read.rows, reason, parts[part][1], f"{read.digest:x}")
     return parts, stream
+
+
+def holds_out_alike(suite: Suite, folder: Path) -> bool:
+    """Tells whether the loader gives the same validation and test rows whatever the seed."""
+
+    def held_out(seed: int) -> list[object]:
+        parts = (
+            data for part, data in call_loader(suite, folder, seed=seed).items() if part != "train"
+        )
+        return [
+            _pass_over(next(_two_passes(data)), 0).digest
+            if is_pipeline(data)
+            else joblib.hash(data)
+            for data in parts
+        ]
+
+    # The rows that are held came from such a loader's default seed, which no trial has.
+    return "seed" not in _parameters(suite, folder) and held_out(0) == held_out(1)
+
+
+def _parameters(suite: Suite, folder: Path) -> Collection[str]:
+    return named_parameters(names.resolve(suite.task.data, folder))
 
 
 def _pair(given: Any) -> tuple[Any, ...]:

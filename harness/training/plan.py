@@ -27,6 +27,8 @@ class Stream:
     """The sample's labels as the stream gives them."""
     digest: str
     """Of one pass over all the rows."""
+    follows_seed: bool = False
+    """Whether each trial may call the loader with its own seed, which moves no held-out row."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ class Job:
     """Whether `fit` takes over if the traced loop fails."""
     through_fit: bool = False
     """Whether the compiled engine has `model.fit` run the epochs, on steps that trials share."""
+    threads: int = 1
     shares_batches: bool = False
     """Whether other trials get the same batches from their pipelines as this job's do."""
 

@@ -73,6 +73,10 @@ class Workers(ExitStack):
     def machine(self, slot: Any = None) -> Machine:
         """Describes a slot's machine, or by default the one that times steps for the report."""
 
+    def cores(self) -> int:
+        """Counts the cores of the machine that the report describes."""
+        return int(self.machine().environment["cores"])
+
     @abstractmethod
     def for_timing(self) -> AbstractContextManager[NewProcesses]: ...
 

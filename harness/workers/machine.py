@@ -127,7 +127,7 @@ def describe_machine(runtime: Runtime) -> Machine:
         **{name: versions[name] for name in shown},
         "backend": runtime.backend,
         "device": runtime.gpu_name or "cpu",
-        "trials": "one thread each, oneDNN on",
+        "trials": "threads by rule, oneDNN on",
     }
     variables = {
         name: value
@@ -136,7 +136,7 @@ def describe_machine(runtime: Runtime) -> Machine:
     }
     hardware = [_cpu_info(*keys) for keys in (["flags", "Features"], ["cpu family"], ["model"])]
     cards = sorted(set(find_gpus().values())) if runtime.gpus else []
-    # A trial has one thread, so the size of the machine plays no part.
+    # A trial's key holds its threads, so the size of the machine plays no further part.
     alike = {key: value for key, value in environment.items() if key not in ("cores", "memory")}
     parts = alike, hardware, cards, versions, variables, _keras_settings(), harness_digest()
     return Machine(environment, digest(parts))

@@ -131,6 +131,9 @@ class Adapter(Protocol):
     def configure(self, repeatable: bool, own_code: bool = True) -> None:
         """Must run first. A repeatable process has one thread, and a GPU's exact kernels."""
 
+    def use_threads(self, threads: int) -> None:
+        """Gives each operation so many, in place of one. It must precede the first operation."""
+
     def gpu_name(self) -> str | None:
         """Returns the card that this process computes on."""
 

@@ -44,6 +44,12 @@ def configure(repeatable: bool, own_code: bool = True) -> None:
         jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
+def use_threads(threads: int) -> None:
+    if os.environ.get("PJRT_NPROC") != str(threads):
+        flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_multi_thread_eigen=true"
+        os.environ.update(PJRT_NPROC=str(threads), XLA_FLAGS=flags)
+
+
 def gpu_name() -> str | None:
     device = jax.devices()[0]
     return str(device.device_kind) if device.platform == "gpu" else None

@@ -50,6 +50,10 @@ def configure(repeatable: bool, own_code: bool = True) -> None:
             tf.config.experimental.enable_op_determinism()
 
 
+def use_threads(threads: int) -> None:
+    tf.config.threading.set_intra_op_parallelism_threads(threads)
+
+
 def wait(model: keras.Model) -> None:
     # On a CPU a step has ended when its call returns.
     if gpu_name():

@@ -74,16 +74,22 @@ class Feed:
 class _StreamFeed(Feed):
     """Gives a known task's training rows from a pipeline that the loader makes anew."""
 
+    def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> None:
+        super().__init__(blueprint, cell, draw)
+        plan = blueprint.plan
+        seed = {"seed": draw.split.seed} if plan.stream and plan.stream.follows_seed else {}
+        self._pipeline = call_loader(plan.suite, plan.folder, **seed)["train"]
+
     def training(self, model: keras.Model) -> Iterator[Batch]:
         # More would draw the next epoch's batches from the one generator. It changes no number.
         model.steps_per_execution = 1
         self.settings["steps_per_epoch"] = self.steps
-        return self._batches()
+        return self._batches(self._pipeline)
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self, data: Any) -> Iterator[Batch]:
         plan, task, cell = self._blueprint.plan, self._blueprint.task, self._cell
         assert plan.stream is not None and isinstance(task, KnownTask)
-        dataset, data = plan.dataset, call_loader(plan.suite, plan.folder)["train"]
+        dataset = plan.dataset
 
         def by_target(labels: Any) -> dict[str, Array]:
             if isinstance(labels, Mapping):
@@ -135,7 +141,9 @@ class _LoaderFeed(Feed):
             self.steps = data.reloaded.steps
 
     def _part(self, rows: Array) -> str:
-        return next(part for part, its in self._split.parts.items() if its is rows)
+        return next(
+            part for part, its in self._split.parts.items() if len(its) and its[0] == rows[0]
+        )
 
     def _rows(self, rows: Array, size: int, weighted: bool) -> _Rows:
         own_rows, batch = self._arrays[self._part(rows)]

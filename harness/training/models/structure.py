@@ -126,8 +126,13 @@ def summarise_layers(model: keras.Model) -> list[LayerSummary]:
 
 
 def _output_shape(layer: keras.Layer) -> list[int | None] | None:
-    # A subclassed model's layers do not know theirs, and some layers have several.
+    """Returns None for a layer that has several, or cannot tell."""
     shape = getattr(getattr(layer, "output", None), "shape", None)
+    if not hasattr(layer, "output"):
+        # In a subclassed model, a layer knows only what it was built for.
+        with suppress(Exception):
+            shape = layer.compute_output_shape(layer.get_build_config()["input_shape"])
+            shape = [size and int(size) for size in shape]
     return None if shape is None else list(shape[1:])
 
 
