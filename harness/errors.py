@@ -80,7 +80,9 @@ def located(place: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise type(error)(f"{place}: {error}") from error.__cause__
+        # A part that knows its own place may be called from one that knows it too.
+        prefix = "" if str(error).startswith((f"{place}:", f"{place}.")) else f"{place}: "
+        raise type(error)(f"{prefix}{error}") from error.__cause__
 
 
 @contextmanager

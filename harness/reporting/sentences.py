@@ -39,7 +39,7 @@ Statement = tuple[str, str]
 """A statement is a label, and what is said under it."""
 
 TASK_LOSS_MEANS = (
-    f"{TASK_LOSS} is the suite's loss on the validation rows, and means the same in every cell. "
+    f"{TASK_LOSS} is the loss on the validation rows, and means the same in every cell. "
     "Keras's val_loss may also hold a model's penalties or loss weights, or depend on the batch "
     "size."
 )

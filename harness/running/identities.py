@@ -131,7 +131,7 @@ class Identities:
 
     def _python_in(self, *traces: Trace | None) -> str | None:
         """Returns why training depends on more than these traces show."""
-        hidden = ("a model runs Python as it trains" for t in traces if t and t.runs_python)
+        hidden = ("your own Python runs as a model trains" for t in traces if t and t.runs_python)
         return self._definitions.python_in_training or next(hidden, None)
 
     def _token(self, cell: Cell) -> str:

@@ -1,6 +1,7 @@
 """What a worker process can be asked to do. The parent imports this too, so Keras comes late."""
 
 import dataclasses
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
@@ -30,6 +31,8 @@ T = TypeVar("T")
 
 def _import(codes: Sequence[object], folder: Path, caller: Caller) -> None:
     """Imports in one order, so that what importing sets is the same in every worker."""
+    # A module may make layers, or draw data.
+    sys.modules["keras"].utils.set_random_seed(0)
     for code in codes:
         # Where the code is used, a mistake in it is reported with its place in the suite.
         with suppress(Exception, SystemExit):

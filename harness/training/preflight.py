@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import keras
@@ -16,8 +17,9 @@ from harness.suite.judging import Way
 from harness.training.backends import backend
 from harness.training.custom_task import CustomTask
 from harness.training.engines.fit import Rehearsal
+from harness.training.engines.lending import Lending
 from harness.training.engines.recording import single_numbers
-from harness.training.engines.shared_steps import CannotShare, Lending, SharedSteps
+from harness.training.engines.shared_steps import CannotShare, SharedSteps
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.optimizers import own_optimizers, type_and_rate
 from harness.training.models.structure import fixed_batch_size
@@ -46,6 +48,11 @@ def check_model(
     cell, label = cells[0], cells[0].model.label
     place, axes = blueprint.source.place, blueprint.source.axes
     notes, warnings = list(blueprint.task.notes), list(blueprint.task.warnings)
+    if blueprint.shares_weights:
+        warnings.append(
+            f"{label} uses layers that are made outside its builder. They start from the same "
+            "weights in every seed, so the spread between seeds is understated."
+        )
     with blamed_on(place):
         model = blueprint.compiled_model(cell, split)
         notes += _notes_on_optimizers(blueprint, model, cells)
@@ -139,8 +146,11 @@ class _Logged:
         """What keeps it from the compiled engine."""
         if blueprint.reason_for_fit or (is_custom and trace.obstacle):
             # No trace has shown that `fit` can run it, or that its data takes each size.
-            for cell in {each.batch_size: each for each in cells}.values():
-                rehearsal = self._rehearse(blueprint, cell, Draw(split, None))
+            sizes = {each.batch_size: each for each in cells}
+            for cell in sizes.values():
+                sized = f"with batch_size = {cell.batch_size}"
+                with blamed_on(sized) if len(sizes) > 1 else nullcontext():
+                    rehearsal = self._rehearse(blueprint, cell, Draw(split, None))
             model = rehearsal.learner.model
             trained, scored = rehearsal.training_logs, rehearsal.validation_logs
         else:
@@ -212,6 +222,9 @@ def _notes_on_optimizers(
         return
     if len(held := own_optimizers(model, blueprint.source.compiled_with(model))) > 1:
         yield f"{label} has the optimizers {' and '.join(held)}. A cell's settings apply to each."
+    drops = "learning_rate" in left and any(not left & set(cell.own) for cell in cells)
+    if drops and blueprint.has_schedule:
+        yield f"{label} has a schedule, which cells that name an optimizer and a rate drop."
     if blueprint.source.spec.train:
         yield (
             f"{label} gets a cell's optimizer and rate for its first fit. What its train function "

@@ -56,12 +56,12 @@ def trace_trial(
         *(v for o in held_optimizers(model).values() for v in o.variables),
     ]
     start = digest_of(variables)
-    if reason := blueprint.reason_for_fit:
-        return Trace("", start, runs_python=True, needs_fit=reason)
     if blueprint.mode == "eager":
         return Trace("", start, "it runs eagerly, or cannot be traced", runs_python=True)
     if own := overrides(model, _LOOPS):
         return Trace("", start, f"it has its own {own[0]}", runs_python=True)
+    if reason := blueprint.reason_for_fit:
+        return Trace("", start, runs_python=True, needs_fit=reason)
     examples, count = blueprint.batches.examples(cell), len(model.variables)
     built = model.optimizer.built
     try:

@@ -1,7 +1,8 @@
 """What the engines need of TensorFlow or JAX."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 import keras
@@ -26,14 +27,24 @@ class Examples(NamedTuple):
     inputs: Any | None
 
 
-class Rows(Protocol):
+@dataclass
+class Rows:
     """Makes batches of rows, whose order may change between epochs."""
 
     rows: Array
     size: int
     row_values: int
+    prepare: Callable[[Array], Batch]
 
-    def prepare(self, rows: Array) -> Batch: ...
+    @property
+    def steps(self) -> int:
+        return -(-len(self.rows) // self.size)
+
+    def slabs(self) -> Iterator[Batch]:
+        """Yields the rows in their present order, many batches at once."""
+        order, at_once = self.rows, self.size * max(1, SLAB_VALUES // (self.row_values * self.size))
+        for start in range(0, len(order), at_once):
+            yield self.prepare(order[start : start + at_once])
 
 
 class Slab(NamedTuple):
@@ -96,8 +107,11 @@ class SharedLoop(Protocol):
 class Sharing(Protocol):
     """What a backend needs so that `model.fit` can run on steps that another trial traced."""
 
-    def signature(self, iterator: Any, size: int | None) -> Any:
-        """Describes the iterator's batches, as having `size` rows or any number."""
+    def signature(self, source: Any, size: int | None) -> Any:
+        """Describes the batches of an iterator or `Rows`, with `size` rows or any number."""
+
+    def stand_in(self, rows: Rows) -> Any:
+        """Returns data with as many steps that costs `fit` nothing. Its `rows` are these."""
 
     def pull(self, iterator: Any, most: int) -> tuple[Batches, bool]:
         """Returns a slab of at most so many batches, and whether the iterator has ended."""

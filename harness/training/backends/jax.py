@@ -90,7 +90,7 @@ class _Batches(keras.utils.PyDataset):
         self._rows = rows
 
     def __len__(self) -> int:
-        return -(-len(self._rows.rows) // self._rows.size)
+        return self._rows.steps
 
     def __getitem__(self, index: int) -> Batch:
         start = index * self._rows.size

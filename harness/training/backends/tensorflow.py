@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,7 +13,6 @@ import tensorflow as tf
 from harness.data.dataset import Array
 from harness.training.backends.adapter import (
     ALL_CORES,
-    SLAB_VALUES,
     Batch,
     Examples,
     Logs,
@@ -27,7 +26,7 @@ from harness.training.backends.tensorflow_fingerprint import fingerprint as fing
 from harness.training.backends.tensorflow_loop import Loop, signature_of, traced
 from harness.training.backends.tensorflow_modes import arrange, in_mode, nodes_of
 from harness.training.backends.tensorflow_modes import gpu_name as gpu_name
-from harness.training.backends.tensorflow_shared import Sharing
+from harness.training.backends.tensorflow_shared import Sharing, standing_for
 
 TRACES_EACH_SIZE = False
 FIT_MODE: Mode = "graph"
@@ -98,12 +97,6 @@ def _uses_onednn() -> bool:
 def as_data(model: keras.Model, rows: Rows) -> Any:
     """Python prepares many batches at once, and `tf.data` cuts them apart."""
     size, count = rows.size, len(rows.rows)
-    at_once = size * max(1, SLAB_VALUES // (rows.row_values * size))
-
-    def slabs() -> Iterator[Batch]:
-        order = rows.rows
-        for start in range(0, count, at_once):
-            yield rows.prepare(order[start : start + at_once])
 
     def batches(*slab: Any) -> Any:
         def batch(start: Any) -> Batch:
@@ -117,9 +110,9 @@ def as_data(model: keras.Model, rows: Rows) -> Any:
         return tf.data.Dataset.range(0, length, size).map(_unconverted(batch))
 
     example = rows.prepare(rows.rows[:1])
-    data = tf.data.Dataset.from_generator(slabs, output_signature=signature_of(example))
-    steps = tf.data.experimental.assert_cardinality(-(-count // size))
-    return data.flat_map(_unconverted(batches)).apply(steps)
+    data = tf.data.Dataset.from_generator(rows.slabs, output_signature=signature_of(example))
+    steps = tf.data.experimental.assert_cardinality(rows.steps)
+    return standing_for(rows, data.flat_map(_unconverted(batches)).apply(steps))
 
 
 _unconverted = tf.autograph.experimental.do_not_convert

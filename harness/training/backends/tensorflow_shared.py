@@ -13,21 +13,39 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from harness.training.backends.adapter import SLAB_VALUES, Batch, Batches, Logs, Mode
+from harness.training.backends.adapter import SLAB_VALUES, Batch, Batches, Logs, Mode, Rows
 from harness.training.backends.tensorflow_fingerprint import step_fingerprint
-from harness.training.backends.tensorflow_loop import traced
+from harness.training.backends.tensorflow_loop import signature_of, traced
 from harness.training.backends.tensorflow_modes import Step, arrange, in_mode
 from harness.training.plan import Trace
 
 
+def standing_for(rows: Rows, data: Any) -> Any:
+    """Marks a data set as giving these rows.
+
+    It also turns off the rewriting that `tf.data` does for each iterator, four times an epoch.
+    """
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    data = data.with_options(options)
+    data.rows = rows
+    return data
+
+
 class Sharing:
-    def signature(self, iterator: Any, size: int | None) -> Any:
+    def stand_in(self, rows: Rows) -> Any:
+        return standing_for(rows, tf.data.Dataset.range(rows.steps))
+
+    def signature(self, source: Any, size: int | None) -> Any:
         def sized(spec: Any) -> Any:
             if not isinstance(spec, tf.TensorSpec) or spec.shape.rank is None:
                 raise TypeError("its batches are ragged, sparse or of unknown rank")
             return tf.TensorSpec((size, *spec.shape[1:]), spec.dtype) if spec.shape.rank else spec
 
-        return tf.nest.map_structure(sized, iterator.element_spec)
+        is_own = isinstance(source, Rows)
+        specs = signature_of(source.prepare(source.rows[:1])) if is_own else source.element_spec
+        return tf.nest.map_structure(sized, specs)
 
     def pull(self, iterator: Any, most: int) -> tuple[Batches, bool]:
         values, shapes, ended = _pulling(tf.type_spec_from_value(iterator))(

@@ -1,7 +1,7 @@
 """One trial's data in the forms that `fit` and `evaluate` take."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from harness.errors import blamed_on
 from harness.suite.cells import Cell
 from harness.suite.fields import code_name
 from harness.training.backends import backend
-from harness.training.backends.adapter import Batch
+from harness.training.backends.adapter import Batch, Rows
 from harness.training.known_task import KnownTask
 from harness.training.loaders import batches_of, call_loader, label_keys
 from harness.training.models.blueprint import Blueprint
@@ -26,14 +26,6 @@ from harness.training.models.structure import fixed_batch_size
 from harness.training.pipelines import is_pipeline, with_batch_size
 from harness.training.plan import Draw
 from harness.training.survey import steps_of
-
-
-@dataclass
-class _Rows:
-    rows: Array
-    size: int
-    row_values: int
-    prepare: Callable[[Array], Batch]
 
 
 class Feed:
@@ -47,17 +39,22 @@ class Feed:
         """An epoch has this many steps, unless `fit` counts otherwise."""
         self.settings: dict[str, Any] = {"shuffle": False}
         """These are arguments for `fit`."""
-        self._training: _Rows | None = None
+        self.gives_rows = False
+        """Whether arrays go out as `Rows`, which only shared steps can take."""
+        self._training: Rows | None = None
 
-    def _rows(self, rows: Array, size: int, weighted: bool) -> _Rows:
+    def _as_data(self, model: keras.Model, rows: Rows) -> Any:
+        return rows if self.gives_rows else backend.as_data(model, rows)
+
+    def _rows(self, rows: Array, size: int, weighted: bool) -> Rows:
         batches = self._blueprint.batches
         prepare = partial(batches.of, self._split, weighted=weighted)
-        return _Rows(rows, size, batches.row_values, prepare)
+        return Rows(rows, size, batches.row_values, prepare)
 
     def training(self, model: keras.Model) -> Any:
         self._training = self._rows(self._split.train, self._cell.batch_size, weighted=True)
         self._first_order = self._training.rows
-        return backend.as_data(model, self._training)
+        return self._as_data(model, self._training)
 
     def begin_epoch(self, epoch: int) -> None:
         if self._training:
@@ -68,7 +65,7 @@ class Feed:
     ) -> tuple[Any, int | None]:
         """Returns the data of one of the split's parts, and how many steps to take of it."""
         size = size or self._blueprint.batches.evaluation_size(self._cell)
-        return backend.as_data(model, self._rows(rows, size, weighted=False)), None
+        return self._as_data(model, self._rows(rows, size, weighted=False)), None
 
 
 class _StreamFeed(Feed):
@@ -145,7 +142,7 @@ class _LoaderFeed(Feed):
             part for part, its in self._split.parts.items() if len(its) and its[0] == rows[0]
         )
 
-    def _rows(self, rows: Array, size: int, weighted: bool) -> _Rows:
+    def _rows(self, rows: Array, size: int, weighted: bool) -> Rows:
         own_rows, batch = self._arrays[self._part(rows)]
         prepare = partial(take_rows, batch, floatx=keras.config.floatx())
         return replace(super()._rows(own_rows, size, weighted), prepare=prepare)

@@ -13,9 +13,10 @@ from harness.results.records import TrialResult
 from harness.suite.cells import Cell
 from harness.training import names
 from harness.training.backends import backend
+from harness.training.backends.adapter import Rows
 from harness.training.engines.feeds import Feed, Feeds, feeds_for
+from harness.training.engines.lending import Lending
 from harness.training.engines.recording import Recording, state_kept
-from harness.training.engines.shared_steps import Lending
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.calling import named_parameters, taken
 from harness.training.models.optimizers import apply_axes, settings_of, type_and_rate
@@ -38,8 +39,10 @@ class FitLearner:
             return dict(self.model.evaluate(data, steps=steps, verbose=0, return_dict=True))
 
     def predict(self, rows: Array) -> Any:
+        data = self._feed.scoring(self.model, rows)[0]
+        data = backend.as_data(self.model, data) if isinstance(data, Rows) else data
         with state_kept(self.model):
-            return self.model.predict(self._feed.scoring(self.model, rows)[0], verbose=0)
+            return self.model.predict(data, verbose=0)
 
 
 class _Training(keras.callbacks.Callback):

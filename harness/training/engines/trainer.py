@@ -13,7 +13,8 @@ from harness.suite.cells import Trial, Variant
 from harness.training.engines.compiled import CompiledEngine, InitialWeights
 from harness.training.engines.feeds import Feeds, feeds_for
 from harness.training.engines.fit import FitTrial
-from harness.training.engines.shared_steps import CannotShare, Lending, SharedSteps
+from harness.training.engines.lending import Lending
+from harness.training.engines.shared_steps import CannotShare, SharedSteps
 from harness.training.engines.tape import Tape
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.structure import held_optimizers
@@ -101,6 +102,8 @@ class Trainer:
         recorded = self._recorded if self._recorded and self._recorded.key == key else None
         self._recorded = None
         feeds = recorded.feeds if recorded else feeds_for(blueprint, cell, draw)
+        for feed in feeds:
+            feed.gives_rows = blueprint.source.spec.train is None
         fitted = FitTrial(blueprint, cell, draw, feeds)
         # A pipeline may draw from Python's generators, and averaged weights are scored once more.
         optimizers = held_optimizers(fitted.learner.model).values()

@@ -17,6 +17,7 @@ from harness.training.backends.adapter import LANES, Mode
 from harness.training.custom_task import CustomTask
 from harness.training.known_task import KnownTask
 from harness.training.models.batches import EXAMPLE_ROWS, epoch_order
+from harness.training.models.optimizers import rate_of
 from harness.training.models.pooling_first import with_pooling_first
 from harness.training.models.source import ModelSource
 from harness.training.models.structure import (
@@ -55,6 +56,8 @@ class Blueprint:
         model = self.source.build(seed=0)
         self.configuration = configuration(model) if self.has_code else None
         self.compiled_with, own = compiled_with(model), self.source.compiled_with(model)
+        rates = map(rate_of, held_optimizers(model).values())
+        self.has_schedule = not all(isinstance(rate, float) for rate in rates)
         self.can_score = can_score(model) or bool(len(split.validation))
         shuffle = plan.suite.task.shuffle
         self.shuffles = not (spec.is_custom and is_stateful(model)) if shuffle is None else shuffle
@@ -62,8 +65,9 @@ class Blueprint:
         with blamed_on(self.source.place):
             if model.built and not (model.trainable_weights or spec.train):
                 raise InputError("has no weights to train. Add a layer that has some.")
-            if spec.builder is not None:
-                self.source.note_shared(model, self.source.build(seed=1))
+            other = self.source.build(seed=1) if spec.builder is not None else None
+            self.shares_weights = other is not None and self.source.note_shared(model, other)
+            """Whether its builder uses trainable layers that it does not make itself."""
             if isinstance(dataset, CustomData):
                 self.task = CustomTask(plan, dataset, model, split)
             else:

@@ -1,5 +1,6 @@
 """Building a suite's model from layers, a builder or a file, with one seed's weights."""
 
+import copy
 import hashlib
 import inspect
 import io
@@ -33,7 +34,13 @@ from harness.training.backends.adapter import tensors
 from harness.training.models.calling import AXES, Builder
 from harness.training.models.optimizers import apply_axes, own_optimizers, rate_of, settings_of
 from harness.training.models.outputs import with_heads
-from harness.training.models.structure import learning_weights, overrides, summarise_layers
+from harness.training.models.structure import (
+    held_optimizers,
+    learning_weights,
+    overrides,
+    summarise_layers,
+    walk,
+)
 from harness.training.plan import Plan
 from harness.usercode.importing import locate
 
@@ -76,6 +83,8 @@ class ModelSource:
         self._has_pipelines = bool(reloaded and reloaded.pipelines)
         self._has_built = quiet
         self._compiled: dict[int, dict[str, Any]] = {}
+        self._shared_layers: list[tuple[keras.Layer, bool]] = []
+        self._shared_optimizers: list[keras.Optimizer] = []
         self._shared: list[tuple[keras.Variable, Array]] = []
         with blamed_on(f"{self.place}.builder"):
             if self.spec.builder is not None:
@@ -108,12 +117,17 @@ class ModelSource:
         """
         for variable, value in self._shared:
             variable.assign(value)
+        for layer, trainable in self._shared_layers:
+            layer.trainable = trainable
         axes = self._axes_of(cell)
         self._compiled.clear()
         with self._own_policy(clear_session=True):
             with after_each_compile(lambda model, given: self._compiled.update({id(model): given})):
                 model = self._construct(seed, axes)
             with blamed_on(self.place):
+                for name, held in held_optimizers(model).items():
+                    if any(held is shared for shared in self._shared_optimizers):
+                        setattr(model, name, copy.deepcopy(held))
                 # A pipeline's rows may differ in their shape, which only `fit` sees.
                 if not (cell and self._has_pipelines):
                     self._complete(model)
@@ -170,16 +184,23 @@ class ModelSource:
         """Returns what Keras's `compile` was given for the model that was built last."""
         return self._compiled.get(id(model), {})
 
-    def note_shared(self, model: keras.Model, other: keras.Model) -> None:
-        """Makes each build reset the variables that these two builds have in common."""
-        others = set(map(id, other.variables))
-        shared = [variable for variable in model.variables if id(variable) in others]
-        if set(map(id, shared)) & set(map(id, model.trainable_weights)):
+    def note_shared(self, model: keras.Model, other: keras.Model) -> bool:
+        """Makes each build reset what these two have in common, such as a module's own layers.
+
+        Returns whether that includes weights that train.
+        """
+        if model is other:
             raise InputError(
-                "its builder gives the same trainable layers each time, so one trial would start "
-                "from another's training. Make or load them inside the builder."
+                "its builder gives the same model each time, so one trial would start from "
+                "another's training. Make and compile the model inside the builder."
             )
+        ours, theirs = ([*walk(each, lambda _: True)] for each in (model, other))
+        self._shared_layers = [(x, x.trainable) for x in ours if any(x is y for y in theirs)]
+        others = set(map(id, [*other.variables, *held_optimizers(other).values()]))
+        shared = [variable for variable in model.variables if id(variable) in others]
         self._shared = list(zip(shared, values_of(shared), strict=True))
+        self._shared_optimizers = [o for o in held_optimizers(model).values() if id(o) in others]
+        return bool(set(map(id, shared)) & set(map(id, model.trainable_weights)))
 
     def initial_values(self, seed: int) -> list[Array]:
         """Returns the values of `build(seed).variables`, which include Dropout's generator."""
