@@ -21,7 +21,7 @@ from harness.suite.code import Scope, scope_of
 from harness.suite.loading import LoadedSuite
 from harness.suite.schema import Suite
 from harness.training import calls
-from harness.training.plan import ModelFacts, Trace
+from harness.training.plan import FurtherTrace, ModelFacts, Share, Trace
 from harness.training.plan_files import with_own_code
 from harness.usercode.reads import Reads
 from harness.workers.dispatch import LEAST_TIME_LIMIT, Task, Workers
@@ -29,6 +29,7 @@ from harness.workers.process import Crash
 
 _SAVED = TypeAdapter(ModelFacts)
 _SEEDS_A_CALL = 50
+_MOST_WORKERS_A_MODEL = 4
 
 
 class Group(NamedTuple):
@@ -96,14 +97,21 @@ class Preflight:
     def inspect(self, workers: Workers, groups: Sequence[Group]) -> dict[Group, ModelFacts]:
         places = _places_of_optimizers(self.loaded.suite)
         work: list[tuple[Group, Callable[[], Any]]] = []
+        # Workers that would wait take some of a model's traces, and so are ready to train it.
+        count = min(_MOST_WORKERS_A_MODEL, max(1, len(workers.slots()) // len(groups)))
         for group in groups:
             cells = self.groups[group]
             named = (cell for cell in reversed(cells) if "optimizer" not in cell.own)
             optimizers = {places[cell.optimizer.label]: cell for cell in named}
             optimizers = dict(sorted(optimizers.items()))
             call = partial(calls.check_model, self.plan, cells, optimizers, self.split)
-            work.append((group, call))
-        return dict(self._replies(workers, work))
+            work += ((group, partial(call, Share(number, count))) for number in range(count))
+        replies = list(self._replies(workers, work))
+        found = {group: each for group, each in replies if isinstance(each, ModelFacts)}
+        for group, each in replies:
+            if isinstance(each, FurtherTrace):
+                found[group] = found[group].with_trace(each)
+        return found
 
     def trace_seeds(
         self, workers: Workers, wanted: dict[Group, tuple[list[int], Trace | None]]

@@ -13,13 +13,14 @@ from harness.analysis.ranking import best_cell, cells_to_time
 from harness.errors import DataUnavailableError, InputError
 from harness.options import Options
 from harness.reporting.plain import counted
-from harness.reporting.report import Figures, draw_figures
+from harness.reporting.report import Figures, draw_figures, prepare_to_draw
 from harness.results.records import Results, TrialResult
 from harness.running.execution import Training, cost_of, progress_bar
 from harness.running.preparation import Draws, Prepared, prepare
 from harness.running.publishing import publish_run, require_room, results_of, with_predictions_of
 from harness.running.store import Store, open_store
 from harness.suite.cells import Cell
+from harness.suite.code import all_code
 from harness.suite.loading import LoadedSuite
 from harness.timing.step_timer import StepTimer
 from harness.workers.dispatch import NewProcesses, Workers
@@ -118,6 +119,9 @@ class Runner(ExitStack):
         return Run(finished, not_run, folders)
 
     def prepare(self, loaded: LoadedSuite) -> Prepared:
+        if self.options.out and all_code(loaded.suite):
+            # While a single worker loads the data, or Keras.
+            prepare_to_draw()
         return prepare(loaded, self.pool, self.options, self.store)
 
     def _training(self, prepared: Prepared, cells: list[Cell], draws: Draws) -> Training:

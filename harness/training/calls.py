@@ -16,7 +16,7 @@ from harness.suite.cells import Cell
 from harness.suite.code import all_code, code_of, scope_of
 from harness.suite.fields import code_name
 from harness.suite.schema import Suite
-from harness.training.plan import Job, Loaded, ModelFacts, Plan, Trace
+from harness.training.plan import FurtherTrace, Job, Loaded, ModelFacts, Plan, Share, Trace
 from harness.training.plan_files import read_plan, ready_for_own_code
 from harness.usercode.importing import find_code
 from harness.usercode.reads import Reads
@@ -149,20 +149,22 @@ def _blamed_on_loader(suite: Suite) -> AbstractContextManager[None]:
 
 
 def check_model(
-    plan: Path, cells: Sequence[Cell], optimizers: Mapping[str, Cell], split: Split
-) -> Iterator[ModelFacts | Reads | None]:
+    plan: Path, cells: Sequence[Cell], optimizers: Mapping[str, Cell], split: Split, share: Share
+) -> Iterator[ModelFacts | FurtherTrace | Reads | None]:
     """The cells have one model and one scope. `optimizers` holds one of each by its place."""
     from harness.training import preflight
 
     here = workplace(plan, cells[0])
-    preflight.check_optimizers(here.plan, optimizers)
+    preflight.check_optimizers(here.plan, {} if share.number else optimizers)
     yield None
     here.prepare(cells[0], split)
     yield None
     scope = scope_of(here.plan.suite, cells[0])
     own = next(iter(optimizers)) if scope and scope.optimizer else None
     blueprint = here.trainer.blueprint(cells[0].model, split)
-    yield from here.reporting(preflight.check_model(blueprint, cells, split, own))
+    if share.number == 0:
+        yield from here.reporting(preflight.check_model(blueprint, cells, split, own))
+    yield from here.reporting(preflight.further_traces(blueprint, cells, split, share))
     here.is_spoilt()
 
 

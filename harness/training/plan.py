@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness.data.custom import CustomData
 from harness.data.dataset import Dataset, Split
@@ -183,6 +183,19 @@ def setting_of(cell: Cell, axes: Collection[str]) -> str | None:
     return repr(parts) if parts else None
 
 
+class Share(NamedTuple):
+    """Places a worker among those that inspect one model together."""
+
+    number: int
+    workers: int
+
+
+class FurtherTrace(NamedTuple):
+    setting: str | None
+    """It is None for the trace of the seed 1."""
+    trace: Trace
+
+
 @dataclass(frozen=True)
 class ModelFacts:
     """What the preflight learnt of a model."""
@@ -199,8 +212,8 @@ class ModelFacts:
     """What casts doubt on its scores."""
     seeds: list[Trace]
     """Of the seeds 0 and 1."""
-    plain: bool
-    """Whether the model's configuration alone determines its program."""
+    is_all_keras: bool
+    """Whether its steps hold none of the user's code."""
     repeatable: bool
     """Whether one seed built the same model twice."""
     shares_steps: bool
@@ -215,3 +228,13 @@ class ModelFacts:
     """By optimizer's label, the rate with which a cell starts that leaves it to the project."""
     batch_sizes: dict[int, str]
     """The fingerprint for each, where the backend traces each size anew."""
+
+    @property
+    def plain(self) -> bool:
+        """Tells whether the model's configuration alone determines its program."""
+        return self.is_all_keras and self.seeds[0].fingerprint == self.seeds[1].fingerprint
+
+    def with_trace(self, further: FurtherTrace) -> "ModelFacts":
+        if further.setting is None:
+            return replace(self, seeds=[self.seeds[0], further.trace])
+        return replace(self, settings=self.settings | {further.setting: further.trace})

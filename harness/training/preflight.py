@@ -24,7 +24,7 @@ from harness.training.models.blueprint import Blueprint
 from harness.training.models.optimizers import own_optimizers, type_and_rate
 from harness.training.models.structure import fixed_batch_size
 from harness.training.names import lacks_direction, make_callbacks, make_optimizer
-from harness.training.plan import Draw, ModelFacts, Plan, Trace, setting_of
+from harness.training.plan import Draw, FurtherTrace, ModelFacts, Plan, Share, Trace, setting_of
 from harness.training.traces import trace_setting, trace_trial, with_stand_in_optimizer
 
 _SETS_RATE = keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler
@@ -44,6 +44,7 @@ def check_model(
     """Yields None after each stage, since a time limit holds for each, and then the findings.
 
     The cells have one model. `own_optimizer` is the place of the user's, if they all have that.
+    The findings lack what `further_traces` yields.
     """
     cell, label = cells[0], cells[0].model.label
     place, axes = blueprint.source.place, blueprint.source.axes
@@ -58,17 +59,16 @@ def check_model(
         notes += _notes_on_optimizers(blueprint, model, cells)
         _require_batch_sizes(blueprint, model, cells, split)
     seeds, stand_in = list[Trace](), with_stand_in_optimizer(cell)
-    for seed in (0, 1, 0) if blueprint.has_code else (0, 1):
+    for _ in range(1 + blueprint.has_code):
         yield None
         with blamed_on(place):
-            its_split = dataclasses.replace(split, seed=seed)
             twice = blueprint.has_code and not seeds
-            seeds.append(trace_trial(blueprint, stand_in, its_split, twice=twice))
+            seeds.append(trace_trial(blueprint, stand_in, split, twice=twice))
     with blamed_on(place):
         logged = _Logged(blueprint, cells, split, model, seeds[0])
     _check_callbacks(blueprint, cells, logged.names)
     seeds[0] = dataclasses.replace(seeds[0], obstacle=logged.obstacle)
-    first, again = seeds[0], seeds[2 if blueprint.has_code else 0]
+    first, again = seeds[0], seeds[-1]
     same_program = first.runs_python or first.fingerprint == again.fingerprint
     if not (repeatable := same_program and first.start == again.start):
         what = "weights" if same_program else "models"
@@ -79,14 +79,15 @@ def check_model(
         )
     if not same_program:
         seeds[0] = dataclasses.replace(first, obstacle="one seed builds different models")
-    by_setting = {key: each for each in reversed(cells) if (key := setting_of(each, axes))}
+    by_setting = _by_setting(blueprint, cells)
     settings: dict[str, Trace] = {}
     for key, each in by_setting.items():
-        yield None
-        with blamed_on(own_optimizer or place):
-            # The seeds' traces have shown the first cell, if it kept its own optimizer.
-            known = key == setting_of(stand_in, axes) and stand_in is cell and each == cell
-            settings[key] = seeds[0] if known else trace_setting(blueprint, each, split)
+        if _is_seen_with_seeds(each, cells):
+            settings[key] = seeds[0]
+        elif own_optimizer:
+            yield None
+            with blamed_on(own_optimizer):
+                settings[key] = trace_setting(blueprint, each, split)
     if own_optimizer and repeatable and not cell.own:
         rates = {each.learning_rate: settings[key] for key, each in by_setting.items()}
         with located(own_optimizer):
@@ -116,10 +117,8 @@ def check_model(
         lanes=blueprint.lanes,
         notes=notes,
         warnings=warnings,
-        seeds=seeds[:2],
-        plain=blueprint.configuration is not None
-        and not blueprint.plan.suite.task.has_custom_scoring
-        and seeds[0].fingerprint == seeds[1].fingerprint,
+        seeds=seeds[:1],
+        is_all_keras=_is_all_keras(blueprint),
         repeatable=repeatable,
         shares_steps=backend.sharing is not None,
         weighs_by_traced_size=blueprint.weighs_by_traced_size,
@@ -128,6 +127,45 @@ def check_model(
         own_rates={name: rate for name, (_, rate) in own.items()},
         batch_sizes=sizes,
     )
+
+
+def further_traces(
+    blueprint: Blueprint, cells: Sequence[Cell], split: Split, share: Share
+) -> Iterator[FurtherTrace]:
+    """Yields one worker's share of the traces that `check_model` does not need."""
+    wanted: list[tuple[str | None, Cell]] = [
+        (key, cell)
+        for key, cell in _by_setting(blueprint, cells).items()
+        if not (_is_seen_with_seeds(cell, cells) or cell.optimizer.is_custom)
+    ]
+    wanted.append((None, with_stand_in_optimizer(cells[0])))
+    # The first worker has had `check_model` to do, which costs about so many traces.
+    done = 3 if blueprint.has_code and not _is_all_keras(blueprint) else 1
+    start, end = (
+        max(0, (done + len(wanted)) * edge // share.workers - done)
+        for edge in (share.number, share.number + 1)
+    )
+    for key, cell in wanted[start:end]:
+        with blamed_on(blueprint.source.place):
+            if key is None:
+                trace = trace_trial(blueprint, cell, dataclasses.replace(split, seed=1))
+            else:
+                trace = trace_setting(blueprint, cell, split)
+        yield FurtherTrace(key, trace)
+
+
+def _is_all_keras(blueprint: Blueprint) -> bool:
+    return blueprint.configuration is not None and not blueprint.plan.suite.task.has_custom_scoring
+
+
+def _by_setting(blueprint: Blueprint, cells: Sequence[Cell]) -> dict[str, Cell]:
+    axes = blueprint.source.axes
+    return {key: each for each in reversed(cells) if (key := setting_of(each, axes))}
+
+
+def _is_seen_with_seeds(cell: Cell, cells: Sequence[Cell]) -> bool:
+    """The seeds' traces show the first cell, if it keeps its own optimizer."""
+    return cell == cells[0] and with_stand_in_optimizer(cell) is cell
 
 
 class _Logged:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+from weakref import WeakKeyDictionary
 
 import keras
 import numpy as np
@@ -29,6 +30,8 @@ _LOOPS = (
     *("make_train_function", "make_test_function", "make_predict_function"),
 )
 DRAWS = "its steps draw numbers from Python or NumPy, which a trace would freeze"
+_plain_traces = WeakKeyDictionary[Blueprint, dict[object, Trace]]()
+"""Models of Keras's own parts trace alike where their seed and their configuration are the same."""
 
 
 def with_stand_in_optimizer(cell: Cell) -> Cell:
@@ -49,7 +52,10 @@ def build_logs(model: keras.Model, examples: Examples) -> None:
 def trace_trial(
     blueprint: Blueprint, cell: Cell, split: Split, rows: int | None = None, twice: bool = False
 ) -> Trace:
-    """Builds the trial's model and traces its steps, on batches of `rows` where that matters."""
+    """Builds the trial's model and traces its steps, on batches of `rows` where that matters.
+
+    With `twice`, steps that hold the user's code are traced again, to see whether they change.
+    """
     model = blueprint.compiled_model(cell, split)
     variables = [
         *model.variables,
@@ -62,6 +68,19 @@ def trace_trial(
         return Trace("", start, f"it has its own {own[0]}", runs_python=True)
     if reason := blueprint.reason_for_fit:
         return Trace("", start, runs_python=True, needs_fit=reason)
+    # The rate is a variable, and so no part of a trace.
+    plain = blueprint.has_code and configuration(model, without={"learning_rate"})
+    if not plain:
+        return _trace_steps(blueprint, cell, model, rows, twice, start)
+    known = _plain_traces.setdefault(blueprint, {})
+    if (key := (split.seed, rows, digest(plain))) not in known:
+        known[key] = _trace_steps(blueprint, cell, model, rows, False, start)
+    return dataclasses.replace(known[key], start=start)
+
+
+def _trace_steps(
+    blueprint: Blueprint, cell: Cell, model: keras.Model, rows: int | None, twice: bool, start: str
+) -> Trace:
     examples, count = blueprint.batches.examples(cell), len(model.variables)
     built = model.optimizer.built
     try:

@@ -9,6 +9,8 @@ import pytest
 from keras import layers, ops
 from support import dense
 
+from harness.training.plan import Share
+from harness.training.preflight import further_traces
 from harness.training.traces import trace_setting, trace_trial
 
 ON_JAX = keras.backend.backend() == "jax"
@@ -67,6 +69,22 @@ def test_a_rate_inside_a_schedule_is_part_of_the_program(bench):
     training = bench(matrix={"optimizer": warm, "learning_rate": [0.01, 0.1]})
     first, second = (traced(training, cell=cell, trace=trace_setting) for cell in (0, 1))
     assert first.fingerprint != second.fingerprint
+
+
+def test_workers_share_out_the_traces_of_a_builder_that_takes_the_rate(bench):
+    def build(input_shape, outputs, learning_rate):
+        # Only the greatest rate changes the program.
+        dropout = layers.Dropout(0.5 if learning_rate > 0.2 else 0.25)
+        model = keras.Sequential([keras.Input(input_shape), dropout, layers.Dense(outputs)])
+        model.compile(keras.optimizers.SGD(learning_rate))
+        return model
+
+    training = bench(models={"m": {"builder": build}}, matrix={"learning_rate": [0.3, 0.1, 0.01]})
+    given = training.blueprint(), training.cells, training.draw(0).split
+    alone = list(further_traces(*given, Share(0, 1)))
+    assert [each for n in range(3) for each in further_traces(*given, Share(n, 3))] == alone
+    low, middle, high, _ = (each.trace for each in alone)
+    assert low.fingerprint == middle.fingerprint != high.fingerprint and low.start != middle.start
 
 
 class Counting(keras.metrics.Mean):
