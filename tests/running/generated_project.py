@@ -83,6 +83,16 @@ def build(input_shape, outputs, part):
     return keras.Sequential([keras.Input(input_shape), hidden, middle, layers.Dense(outputs)])
 
 
+def augmented():
+    x = np.random.default_rng(0).normal(size=(400, 3)).astype("float32")
+    rows = tf.data.Dataset.from_tensor_slices((x, x @ np.float32([[1], [-2], [0.5]])))
+
+    def noisy(x, y):
+        return x + tf.random.normal([3], 0, SETTINGS["start"]), y
+
+    return rows.take(320).shuffle(320).map(noisy).batch(150), rows.skip(320).batch(80)
+
+
 def warm(learning_rate):
     rate = keras.optimizers.schedules.CosineDecay(0.0, 20, 0.0, "warm", learning_rate, 3)
     return keras.optimizers.SGD(rate, momentum=SETTINGS["optimizer"])

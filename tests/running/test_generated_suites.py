@@ -18,6 +18,12 @@ OPTIMIZERS = [
     {"type": "SGD", "schedule": {"type": "ExponentialDecay", "decay_steps": 4, "decay_rate": 0.5}},
 ]
 LOSSES = ["{}:pooled", "mse", "{}:tilted"]
+DATA = [
+    {"data": "price"},
+    {"data": "{}:augmented", "kind": "custom"},
+    {"data": "price"},
+    {"data": "{}:augmented", "kind": "regression"},
+]
 CALLBACKS = [
     *([], [], []),
     [{"type": "LearningRateScheduler", "schedule": "{}:halve"}],
@@ -47,11 +53,12 @@ def test_auto_is_fit_and_a_warm_store_is_a_fresh_run(run, store, tmp_path, numbe
     if callbacks and "schedule" in callbacks[0]:
         optimizer = draw.choice(["{}:by_rate", "adam"])
     loss = draw.choice(LOSSES)
+    data = DATA[(number + number // 4) % len(DATA)]
 
     def ran(order, seeds=3, **options):
         (tmp_path / "settings.json").write_text(json.dumps(settings))
         suite = tables(
-            {"data": "price", "loss": loss},
+            data | {"loss": loss},
             {"optimizer": optimizer, "learning_rate": [0.01, 0.03][::order], "batch_size": 150},
             models={"m": {"builder": "{}:build", "arguments": {"part": parts[::order]}}},
             callback=callbacks,

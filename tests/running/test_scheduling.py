@@ -1,8 +1,9 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import tables
 
-from harness.running.scheduling import Queue, make_jobs
+from harness.running.scheduling import Queue, make_jobs, threads_for
 from harness.suite.cells import Trial
 from harness.suite.loading import suite_from_tables
 
@@ -32,3 +33,10 @@ def test_the_longest_work_starts_first_and_a_worker_keeps_its_program():
     queue = queue_of([1, 2, 1, 9], seeds=1)
     taken = [queue.take(worker).trials[0].cell for worker in (0, 1, 0, 0)]
     assert taken == [CELLS[3], CELLS[1], CELLS[2], CELLS[0]]
+
+
+@pytest.mark.parametrize(
+    ("multiplications", "threads"), [(3e7, [1, 1, 1]), (3.7e8, [2, 2, 2]), (2.6e9, [2, 16, 16])]
+)
+def test_threads_follow_a_steps_work_as_far_as_there_are_cores(multiplications, threads):
+    assert [threads_for(int(multiplications), cores) for cores in (2, 16, 64)] == threads

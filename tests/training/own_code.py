@@ -110,15 +110,6 @@ class NoTestStep(OwnMetrics, OwnStep):
     pass
 
 
-SHARED = []
-
-
-def with_shared_base(input_shape, outputs):
-    if not SHARED:
-        SHARED.append(layers.Dense(4, name="base"))
-    return keras.Sequential([keras.Input(input_shape), SHARED[0], layers.Dense(outputs)])
-
-
 def with_own_layer(input_shape, outputs):
     return keras.Sequential([keras.Input(input_shape), Doubled(), layers.Dense(outputs)])
 

@@ -231,7 +231,6 @@ def test_a_files_adapted_preprocessing_still_works(bench, tmp_path):
     [
         ("NoTestStep", "Add a test_step"),
         ("OwnMetrics", "Set scale_target = false"),
-        ("with_shared_base", "inside the builder"),
     ],
 )
 def test_a_model_that_would_be_scored_wrongly_is_refused(bench, builder, message):

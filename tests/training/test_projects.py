@@ -1,6 +1,7 @@
 """Projects are taken as they are written: their data, loss, optimizer and way of training."""
 
 import inspect
+import runpy
 from pathlib import Path
 
 import keras
@@ -121,6 +122,37 @@ def test_a_stateful_model_gets_whole_batches_in_order_on_both_engines(run):
     for results in (fitted, judged):
         found = curves(results)["mine/own/lr=own/bs=6", 0]
         assert found == pytest.approx(history.history["val_loss"], rel=1e-5)
+
+
+MODULE_LEVEL = """
+import keras
+BASE, OPTIMIZER = keras.layers.Dense(4, "tanh"), keras.optimizers.Adam(0.1)
+BASE.build((None, 3))
+
+def build():
+    model = keras.Sequential([keras.Input((3,)), BASE, keras.layers.Dense(1)])
+    model.compile(OPTIMIZER, "mae")
+    return model
+"""
+
+
+def test_layers_and_optimizers_that_a_module_made_start_anew_in_each_trial(run, tmp_path):
+    (file := tmp_path / "top.py").write_text(MODULE_LEVEL)
+    results = run(suite(model={"builder": f"{file}:build"}, seeds=2))
+    assert "same weights in every seed" in results.data.findings[0].text
+    keras.utils.set_random_seed(0)
+    build = runpy.run_path(str(file))["build"]
+    keras.utils.set_random_seed(1)
+    train, validation = project.load()
+    history = build().fit(*train, 48, 3, 0, validation_data=validation).history
+    assert results.trials[1].history["val_loss"] == pytest.approx(history["val_loss"], rel=1e-5)
+
+
+def test_a_model_trains_with_the_threads_that_it_names(run):
+    given = suite(model={"threads": 2}, learning_rate=[0.1, 0.2])
+    results = run(given)
+    assert [trial.threads for trial in results.trials] == [2, 2]
+    assert curves(results)["mine/own/lr=0.2/bs=48", 0] == plain(momentum(0.2))
 
 
 def line_of(function):

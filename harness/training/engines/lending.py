@@ -88,13 +88,15 @@ class Lending:
         asked = bound.arguments
         listed = asked.get("callbacks") or []
         callbacks = keras.tree.flatten(getattr(listed, "callbacks", listed))
-        own = [each for each in callbacks if not isinstance(each, keras.callbacks.ProgbarLogger)]
+        # A bar would be drawn as long as the steps that are asked for at once.
+        callbacks = [c for c in callbacks if not isinstance(c, keras.callbacks.ProgbarLogger)]
+        asked["verbose"] = 0
         if overrides(model, ("make_train_function", "make_test_function")):
             raise CannotShare("it has its own make_train_function")
         if model.run_eagerly:
             raise CannotShare("it runs eagerly")
         self._restore(model)
-        hooks = any(map(has_batch_hooks, own))
+        hooks = any(map(has_batch_hooks, callbacks))
         if kind == "train" and isinstance(listed, keras.callbacks.CallbackList):
             hooks = True
         steps = asked.get("steps_per_epoch") or asked.get("steps") or _ALL
@@ -112,6 +114,8 @@ class Lending:
             if kind == "train":
                 first = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: self._restore(model))
                 asked["callbacks"] = [first, *callbacks]
+            elif not isinstance(listed, keras.callbacks.CallbackList):
+                asked["callbacks"] = callbacks
         try:
             return original(*bound.args, **bound.kwargs)
         finally:

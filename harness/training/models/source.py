@@ -5,6 +5,8 @@ import hashlib
 import inspect
 import io
 import random
+import re
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import (
@@ -42,7 +44,7 @@ from harness.training.models.structure import (
     walk,
 )
 from harness.training.plan import Plan
-from harness.usercode.importing import locate
+from harness.usercode.importing import locate, own_modules
 
 
 def values_of(variables: list[keras.Variable]) -> list[Array]:
@@ -224,6 +226,15 @@ class ModelSource:
             map(np.array_equal, self._drawn_from_python(1), values_of(self.build(1).variables))
         )
 
+    @cached_property
+    def _names_in_use(self) -> dict[str, int]:
+        """Returns the highest number after each name that a layer in the user's modules has."""
+        modules = (vars(sys.modules[name]) for name in own_modules()) if self.builder else ()
+        held = (x for values in modules for x in values.values() if isinstance(x, keras.Layer))
+        names = {inner.name for layer in held for inner in walk(layer, lambda _: True)}
+        parts = filter(None, (re.fullmatch(r"(.*?)(?:_(\d{1,4}))?", name) for name in names))
+        return dict(sorted((found[1], int(found[2] or 0)) for found in parts))
+
     @contextmanager
     def _own_policy(self, clear_session: bool) -> Iterator[None]:
         # The user's modules may have set a policy when they were imported.
@@ -231,6 +242,9 @@ class ModelSource:
         if clear_session:
             # Layers' numbered names order the graph's operations, and so could change rounding.
             keras.backend.clear_session(free_memory=False)
+            for prefix, number in self._names_in_use.items():
+                while keras.backend.get_uid(prefix) <= number:
+                    pass
         try:
             with blamed_on(f"{self.place}.dtype_policy"):
                 keras.config.set_dtype_policy(self.spec.dtype_policy or policy)
