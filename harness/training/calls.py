@@ -117,7 +117,7 @@ def call_loader(handed: Path, suite: Suite, folder: Path, undecided: bool) -> Lo
     _import([loader], folder, caller)
     before = present_state(loader), keras_settings()
     with _blamed_on_loader(suite):
-        parts = loaders.call_loader(suite, folder)
+        parts = loaders.call_loader(suite, folder, quiet=False)
         sets_state = (present_state(loader), keras_settings()) != before
         undecided = undecided and (suite.task.kind == "custom" or not needs_encoding(parts))
         data = survey.survey_data(suite, folder, parts) if undecided else None

@@ -1,8 +1,10 @@
 """Calling the user's loader and, for a known kind of task, holding or streaming its rows."""
 
 import hashlib
+import io
 import itertools
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,7 +31,13 @@ _READ_ROWS = 128
 _CUSTOM = 'To give it to Keras as it is, set kind = "custom".'
 
 
-def call_loader(suite: Suite, folder: Path, **settings: int) -> dict[str, Any]:
+def call_loader(
+    suite: Suite,
+    folder: Path,
+    seed: int | None = None,
+    batch_size: int | None = None,
+    quiet: bool = True,
+) -> dict[str, Any]:
     """Returns the loader's data by part. It gets any of a trial's `seed` and `batch_size`.
 
     Without a seed it gets 0 each time, so that a random split inside it stays the same.
@@ -39,9 +47,13 @@ def call_loader(suite: Suite, folder: Path, **settings: int) -> dict[str, Any]:
     required = required_parameters(function)
     if others := [name for name in required if name not in stand_ins]:
         raise InputError(f"needs {others[0]}, and a loader gets only batch_size and seed.")
-    given = {name: stand_ins[name] for name in required} | taken(function, settings)
-    keras.utils.set_random_seed(settings.get("seed", 0))
-    return parts_in(function(**given), is_pipeline=is_pipeline)
+    settings = taken(function, {"seed": seed, "batch_size": batch_size})
+    given = {name: stand_ins[name] for name in required}
+    given |= {name: value for name, value in settings.items() if value is not None}
+    keras.utils.set_random_seed(seed or 0)
+    # What a loader prints, such as the number of files that it found, is shown once.
+    with redirect_stdout(io.StringIO()) if quiet else nullcontext():
+        return parts_in(function(**given), is_pipeline=is_pipeline)
 
 
 def notes_on_one_call(suite: Suite, folder: Path) -> tuple[str, ...]:

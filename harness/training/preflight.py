@@ -294,8 +294,7 @@ def _own_optimizer(blueprint: Blueprint, cell: Cell, split: Split) -> tuple[str,
     if blueprint.source.spec.train:
         return Rehearsal(blueprint, cell, Draw(split, None)).first_optimizer
     model = blueprint.compiled_model(cell, split)
-    own = own_optimizers(model, blueprint.source.compiled_with(model))
-    return type_and_rate(next(iter(own.values())))
+    return type_and_rate(model, blueprint.source.compiled_with(model))
 
 
 def _check_callbacks(blueprint: Blueprint, cells: Sequence[Cell], known: list[str]) -> None:

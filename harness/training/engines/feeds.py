@@ -74,8 +74,8 @@ class _StreamFeed(Feed):
     def __init__(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> None:
         super().__init__(blueprint, cell, draw)
         plan = blueprint.plan
-        seed = {"seed": draw.split.seed} if plan.stream and plan.stream.follows_seed else {}
-        self._pipeline = call_loader(plan.suite, plan.folder, **seed)["train"]
+        seed = draw.split.seed if plan.stream and plan.stream.follows_seed else None
+        self._pipeline = call_loader(plan.suite, plan.folder, seed)["train"]
 
     def training(self, model: keras.Model) -> Iterator[Batch]:
         # More would draw the next epoch's batches from the one generator. It changes no number.
@@ -121,9 +121,9 @@ class _LoaderFeed(Feed):
         plan, seed = blueprint.plan, draw.split.seed
         self._task = task = plan.suite.task
         self._own_sizes = {part: row_count(batch) for part, batch in data.parts.items()}
-        size = {} if "batch_size" in cell.own else {"batch_size": cell.batch_size}
+        size = None if "batch_size" in cell.own else cell.batch_size
         with blamed_on(f"task.data: {code_name(task.data)}"):
-            parts = call_loader(plan.suite, plan.folder, seed=seed, **size)
+            parts = call_loader(plan.suite, plan.folder, seed, size)
             self._pipelines = {part: each for part, each in parts.items() if is_pipeline(each)}
             arrays = as_batches(task, {p: parts[p] for p in parts if p not in self._pipelines})
             self._arrays = {part: (np.arange(row_count(b)), b) for part, b in arrays.items()}

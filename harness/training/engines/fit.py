@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 
+from harness.common.patching import around
 from harness.data.dataset import Array
 from harness.errors import InputError
 from harness.results.records import TrialResult
@@ -55,6 +56,8 @@ class _Training(keras.callbacks.Callback):
         self._split = draw.split
         self._feed = feeds.training
         self.learner = FitLearner(feeds.scoring, blueprint.compiled_model(cell, draw.split))
+        self._compiled = blueprint.source.compiled_with(self.learner.model)
+        """Keras's `compile` got these arguments for the first `fit`."""
         self._epochs = 0
 
     def _run(self, callbacks: list[keras.callbacks.Callback]) -> None:
@@ -80,16 +83,23 @@ class _Training(keras.callbacks.Callback):
         optimizer = names.make_optimizer(cell.optimizer, rate, folder) if wanted else None
         settings = taken(train, settings_of(cell, optimizer))
 
-        def set_first_optimizer(model: keras.Model, compiled: dict[str, Any]) -> None:
-            if not self._epochs:
-                apply_axes(model, compiled, cell, settings, folder)
+        def set_first_optimizer(fit: Any, model: keras.Model, *given: Any, **named: Any) -> Any:
+            # Only now has a `compile` of the user's own put all of its optimizers in place.
+            if not self._epochs and id(model) in compiled:
+                self._compiled = compiled.pop(id(model))
+                apply_axes(model, self._compiled, cell, settings, folder)
+            return fit(model, *given, **named)
 
+        compiled: dict[int, dict[str, Any]] = {}
         if parameters.keys() >= set(_TRAIN_PARAMETERS):
             settings |= zip(_TRAIN_PARAMETERS, given, strict=True)
             given = ()
         keras.config.disable_interactive_logging()
         try:
-            with after_each_compile(set_first_optimizer):
+            with (
+                after_each_compile(lambda model, given: compiled.update({id(model): given})),
+                around(keras.Model, "fit", set_first_optimizer),
+            ):
                 train(*given, **settings)
         finally:
             keras.config.enable_interactive_logging()
@@ -156,7 +166,7 @@ class Rehearsal(_Training):
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self._epochs:
-            self.first_optimizer = type_and_rate(self.model.optimizer)
+            self.first_optimizer = type_and_rate(self.model, self._compiled)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self.model.stop_training = True

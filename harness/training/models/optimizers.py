@@ -33,7 +33,9 @@ def first_rate(optimizer: keras.Optimizer) -> float:
     return float(f"{float(optimizer.learning_rate):.7g}")
 
 
-def type_and_rate(optimizer: keras.Optimizer) -> tuple[str, float]:
+def type_and_rate(model: keras.Model, compiled: Mapping[str, Any]) -> tuple[str, float]:
+    """Describes the first of a model's own optimizers."""
+    optimizer = next(iter(own_optimizers(model, compiled).values()))
     return type(getattr(optimizer, "inner_optimizer", optimizer)).__name__, first_rate(optimizer)
 
 
