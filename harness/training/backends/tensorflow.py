@@ -24,7 +24,7 @@ from harness.training.backends.adapter import (
 )
 from harness.training.backends.tensorflow_fingerprint import fingerprint as fingerprint
 from harness.training.backends.tensorflow_loop import Loop, signature_of, traced
-from harness.training.backends.tensorflow_modes import arrange, in_mode, nodes_of
+from harness.training.backends.tensorflow_modes import arrange, in_mode, nodes_of, rewriting
 from harness.training.backends.tensorflow_modes import gpu_name as gpu_name
 from harness.training.backends.tensorflow_shared import Sharing, standing_for
 
@@ -190,7 +190,8 @@ class Program:
         return self._loop(1, None, rows)[0][1]
 
     def predict_shown(self, inputs: Any) -> Any:
-        outputs = self._predict(keras.tree.map_structure(tf.constant, inputs))
+        with rewriting(self.mode != "lean"):
+            outputs = self._predict(keras.tree.map_structure(tf.constant, inputs))
         return keras.tree.map_structure(np.asarray, outputs)
 
     @cached_property

@@ -71,7 +71,9 @@ def arrange(
             # executor runs it in the loop's own, which is quicker where the pool has no other.
             alone = tf.config.threading.get_inter_op_parallelism_threads() == 1
             steps = [partial(_call_in_one_thread, call) for call in calls]
-            return traced_in(nullcontext if alone else _in_one_thread, steps, mode)
+            arranged = traced_in(nullcontext if alone else _in_one_thread, steps, mode)
+            # Each call is rewritten by itself. Rewriting the loop too would do that work twice.
+            return arranged._replace(executing=partial(rewriting, False) if alone else _lean)
     return traced_in(nullcontext, steps, mode)
 
 
@@ -97,12 +99,19 @@ def _in_one_thread() -> AbstractContextManager[None]:
 
 @contextmanager
 def _lean() -> Iterator[None]:
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    with rewriting(False), _in_one_thread():
+        yield
+
+
+@contextmanager
+def rewriting(on: bool) -> Iterator[None]:
+    """Turns Grappler on or off for the functions that are called meanwhile."""
+    was_off = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not on})
     try:
-        with _in_one_thread():
-            yield
+        yield
     finally:
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": was_off})
 
 
 def _as_a_call(step: Step, signature: Any) -> Any:
