@@ -322,6 +322,10 @@ class _Writer:
         arguments = [*map(self._literal, first)]
         arguments += (_keyword(key, self._literal(value)) for key, value in given.items())
         lines = [f"model = {self._own(function)}({', '.join(arguments)})"]
+        if builder.returns_several:
+            lines.append(
+                "[model] = [m for m in keras.tree.flatten(model) if getattr(m, 'compiled', 0)]"
+            )
         if (
             self._keeps_optimizer
             and not named

@@ -16,7 +16,7 @@ from harness.suite.fields import OWN
 from harness.suite.judging import Way
 from harness.training.backends import backend
 from harness.training.custom_task import CustomTask
-from harness.training.engines.fit import Rehearsal
+from harness.training.engines.fit import Rehearsal, first_optimizer
 from harness.training.engines.lending import Lending
 from harness.training.engines.recording import single_numbers
 from harness.training.engines.shared_steps import CannotShare, SharedSteps
@@ -292,7 +292,7 @@ def _require_batch_sizes(
 def _own_optimizer(blueprint: Blueprint, cell: Cell, split: Split) -> tuple[str, float]:
     """Returns the type and the first rate of the optimizer with which the cell starts."""
     if blueprint.source.spec.train:
-        return Rehearsal(blueprint, cell, Draw(split, None)).first_optimizer
+        return first_optimizer(blueprint, cell, Draw(split, None))
     model = blueprint.compiled_model(cell, split)
     return type_and_rate(model, blueprint.source.compiled_with(model))
 

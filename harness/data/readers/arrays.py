@@ -68,7 +68,7 @@ def _refuse_pickles(path: Path) -> None:
 
 
 def parts_of(
-    data: Mapping[str, Any] | tuple[Any, ...], only: str | None = None
+    data: Mapping[str, Any] | tuple[Any, ...], only: str | None = None, needs_y: bool = True
 ) -> dict[str, tuple[Any, Any]]:
     """Returns the parts of `(x, y)`, or of arrays named x, y, x_val, y_val, x_test and y_test.
 
@@ -82,8 +82,8 @@ def parts_of(
     parts: dict[str, tuple[Any, Any]] = {}
     for part in [only] if only else _PARTS:
         x, y = ([name for name in data if roles[name] == (axis, part)] for axis in "xy")
-        if len(x) == len(y) == 1:
-            parts[part] = data[x[0]], data[y[0]]
+        if len(x) == 1 and needs_y <= len(y) <= 1:
+            parts[part] = data[x[0]], data[y[0]] if y else None
         elif x or y or not parts:
             ending = _PARTS[part] if parts else ""
             raise InputError(

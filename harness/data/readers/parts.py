@@ -7,7 +7,7 @@ from typing import Any
 from harness.data.custom import PARTS
 from harness.data.dataset import PART_WORDS
 from harness.data.nested import arrays_in, as_batch, row_shapes, unpacked
-from harness.data.readers.arrays import role_of
+from harness.data.readers.arrays import parts_of, role_of
 from harness.data.readers.assembly import part_named
 from harness.errors import InputError
 
@@ -51,7 +51,7 @@ def _named(given: Mapping[str, Any], first: str) -> dict[str, Any]:
     if ("x", first) in roles.values() and (
         len(given) == 1 or len(set(roles.values()) - {None}) > 1
     ):
-        return _like_an_npz_file(given, roles)
+        return parts_of(given, None if first == "train" else first, needs_y=False)
     parts = [part_named(str(key)) for key in given]
     if first not in parts:
         # These are the names of a model's inputs.
@@ -59,34 +59,6 @@ def _named(given: Mapping[str, Any], first: str) -> dict[str, Any]:
     if None in parts or len(set(parts)) < len(parts):
         raise InputError(f"returned the keys {list(given)}. Name them {', '.join(PARTS)}.")
     return dict(zip(map(str, parts), given.values(), strict=True))
-
-
-def _like_an_npz_file(
-    given: Mapping[str, Any], roles: Mapping[str, tuple[str, str] | None]
-) -> dict[str, Any]:
-    by_role = {role: given[key] for key, role in roles.items()}
-    unread = [
-        key
-        for key, role in roles.items()
-        if role is None
-        and hasattr(given[key], "shape")
-        and given[key].shape
-        and not _names_things(key)
-    ]
-    if unread or len(by_role.keys() - {None}) < sum(map(bool, roles.values())):
-        raise InputError(
-            f"holds {', '.join(unread or given)}, which cannot all be used. Name each for a part, "
-            "as in x_val or x_test, or leave it out."
-        )
-    return {
-        part: (by_role["x", part], by_role.get(("y", part)))
-        for part in PARTS
-        if ("x", part) in by_role
-    }
-
-
-def _names_things(key: str) -> bool:
-    return key.lower().endswith(("names", "classes"))
 
 
 def _in_order(given: Sequence[Any], is_pipeline: Callable[[Any], bool]) -> list[Any]:

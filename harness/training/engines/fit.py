@@ -160,13 +160,8 @@ class Rehearsal(_Training):
         super().__init__(blueprint, cell, draw, feeds_for(blueprint, cell, draw))
         self.training_logs: dict[str, Any] = {}
         self.validation_logs: dict[str, Any] = {}
-        self.first_optimizer = "", 0.0
         with lending.active() if lending else nullcontext():
             self._run([])
-
-    def on_train_begin(self, logs: Any = None) -> None:
-        if not self._epochs:
-            self.first_optimizer = type_and_rate(self.model, self._compiled)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self.model.stop_training = True
@@ -179,3 +174,21 @@ class Rehearsal(_Training):
     ) -> None:
         self.training_logs |= train
         self.validation_logs |= validation
+
+
+class _Seen(BaseException):
+    """Ends the user's `train` function, whatever errors it catches."""
+
+
+class _FirstFit(_Training):
+    def on_train_begin(self, logs: Any = None) -> None:
+        raise _Seen(*type_and_rate(self.model, self._compiled))
+
+
+def first_optimizer(blueprint: Blueprint, cell: Cell, draw: Draw) -> tuple[str, float]:
+    """Returns the type and the rate of the optimizer with which a `train` function starts."""
+    try:
+        _FirstFit(blueprint, cell, draw, feeds_for(blueprint, cell, draw))._run([])
+    except _Seen as seen:
+        return seen.args[0], seen.args[1]
+    raise AssertionError("a run that records no epoch raises")

@@ -62,6 +62,8 @@ class Builder:
         left = (meaning for meaning in _DOCUMENTED if meaning not in free)
         self._sized |= zip((name for name in needed if name not in _DOCUMENTED), left, strict=False)
         self._takes_any = Parameter.VAR_POSITIONAL in kinds and not parameters
+        self.returns_several = False
+        """It is set by a call that gave the compiled model among others."""
         size = parameters["batch_size"].default if "batch_size" in parameters else None
         self.default_batch_size = size if isinstance(size, int) else None
 
@@ -96,6 +98,7 @@ class Builder:
                 f"{cause(error)}. It was called with {values}, from the data. Any other value "
                 "goes in the model's arguments."
             ) from error
+        self.returns_several = not isinstance(built, keras.Model)
         return _the_model(built)
 
     def _hyperparameters(self) -> Any:
