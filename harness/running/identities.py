@@ -125,8 +125,9 @@ class Identities:
             self.unkept[key] = doubt
         program = digest([cell.program, model.fingerprint, optimizer and optimizer.fingerprint])
         through_fit = engine == "compiled" and self._needs_fit(cell, model) is not None
-        is_traced = engine == "compiled" and not through_fit
-        program = program if is_traced else digest(cell.program)
+        # Where Python runs in training, only the first seeds have been traced.
+        is_traced = engine == "compiled" and not (through_fit and doubt)
+        program = program if is_traced else "" if through_fit else digest(cell.program)
         return Identity(key, program, engine, through_fit, threads)
 
     def _python_in(self, *traces: Trace | None) -> str | None:

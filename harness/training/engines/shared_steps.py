@@ -42,40 +42,42 @@ class SharedSteps:
         self, model: keras.Model, step: str, signature: Any, first: Any, like: Hashable, hooks: bool
     ) -> Traced:
         """Returns a loop that is lent to the model. Models that are `like` another trace alike."""
-        sharing, units = sharing_of_backend(), self.blueprint.task.unit_variables
         use = step, repr(signature), hooks
         # The rate is a variable. A schedule's is one level further in, and so stays.
         plain = configuration(model, without={"learning_rate"})
         known = (use, digest(plain) if plain else like) if plain or like else None
         found = self._loops.get(self._fingerprints.get(known))
-        if found and _shapes(model) != found.shapes:
+        if (found or plain) and not (found and _shapes(model) == found.shapes):
             _make_variables(model, first)
-        if not found or _shapes(model) != found.shapes:
-            before = generators()
-            trace, names = sharing.fingerprint(
-                getattr(model, step), signature, lambda: state_of(model) + units
-            )
-            if obstacle := trace.obstacle or (generators() != before and DRAWS):
-                raise CannotShare(obstacle)
-            key = use, trace.fingerprint, repr(_shapes(model))
-            if key not in self._loops:
-                # Where the names are its metrics', `fit` asks those and ignores the logs.
-                logged = names if hooks or set(names) != set(model.get_metrics_result()) else []
-                loop = sharing.trace(
-                    model,
-                    getattr(model, step),
-                    signature,
-                    state_of(model),
-                    self.blueprint.mode,
-                    logged,
-                )
-                self._loops[key] = Traced(loop, names, _shapes(model))
-            found = self._loops[key]
-            if known:
-                self._fingerprints[known] = key
-            while len(self._loops) > _KEPT_LOOPS:
-                self._loops.popitem(last=False)
-        return found
+        if found and _shapes(model) == found.shapes:
+            return found
+        if plain and model.built:
+            # Its configuration says all that a fingerprint would.
+            identity, names = digest(plain), list(model.get_metrics_result())
+        else:
+            identity, names = self._fingerprint(model, step, signature)
+        key = use, identity, repr(_shapes(model))
+        if key not in self._loops:
+            # Where the names are its metrics', `fit` asks those and ignores the logs.
+            logged = names if hooks or set(names) != set(model.get_metrics_result()) else []
+            given = getattr(model, step), signature, state_of(model), self.blueprint.mode, logged
+            loop = sharing_of_backend().trace(model, *given)
+            self._loops[key] = Traced(loop, names, _shapes(model))
+        if known:
+            self._fingerprints[known] = key
+        self._loops.move_to_end(key)
+        if len(self._loops) > _KEPT_LOOPS:
+            self._loops.popitem(last=False)
+        return self._loops[key]
+
+    def _fingerprint(self, model: keras.Model, step: str, signature: Any) -> tuple[str, list[str]]:
+        before, units = generators(), self.blueprint.task.unit_variables
+        trace, names = sharing_of_backend().fingerprint(
+            getattr(model, step), signature, lambda: state_of(model) + units
+        )
+        if obstacle := trace.obstacle or (generators() != before and DRAWS):
+            raise CannotShare(obstacle)
+        return trace.fingerprint, names
 
 
 def sharing_of_backend() -> Sharing:

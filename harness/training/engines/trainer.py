@@ -113,7 +113,10 @@ class Trainer:
         tape = recorded.tape if recorded else Tape() if job.shares_batches else None
         if tape:
             tape.rewind()
-        like = cell.program, setting_of(cell, blueprint.source.axes), trial.seed
+        # Without a fingerprint from the preflight, any seed or setting may trace differently.
+        like: Hashable = cell.program, job.program
+        if not job.program:
+            like = cell.program, setting_of(cell, blueprint.source.axes), trial.seed
         steps = self._models[cell.model.label].steps
         lending = Lending(steps, None if blueprint.has_code_between_steps else like, tape)
         with lending.active():
