@@ -13,7 +13,9 @@ from harness.suite.cells import Cell
 from harness.training.backends import backend
 from harness.training.backends.adapter import SLAB_VALUES, Logs, Slab
 from harness.training.engines.recording import Recording, looks_between_epochs, state_kept
+from harness.training.known_task import KnownTask
 from harness.training.models.blueprint import Blueprint
+from harness.training.models.joined_updates import join_updates
 from harness.training.models.source import values_of
 from harness.training.names import make_optimizer
 from harness.training.plan import Draw
@@ -123,10 +125,19 @@ class CompiledEngine:
         self._optimizer_is_constant = not (
             cell.optimizer.is_custom or self._is_built_whole(cell)
         ) and self._starts_alike_for_all_trials(cell)
+        if self._optimizer_is_constant and self._may_join_updates():
+            join_updates(model)
+            self._new_optimizer = values_of(model.optimizer.variables)
         self._built: dict[tuple[str, int], list[Array]] = {}
         examples = blueprint.batches.examples(cell)
         build_logs(model, examples)
         self.program = backend.trace(model, blueprint.task.unit_variables, examples, blueprint.mode)
+
+    def _may_join_updates(self) -> bool:
+        """Graph rewriting rounds by shapes, and a custom task's export keeps the optimizer."""
+        blueprint = self._blueprint
+        is_all_keras = not blueprint.has_code or blueprint.configuration is not None
+        return blueprint.mode == "lean" and is_all_keras and isinstance(blueprint.task, KnownTask)
 
     def _is_built_whole(self, cell: Cell) -> bool:
         """Tells whether only the builder knows the state in which the cell's trials start."""
