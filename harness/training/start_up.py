@@ -27,7 +27,10 @@ _EXTRAS = {
     "scipy": {"sklearn", "wrappers", "jax", "audio_dataset_from_directory"},
     "sklearn": {"wrappers"},
 }
-_CALL_NO_EXTRAS = {"h5py", "keras", "numpy", "PIL", "tensorflow", "tqdm", "yaml", *_EXTRAS}
+_CALL_NO_EXTRAS = {
+    *("h5py", "harness", "keras", "numpy", "PIL", "pytest", "tensorflow", "tqdm", "yaml"),
+    *_EXTRAS,
+}
 
 
 def unused_extras(mentions: Mentions | None) -> frozenset[str]:
