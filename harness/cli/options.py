@@ -21,8 +21,6 @@ Where = Annotated[
     ),
 ]
 
-_WHY_ONE = {"--target": "Several targets are not supported. Name one column."}
-
 
 class Command(TyperCommand):
     """Refuses an option that takes one value and is given several. Typer would keep the last."""
@@ -37,8 +35,7 @@ class Command(TyperCommand):
             ):
                 name = option.opts[0]
                 raise InputError(
-                    f"{name}: is given {times} times, and takes one value. "
-                    + _WHY_ONE.get(name, "Give it once.")
+                    f"{name}: is given {times} times, and takes one value. Give it once."
                 )
         return super().parse_args(ctx, args)
 

@@ -28,7 +28,10 @@ def test_a_penalty_does_not_cost_the_better_cell_its_place():
     overview = Overview(results)
     assert (overview.best.cell.learning_rate, overview.tied) == (0.2, [True, False])
     report = render_report(results)[0]
-    assert "val_task_loss is the suite's loss" in report and "differ in val_task_loss" in report
+    assert (
+        "val_task_loss is the loss on the validation rows" in report
+        and "differ in val_task_loss" in report
+    )
     assert "Warning" not in "".join(verdict_lines(results))
 
 

@@ -21,7 +21,7 @@ commands.main()
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("init t.csv --target a --target b", "Several targets are not supported"),
+        ("init --builder a.py:f --builder b.py:f", "--builder: is given 2 times"),
         ("list wine --seeds=2 --seeds 3", "--seeds: is given 2 times"),
         ("compare a --base x --base y", "--base: is given 2 times"),
     ],

@@ -55,8 +55,8 @@ def test_each_fault_is_its_own_trial_s_error_and_is_tried_again(run, tmp_path, s
         "its process crashed (Segmentation fault)",
         "its process was stopped at the time limit of 8 s",
         "its process was killed, most likely for lack of memory",
-        "MemoryError: no room",
-        "SystemExit: 3",
+        "MemoryError: no room (faults.py, line 14)",
+        "SystemExit: 3 (faults.py, line 16)",
         None,
     ]
     assert trials[-1].status is Status.FINISHED

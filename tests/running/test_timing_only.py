@@ -72,7 +72,7 @@ def test_bad_options_are_refused(arguments, message):
         ({}, "data is missing"),
         ({"input_shape": 4}, "needs outputs"),
         ({"input_shape": 4, "outputs": 3, "data": "wine"}, "Keep one"),
-        ({"data": "wine", "outputs": 3}, "go with input_shape"),
+        ({"data": "wine", "outputs": 3}, "goes with input_shape"),
         ({"input_shape": 4, "outputs": 3, "kind": "binary"}, "outputs = 1"),
         ({"input_shape": [9999] * 3, "outputs": 3}, "Check input_shape"),
     ],

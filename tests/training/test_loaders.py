@@ -45,10 +45,10 @@ def augmenter():
     return augment
 
 
-def test_an_augmented_set_streams_through_fit_repeatably_with_its_own_labels(run):
+def test_an_augmented_set_streams_repeatably_with_its_own_labels(run):
     results = run(suite(loader_of(augmenter())))
     [trial] = results.trials
-    assert (trial.engine, trial.steps_per_epoch) == ("fit", 6)
+    assert (trial.engine, trial.steps_per_epoch) == ("compiled", 6)
     assert "90 training rows are streamed" in results.notes[0]
     assert results.data.classes == ["1", "2", "3"]
     assert trial.final["val_accuracy"] > 0.6

@@ -79,9 +79,9 @@ def test_each_trial_gets_new_callbacks_which_see_the_exact_metrics(run):
     suite = tables(
         {"metrics": "auc"}, {"epochs": 6, "seeds": 2}, callback=[OWN + "StopsAtThirdEpochSeen"]
     )
-    assert [len(trial.history["loss"]) for trial in run(suite).trials] == [3, 3]
-    with pytest.raises(InputError, match=r"callbacks\. Use --engine auto"):
-        run(suite, engine="compiled")
+    for engine in ("compiled", "fit"):
+        trials = run(suite, engine=engine).trials
+        assert [trial.error or len(trial.history["loss"]) for trial in trials] == [3, 3]
 
 
 def test_a_trial_that_kills_its_worker_is_an_error_and_the_rest_finish(run):

@@ -213,5 +213,5 @@ def test_several_targets_stream_from_a_pipeline_that_augments(run):
 
     suite = tables({"data": load}, {"learning_rate": 0.1, "epochs": 8}, [{"type": "Identity"}])
     [trial] = run(suite).trials
-    assert trial.engine == "fit"
+    assert trial.through_fit
     assert trial.final["val_side_accuracy"] > 0.9 and trial.final["val_size_mae"] < 10

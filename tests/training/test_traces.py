@@ -119,14 +119,18 @@ def calls_python():
     [
         ({"models": around(lambda: applying(lambda x: x * random.random()))}, "draw numbers", True),
         ({"models": around(calls_python)}, "call back into Python", True),
-        ({"task": {"metrics": Counting}}, "keeps values", False),
         ({"models": {"m": {"builder": lambda *_: OwnFit([layers.Dense(3)])}}}, "own fit", True),
     ],
-    ids=["random", "python", "metric", "fit"],
+    ids=["random", "python", "fit"],
 )
 def test_what_a_reused_program_would_get_wrong_is_named(bench, parts, obstacle, runs_python):
     trace = traced(bench(**parts), twice=True)
     assert obstacle in trace.obstacle and trace.runs_python == runs_python
+
+
+def test_a_metric_that_outlasts_its_epoch_needs_a_new_model_for_each_trial(bench):
+    trace = traced(bench(task={"metrics": Counting}), twice=True)
+    assert "keeps values" in trace.needs_fit and not trace.runs_python
 
 
 @pytest.mark.skipif(ON_JAX, reason="only TensorFlow has tables and variables of its own")

@@ -29,6 +29,14 @@ class Traced:
     shapes: list[Any]
     """These are of the variables of a model that has made all of them."""
 
+    def fits(self, model: keras.Model) -> bool:
+        try:
+            model.get_metrics_result()
+        except ValueError:
+            # Its metrics are not built, which no variable shows where it has none.
+            return False
+        return _shapes(model) == self.shapes
+
 
 class SharedSteps:
     """Keeps the loops that were traced for one model of the suite."""
@@ -47,9 +55,9 @@ class SharedSteps:
         plain = configuration(model, without={"learning_rate"})
         known = (use, digest(plain) if plain else like) if plain or like else None
         found = self._loops.get(self._fingerprints.get(known))
-        if (found or plain) and not (found and _shapes(model) == found.shapes):
+        if (found or plain) and not (found and found.fits(model)):
             _make_variables(model, first)
-        if found and _shapes(model) == found.shapes:
+        if found and found.fits(model):
             return found
         if plain and model.built:
             # Its configuration says all that a fingerprint would.
