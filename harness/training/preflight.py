@@ -19,7 +19,7 @@ from harness.training.custom_task import CustomTask
 from harness.training.engines.fit import Rehearsal, first_optimizer
 from harness.training.engines.lending import Lending
 from harness.training.engines.recording import single_numbers
-from harness.training.engines.shared_steps import CannotShare, SharedSteps
+from harness.training.engines.shared_steps import SharedSteps
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.optimizers import own_optimizers, type_and_rate
 from harness.training.models.structure import fixed_batch_size
@@ -214,10 +214,10 @@ class _Logged:
 
     def _rehearse(self, blueprint: Blueprint, cell: Cell, draw: Draw) -> Rehearsal:
         if backend.sharing and not self.obstacle:
-            try:
-                return Rehearsal(blueprint, cell, draw, Lending(SharedSteps(blueprint), None))
-            except CannotShare as reason:
-                self.obstacle = str(reason)
+            lending = Lending(SharedSteps(blueprint), None)
+            rehearsal = Rehearsal(blueprint, cell, draw, lending)
+            self.obstacle = lending.obstacle
+            return rehearsal
         return Rehearsal(blueprint, cell, draw)
 
 

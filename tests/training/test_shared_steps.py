@@ -113,7 +113,28 @@ class FollowsEachBatch(keras.callbacks.Callback):
         self.model.optimizer.learning_rate = 0.1 / (1 + batch + float(logs["loss"]))
 
 
-@pytest.mark.parametrize("callback", [Freezes, Recompiles, FollowsEachBatch])
+class TrainsOnMore(keras.callbacks.Callback):
+    def on_epoch_end(self, epoch, logs=None):
+        self.model.train_on_batch(X[:9], -Y[:9])
+        assert self.model.test_on_batch(X[:9], Y[:9] + 100)[0] > 5000
+
+
+class PenalisesLater(keras.callbacks.Callback):
+    """No configuration shows the first change, and no trace may be shared after the second."""
+
+    def on_epoch_end(self, epoch, logs=None):
+        kernel = self.model.layers[0].kernel
+        if epoch == 0:
+            kernel.regularizer = keras.regularizers.L2(0.5)
+        if epoch == 2:
+            weight = tf.Variable(2.0, trainable=False)
+            kernel.regularizer = lambda values: weight * tf.reduce_sum(values**2)
+        self.model.make_train_function(force=True)
+
+
+@pytest.mark.parametrize(
+    "callback", [Freezes, Recompiles, FollowsEachBatch, TrainsOnMore, PenalisesLater]
+)
 def test_what_your_own_callback_does_to_its_model_takes_effect(callback):
     Worker(callback=[callback]).reused()
 

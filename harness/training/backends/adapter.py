@@ -116,7 +116,7 @@ class Sharing(Protocol):
     def pull(self, iterator: Any, most: int) -> tuple[Batches, bool]:
         """Returns a slab of at most so many batches, and whether the iterator has ended."""
 
-    def first(self, batches: Batches, signature: Any) -> Batch: ...
+    def batch(self, batches: Batches, number: int, signature: Any) -> Batch: ...
 
     def fingerprint(
         self, step: Callable[[Batch], Logs], signature: Any, state: Callable[[], list[Any]]

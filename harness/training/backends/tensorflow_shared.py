@@ -53,13 +53,14 @@ class Sharing:
         )
         return Batches(values, shapes.numpy()), bool(ended)
 
-    def first(self, batches: Batches, signature: Any) -> Batch:
-        shapes = _by_array(batches.shapes[0], signature)
-        arrays = (
-            tf.reshape(v[: np.prod(s, dtype=int)], s)
-            for v, s in zip(batches.values, shapes, strict=True)
-        )
-        return tf.nest.pack_sequence_as(signature, list(arrays))
+    def batch(self, batches: Batches, number: int, signature: Any) -> Batch:
+        arrays = []
+        for values, shapes in zip(
+            batches.values, _by_array(batches.shapes, signature), strict=True
+        ):
+            start, size = shapes[:number].prod(axis=1).sum(), shapes[number].prod()
+            arrays.append(tf.reshape(values[start : start + size], shapes[number]))
+        return tf.nest.pack_sequence_as(signature, arrays)
 
     def fingerprint(
         self, step: Step, signature: Any, state: Callable[[], list[Any]]

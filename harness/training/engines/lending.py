@@ -6,6 +6,7 @@ always do. Only the functions that take the steps are replaced, by loops that ea
 
 import inspect
 import itertools
+from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -17,11 +18,11 @@ import numpy as np
 
 from harness.common.patching import around
 from harness.data.nested import row_count
-from harness.errors import cause
 from harness.training.backends import backend
 from harness.training.backends.adapter import Batches, Logs, Rows
 from harness.training.engines.shared_steps import (
     CannotShare,
+    Like,
     SharedSteps,
     Traced,
     sharing_of_backend,
@@ -62,10 +63,14 @@ class Lending:
     """Makes `fit` and `evaluate` use shared loops, for the models of one trial."""
 
     steps: SharedSteps
-    like: Hashable
-    """Trials with the same value trace alike. It is None where the user's code may change that."""
+    like: Like | None
+    """It is None where the user's code may change a model once it is built."""
     tape: Tape | None = None
     mode: str | None = None
+    """The first loop that was lent has this mode."""
+    obstacle: str | None = None
+    """This says why a step first had to take Keras's own function."""
+    _makers: dict[str, Any] = field(default_factory=dict)
     _calls: dict[tuple[int, str], _Call] = field(default_factory=dict)
     _models: list[keras.Model] = field(default_factory=list)
     _own_steps: dict[int, int] = field(default_factory=dict)
@@ -75,6 +80,10 @@ class Lending:
         with ExitStack() as stack:
             for kind, method in (("train", "fit"), ("test", "evaluate")):
                 stack.enter_context(around(keras.Model, method, partial(self._run, kind)))
+                stack.enter_context(
+                    around(keras.Model, f"{kind}_on_batch", partial(self._on_batch, kind))
+                )
+                self._makers[kind] = getattr(keras.Model, f"make_{kind}_function")
                 making = partial(self._make_function, kind)
                 stack.enter_context(around(keras.Model, f"make_{kind}_function", making))
             try:
@@ -92,9 +101,8 @@ class Lending:
         callbacks = [c for c in callbacks if not isinstance(c, keras.callbacks.ProgbarLogger)]
         asked["verbose"] = 0
         if overrides(model, ("make_train_function", "make_test_function")):
-            raise CannotShare("it has its own make_train_function")
-        if model.run_eagerly:
-            raise CannotShare("it runs eagerly")
+            self.obstacle = self.obstacle or "it has its own make_train_function"
+            return original(model, *given, **named)
         self._restore(model)
         hooks = any(map(has_batch_hooks, callbacks))
         if kind == "train" and isinstance(listed, keras.callbacks.CallbackList):
@@ -133,11 +141,24 @@ class Lending:
         self._restore(model)
         if force or getattr(model, f"{kind}_function") is None:
             self._models.append(model)
-            setattr(model, f"{kind}_function", _Function(self, model, kind).__call__)
+            self._makers[kind](model, force=True)
+            own = getattr(model, f"{kind}_function")
+            setattr(model, f"{kind}_function", _Function(self, model, kind, own))
+
+    def _on_batch(
+        self, kind: str, original: Any, model: keras.Model, *given: Any, **named: Any
+    ) -> Any:
+        """Gives a call of `train_on_batch` or `test_on_batch` Keras's own function."""
+        getattr(model, f"make_{kind}_function")()
+        lent = getattr(model, name := f"{kind}_function")
+        setattr(model, name, getattr(lent, "own", lent))
+        try:
+            return original(model, *given, **named)
+        finally:
+            setattr(model, name, lent)
 
     def call_of(self, model: keras.Model, kind: str) -> _Call:
-        # `train_on_batch` comes with no call of `fit`.
-        return self._calls.get((id(model), kind)) or _Call(1, hooks=True)
+        return self._calls[id(model), kind]
 
     def trained(self, model: keras.Model, call: _Call) -> None:
         if not call.hooks:
@@ -159,38 +180,46 @@ def _serve(model: keras.Model, asked: dict[str, Any], name: str, directly: bool)
 
 
 class _Function:
-    """Stands for a model's `train_function` or `test_function`."""
+    """Stands for a model's `train_function` or `test_function`. `own` is Keras's."""
 
-    def __init__(self, lending: Lending, model: keras.Model, kind: str) -> None:
+    def __init__(self, lending: Lending, model: keras.Model, kind: str, own: Any) -> None:
         self._lending = lending
         self._model = model
         self._kind = kind
-        self._loops: dict[Hashable, tuple[Traced, list[keras.Variable]]] = {}
+        self.own = own
+        self._loops: dict[Hashable, tuple[Traced, list[keras.Variable]] | None] = {}
         self._first_size: int | None = None
 
     def __call__(self, iterator: Any) -> Logs:
-        lending, logs = self._lending, None
-        call = lending.call_of(self._model, self._kind)
-        source = call.rows or iterator
+        call = self._lending.call_of(self._model, self._kind)
+        last = deque(self._take_steps(iterator, call), maxlen=1)
+        if self._kind == "train":
+            self._lending.trained(self._model, call)
+        if not last:
+            raise StopIteration
+        return last[0]
+
+    def _take_steps(self, iterator: Any, call: _Call) -> Iterator[Logs]:
+        lending, sharing = self._lending, sharing_of_backend()
+        signature = cache(partial(sharing.signature, call.rows or iterator))
         try:
-            signature = cache(partial(sharing_of_backend().signature, source))
             signature(None)
-        except (TypeError, AttributeError) as error:
-            raise CannotShare("its batches are not plain tensors from fit") from error
+        except TypeError as error:
+            lending.obstacle = lending.obstacle or str(error)
+            yield from (self.own(iter([each])) for each in itertools.islice(iterator, call.steps))
+            return
         slabs = _slabs_of_rows(call.rows) if call.rows else _slabs(iterator, call.steps)
         for slab in lending.tape.through(slabs) if lending.tape and not call.rows else slabs:
-            first = 0
+            end = 0
             for size, run in itertools.groupby(self._traced_sizes(slab)):
-                traced, state = self._loop(signature(size), slab, call.hooks)
-                end = first + len(list(run))
-                traced.loop.lend_to(state)
-                logs = dict.fromkeys(traced.names, 0.0) | traced.loop(slab, first, end)
-                first = end
-        if self._kind == "train":
-            lending.trained(self._model, call)
-        if logs is None:
-            raise StopIteration
-        return logs
+                first, end = end, end + len(list(run))
+                if lent := self._loop(signature(size), slab, call.hooks):
+                    traced, state = lent
+                    traced.loop.lend_to(state)
+                    yield dict.fromkeys(traced.names, 0.0) | traced.loop(slab, first, end)
+                else:
+                    batches = (sharing.batch(slab, n, signature(size)) for n in range(first, end))
+                    yield from (self.own(iter([batch])) for batch in batches)
 
     def _traced_sizes(self, slab: Batches) -> list[int | None]:
         """Keras traces for the first batch's size, and once for all others."""
@@ -202,18 +231,17 @@ class _Function:
 
     def _loop(
         self, signature: Any, slab: Batches, hooks: bool
-    ) -> tuple[Traced, list[keras.Variable]]:
-        lending, model, sharing = self._lending, self._model, sharing_of_backend()
+    ) -> tuple[Traced, list[keras.Variable]] | None:
+        """Returns the loop with the variables to lend it to, or None if no loop may be shared."""
+        lending, model, step = self._lending, self._model, f"{self._kind}_step"
         if (key := (repr(signature), hooks)) not in self._loops:
-            first = partial(sharing.first, slab, signature)
+            self._loops[key] = None
+            first = partial(sharing_of_backend().batch, slab, 0, signature)
             try:
-                traced = lending.steps.loop_for(
-                    model, f"{self._kind}_step", signature, first, lending.like, hooks
-                )
-            except CannotShare:
-                raise
-            except Exception as error:
-                raise CannotShare(f"it cannot be traced ({cause(error)})") from error
+                traced = lending.steps.loop_for(model, step, signature, first, lending.like, hooks)
+            except CannotShare as reason:
+                lending.obstacle = lending.obstacle or str(reason)
+                return None
             self._loops[key] = traced, state_of(model)
             lending.mode = lending.mode or traced.loop.mode
         return self._loops[key]

@@ -1,13 +1,16 @@
 """The traced steps that the trials of one model share, and how each trial finds its own."""
 
+import random
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
 from harness.common.digests import digest
+from harness.errors import cause
 from harness.training.backends import backend
 from harness.training.backends.adapter import SharedLoop, Sharing
 from harness.training.engines.recording import state_kept
@@ -19,7 +22,7 @@ _KEPT_LOOPS = 8
 
 
 class CannotShare(Exception):
-    """The message says why a trial needs Keras's own functions."""
+    """The message says why a step needs Keras's own function."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,15 @@ class Traced:
         return _shapes(model) == self.shapes
 
 
+class Like(NamedTuple):
+    """Says which trials trace alike."""
+
+    program: Hashable
+    """With a configuration that is all Keras's own, this settles it."""
+    trial: Hashable
+    """For other models, this must be the same too."""
+
+
 class SharedSteps:
     """Keeps the loops that were traced for one model of the suite."""
 
@@ -47,21 +59,33 @@ class SharedSteps:
         self._fingerprints: dict[Hashable, Hashable] = {}
 
     def loop_for(
-        self, model: keras.Model, step: str, signature: Any, first: Any, like: Hashable, hooks: bool
+        self,
+        model: keras.Model,
+        step: str,
+        signature: Any,
+        first: Any,
+        like: Like | None,
+        hooks: bool,
     ) -> Traced:
-        """Returns a loop that is lent to the model. Models that are `like` another trace alike."""
+        """Returns a loop that is lent to the model. Models that are `like` another trace alike.
+
+        Without `like`, the user's code may have changed what no configuration shows.
+        """
+        if model.run_eagerly:
+            raise CannotShare("it runs eagerly")
         use = step, repr(signature), hooks
         # The rate is a variable. A schedule's is one level further in, and so stays.
-        plain = configuration(model, without={"learning_rate"})
-        known = (use, digest(plain) if plain else like) if plain or like else None
+        plain = configuration(model, without={"learning_rate"}) if like else None
+        known = like and (use, like.program, digest(plain) if plain else like.trial)
         found = self._loops.get(self._fingerprints.get(known))
         if (found or plain) and not (found and found.fits(model)):
             _make_variables(model, first)
         if found and found.fits(model):
             return found
+        identity: Hashable
         if plain and model.built:
             # Its configuration says all that a fingerprint would.
-            identity, names = digest(plain), list(model.get_metrics_result())
+            identity, names = known, list(model.get_metrics_result())
         else:
             identity, names = self._fingerprint(model, step, signature)
         key = use, identity, repr(_shapes(model))
@@ -69,7 +93,10 @@ class SharedSteps:
             # Where the names are its metrics', `fit` asks those and ignores the logs.
             logged = names if hooks or set(names) != set(model.get_metrics_result()) else []
             given = getattr(model, step), signature, state_of(model), self.blueprint.mode, logged
-            loop = sharing_of_backend().trace(model, *given)
+            try:
+                loop = sharing_of_backend().trace(model, *given)
+            except Exception as error:
+                raise CannotShare(f"it cannot be traced ({cause(error)})") from error
             self._loops[key] = Traced(loop, names, _shapes(model))
         if known:
             self._fingerprints[known] = key
@@ -80,10 +107,18 @@ class SharedSteps:
 
     def _fingerprint(self, model: keras.Model, step: str, signature: Any) -> tuple[str, list[str]]:
         before, units = generators(), self.blueprint.task.unit_variables
-        trace, names = sharing_of_backend().fingerprint(
-            getattr(model, step), signature, lambda: state_of(model) + units
-        )
-        if obstacle := trace.obstacle or (generators() != before and DRAWS):
+        states = random.getstate(), np.random.get_state()  # noqa: NPY002
+        try:
+            trace, names = sharing_of_backend().fingerprint(
+                getattr(model, step), signature, lambda: state_of(model) + units
+            )
+            obstacle = trace.obstacle or (DRAWS if generators() != before else None)
+        except Exception as error:
+            obstacle = f"it cannot be traced ({cause(error)})"
+        if obstacle:
+            # Keras's own trace must draw what it would have drawn.
+            random.setstate(states[0])
+            np.random.set_state(states[1])  # noqa: NPY002
             raise CannotShare(obstacle)
         return trace.fingerprint, names
 

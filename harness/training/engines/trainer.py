@@ -14,7 +14,7 @@ from harness.training.engines.compiled import CompiledEngine, InitialWeights
 from harness.training.engines.feeds import Feeds, feeds_for
 from harness.training.engines.fit import FitTrial
 from harness.training.engines.lending import Lending
-from harness.training.engines.shared_steps import CannotShare, SharedSteps
+from harness.training.engines.shared_steps import Like, SharedSteps
 from harness.training.engines.tape import Tape
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.structure import held_optimizers
@@ -83,9 +83,6 @@ class Trainer:
                     return [self.train_one(job, trial)[0] for trial in trials]
                 engine = self._engine_for(job, job.trials if trials[0] is job.trials[0] else [])
                 return engine.train([(t.cell, job.draws[t.seed]) for t in trials])
-            except CannotShare:
-                if not job.may_take_fit:
-                    raise
             except Exception:
                 # Through `fit`, the error is that of the user's code, which is not run twice.
                 if job.through_fit or not job.may_take_fit:
@@ -114,9 +111,8 @@ class Trainer:
         if tape:
             tape.rewind()
         # Without a fingerprint from the preflight, any seed or setting may trace differently.
-        like: Hashable = cell.program, job.program
-        if not job.program:
-            like = cell.program, setting_of(cell, blueprint.source.axes), trial.seed
+        own = setting_of(cell, blueprint.source.axes), trial.seed
+        like = Like(cell.program, job.program or own)
         steps = self._models[cell.model.label].steps
         lending = Lending(steps, None if blueprint.has_code_between_steps else like, tape)
         with lending.active():
@@ -126,6 +122,7 @@ class Trainer:
         if tape and tape.is_finished:
             self._recorded = _Recorded(key, start, feeds, tape)
         changes = {"engine": "compiled", "mode": lending.mode, "through_fit": True}
+        changes = changes if lending.mode else {}
         return result.model_copy(update=changes), fitted.learner.model
 
     def _engine_for(self, job: Job, trials: list[Trial]) -> CompiledEngine:
