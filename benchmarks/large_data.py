@@ -2,6 +2,7 @@
 
     python benchmarks/large_data.py table 1000000
     python benchmarks/large_data.py images 10000
+    python benchmarks/large_data.py pipeline 200000 --seeds 1
 
 Further arguments go to `harness run`. Memory is the proportional set size (PSS) summed over the
 process tree, which counts a page that several processes share once. It needs Linux.
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +55,61 @@ def write_images(folder: Path, count: int) -> list[str]:
     return ["images"]
 
 
+PROJECT = """
+import keras
+import numpy as np
+
+def rows():
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=({rows}, 50)).astype("float32")
+    return x, x[:, :10].sum(axis=1)
+
+def arrays():
+    x, y = rows()
+    return {{"numbers": x}}, y, np.ones(len(y))
+
+def strings():
+    x, y = rows()
+    return [f"w{{int(9 * a)}} w{{int(9 * b)}} r{{n}}" for n, (a, b) in enumerate(x[:, :2])], y
+
+def pipeline():
+    import tensorflow as tf
+    data = tf.data.Dataset.from_tensor_slices(rows())
+    return data.skip({rows} // 5).shuffle(1000).batch(64), data.take({rows} // 5).batch(64)
+
+def pydataset():
+    class Batches(keras.utils.PyDataset):
+        def __init__(self, x, y):
+            super().__init__()
+            self.x, self.y = x, y
+        def __len__(self):
+            return len(self.x) // 64
+        def __getitem__(self, index):
+            return self.x[64 * index : 64 * index + 64], self.y[64 * index : 64 * index + 64]
+    (x, y), cut = rows(), {rows} // 5
+    return Batches(x[cut:], y[cut:]), Batches(x[:cut], y[:cut])
+
+def build(input_shape):
+    if input_shape == (1,):
+        inputs = keras.Input((1,), dtype="string")
+        words = [f"w{{n}}" for n in range(40)]
+        flow = keras.layers.TextVectorization(output_mode="count", vocabulary=words)(inputs)
+    else:
+        flow = keras.Input((50,))
+        inputs = {{"numbers": flow}} if isinstance(input_shape, dict) else flow
+    model = keras.Model(inputs, keras.layers.Dense(1)(keras.layers.Dense(32, "relu")(flow)))
+    model.compile("adam", "mse")
+    return model
+"""
+LOADERS = ("arrays", "strings", "pipeline", "pydataset")
+
+
+def write_project(loader: str, folder: Path, rows: int) -> list[str]:
+    """A small regression whose loader returns its rows in one of several forms."""
+    (folder / "project.py").write_text(PROJECT.format(rows=rows))
+    return ["--loader", f"project.py:{loader}", "--builder", "project.py:build", "--epochs", "3"]
+
+
 def measure(folder: Path, *arguments: str) -> str:
     started, peak = time.perf_counter(), 0
     command = [sys.executable, "-m", "harness", *arguments]
@@ -69,6 +126,7 @@ def measure(folder: Path, *arguments: str) -> str:
 
 def main() -> None:
     writers = {"table": write_table, "images": write_images}
+    writers |= {loader: partial(write_project, loader) for loader in LOADERS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("form", choices=writers)
     parser.add_argument("rows", type=int)

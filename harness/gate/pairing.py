@@ -13,6 +13,7 @@ from harness.reporting.plain import some
 from harness.results.criteria import judge
 from harness.results.records import TASK_LOSS, ModelSummary, Results, Status, Timing, TrialResult
 from harness.suite.cells import Cell
+from harness.suite.fields import OWN
 
 HARDWARE = ("processor", "cores", "device")
 _LOSSES = (TASK_LOSS, "val_loss", "train_loss", "loss")
@@ -261,7 +262,7 @@ def _compare_times(
         )
         return
     compared = [step for step in before if step in after]
-    found.measures += (step_time(base.outline, s, before[s], after[s]) for s in compared)
+    found.measures += (_time_of_step(base, before[step], after[step]) for step in compared)
     if best and all(cell.step_id != best[0].step_id for cell in head.cells):
         old, new = (cell.step_id for cell in best)
         if old in before and new in after:
@@ -278,6 +279,17 @@ def _compare_times(
         found.notes.append(f"{others} of {len(steps)} kinds of step were not timed on the base.")
     changed = (_differences(before.get(t.step_id, t).settings, t.settings) for t in head.timings)
     found.notes += (f"Steps were timed differently: {c}." for c in dict.fromkeys(changed) if c)
+
+
+def _time_of_step(base: Results, before: Timing, after: Timing) -> Measure:
+    step, old, new = before.step_id, before.batch_rows, after.batch_rows
+    if not (old and new and old != new and step.endswith(f"/bs={OWN}")):
+        return step_time(base.outline, step, before, after)
+    # The project has changed its own batch size, and with that the work of a step.
+    rows = base.data.rows["train"]
+    return step_time(
+        base.outline, step, before.scaled(rows / old), after.scaled(rows / new), "epoch"
+    )
 
 
 def _time_of_best(

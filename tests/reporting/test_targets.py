@@ -56,21 +56,22 @@ def test_the_gate_does_not_compare_the_values_of_a_builders_changed_loss():
     assert found.exit_status != 1 and "not tested" not in str(found.warnings)
 
 
-def smoothed(shape, outputs, smoothing):
-    import keras
-
-    model = keras.Sequential([keras.Input(shape), keras.layers.Dense(outputs, "softmax")])
-
-    def loss(true, given):
-        return keras.losses.sparse_categorical_crossentropy(
-            true, given * (1 - smoothing) + smoothing / 3
-        )
-
-    model.compile(loss=loss, metrics=[keras.metrics.SparseTopKCategoricalAccuracy(2, name="two")])
-    return model
-
-
 def test_models_with_different_losses_are_ranked_by_a_metric_that_all_report(run):
+    def smoothed(shape, outputs, smoothing):
+        import keras
+
+        model = keras.Sequential([keras.Input(shape), keras.layers.Dense(outputs, "softmax")])
+
+        def loss(true, given):
+            return keras.losses.sparse_categorical_crossentropy(
+                true, given * (1 - smoothing) + smoothing / 3
+            )
+
+        model.compile(
+            loss=loss, metrics=[keras.metrics.SparseTopKCategoricalAccuracy(2, name="two")]
+        )
+        return model
+
     models = {"net": {"builder": smoothed, "arguments": {"smoothing": [0.0, 0.4]}}}
     overview = Overview(run(tables(models=models)))
     assert (overview.objective.by, overview.objective.better) == ("val_two", "higher")

@@ -1,7 +1,6 @@
 """What theory says of a linear model on a regression task."""
 
 import numpy as np
-from sklearn.linear_model import LinearRegression
 
 from harness.data.dataset import Array, Dataset, Split
 from harness.data.target_tasks import tasks_of
@@ -33,6 +32,9 @@ def least_squares_error(task: Task, dataset: Dataset, split: Split, metric: str)
             "criterion.relative_to: least squares fits free text's many features exactly, and so "
             "is no yardstick. Remove it, and give the bound in the target's units."
         )
+    # Late, since a custom task needs none of scikit-learn.
+    from sklearn.linear_model import LinearRegression
+
     fitted = LinearRegression().fit(
         flat_features(dataset, split, split.train), target.values[split.train]
     )

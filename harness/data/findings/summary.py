@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
-from sklearn.feature_selection import f_classif, f_regression
 
 from harness.data.dataset import Array, Dataset, Split
 from harness.data.findings.general import find
@@ -125,6 +124,9 @@ def _telling_columns(dataset: Dataset, target: Target, rows: Array) -> list[int]
     present = values[:, numeric]
     filled = np.where(np.isfinite(present), present, np.nanmedian(present, axis=0))
     of_classes = isinstance(target, Classes)
+    # Late, since a custom task needs none of scikit-learn.
+    from sklearn.feature_selection import f_classif, f_regression
+
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         strength, _ = (f_classif if of_classes else f_regression)(filled, true)
     # In a regression the target takes one place in the plot.

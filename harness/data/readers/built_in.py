@@ -7,15 +7,22 @@ import os
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from sklearn import datasets
 
 from harness.data.dataset import Array, Dataset, describe_inputs
 from harness.data.readers.assembly import allocate, refuse_keys_for_other_data
 from harness.data.targets import Classes, Labels, Quantities, Target
 from harness.errors import DataUnavailableError, InputError
 from harness.suite.task import Task
+
+
+def _bundled(name: str) -> Any:
+    # Late, since a custom task needs none of scikit-learn.
+    from sklearn import datasets
+
+    return getattr(datasets, f"load_{name}")()
 
 
 def _price() -> Dataset:
@@ -29,7 +36,7 @@ def _price() -> Dataset:
 
 
 def _breast_cancer() -> Dataset:
-    source = datasets.load_breast_cancer()
+    source = _bundled("breast_cancer")
     return Dataset(
         (source.data,),
         {"diagnosis": Classes(1 - source.target, ("benign", "malignant"), "binary")},
@@ -40,7 +47,7 @@ def _breast_cancer() -> Dataset:
 
 
 def _wine() -> Dataset:
-    source = datasets.load_wine()
+    source = _bundled("wine")
     return Dataset(
         (source.data,),
         {"cultivar": Classes(source.target, ("1", "2", "3"))},
@@ -51,7 +58,7 @@ def _wine() -> Dataset:
 
 
 def _digits() -> Dataset:
-    source = datasets.load_digits()
+    source = _bundled("digits")
     # The source counts ink from 0 to 16; as 8-bit images they are scaled like any others.
     images = np.round(source.images * 255 / 16).astype(np.uint8)[..., np.newaxis]
     return Dataset(

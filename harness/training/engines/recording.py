@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import keras
@@ -29,13 +29,16 @@ def looks_between_epochs(blueprint: Blueprint) -> bool:
 
 
 @contextmanager
-def state_kept(model: keras.Model) -> Iterator[None]:
-    """Undoes what inference does to a recurrent state or a seed, which training must not feel."""
-    variables = [*model.non_trainable_variables, *recurrent_states(model)]
-    before = values_of(variables)
+def values_kept(variables: list[keras.Variable]) -> Iterator[None]:
+    before = list(zip(variables, values_of(variables), strict=True))
     yield
-    for variable, value in zip(variables, before, strict=False):
+    for variable, value in before:
         variable.assign(value)
+
+
+def state_kept(model: keras.Model) -> AbstractContextManager[None]:
+    """Undoes what inference does to a recurrent state or a seed, which training must not feel."""
+    return values_kept([*model.non_trainable_variables, *recurrent_states(model)])
 
 
 def single_numbers(logs: Mapping[str, Any]) -> dict[str, Any]:

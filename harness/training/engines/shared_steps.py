@@ -13,7 +13,7 @@ from harness.common.digests import digest
 from harness.errors import cause
 from harness.training.backends import backend
 from harness.training.backends.adapter import SharedLoop, Sharing
-from harness.training.engines.recording import state_kept
+from harness.training.engines.recording import state_kept, values_kept
 from harness.training.models.blueprint import Blueprint
 from harness.training.models.structure import configuration, overrides, state_of
 from harness.training.traces import DRAWS, generators
@@ -135,8 +135,9 @@ def _shapes(model: keras.Model) -> list[Any]:
 def _make_variables(model: keras.Model, first: Callable[[], Any]) -> None:
     """Builds the loss, the metrics and the optimizer, in a tenth of the time that a trace takes."""
     if model.built and not overrides(model, ("train_step", "test_step")):
-        with state_kept(model):
+        # A short last batch may ask for its loop in the middle of an epoch.
+        with state_kept(model), values_kept(model.metrics_variables):
             model.test_step(first())
-        model.reset_metrics()
+            model.reset_metrics()
         if not model.optimizer.built:
             model.optimizer.build(model.trainable_variables)
