@@ -52,3 +52,14 @@ def test_a_named_test_metric_has_its_direction():
         return made(curve, {"seeds": 10}, compare={"metrics": {"test_accuracy": 0.02}})
 
     assert status(scoring(0.9), scoring(0.5)) == 1
+
+
+def test_a_project_that_doubles_its_own_batch_size_is_judged_by_its_epoch():
+    results = made(lambda cell, seed: reaches(3), {"batch_size": "own"})
+
+    def timed(rows, ms):
+        times = [ms * (1 + step / 300) for step in range(-5, 5)]
+        return results.replace(timings=[timing("net/adam/bs=own", *times, batch_rows=rows)])
+
+    assert status(timed(16, 1.0), timed(32, 1.6)) == 0
+    assert status(timed(16, 1.0), timed(32, 3.0)) == 1

@@ -155,6 +155,11 @@ def test_a_model_trains_with_the_threads_that_it_names(run):
     assert curves(results)["mine/own/lr=0.2/bs=48", 0] == plain(momentum(0.2))
 
 
+def test_the_compiled_engine_is_refused_where_it_could_not_be_right(run):
+    with pytest.raises(InputError, match=r"runs eagerly.* Use --engine auto"):
+        run(suite(data="load_batches", model={"run_eagerly": True}), engine="compiled")
+
+
 def line_of(function):
     return inspect.getsourcelines(function)[1] + 1
 
