@@ -95,7 +95,7 @@ def build(input_shape):
         words = [f"w{{n}}" for n in range(40)]
         flow = keras.layers.TextVectorization(output_mode="count", vocabulary=words)(inputs)
     else:
-        flow = keras.Input((50,))
+        flow = keras.Input((50,), name="numbers")
         inputs = {{"numbers": flow}} if isinstance(input_shape, dict) else flow
     model = keras.Model(inputs, keras.layers.Dense(1)(keras.layers.Dense(32, "relu")(flow)))
     model.compile("adam", "mse")
